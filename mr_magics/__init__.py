@@ -1,0 +1,1 @@
+"""MapReduce in a Jupyter cell."""

@@ -1,0 +1,90 @@
+"""What programs read: batches of records for a mapper, batches of groups for a reducer."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, Protocol
+
+import polars as pl
+
+from mr_magics import columns
+
+if TYPE_CHECKING:
+    from mr_magics.task import Task
+
+
+class Batch(ABC):
+    """Consecutive records of one file, as lists or as columns. Each form is made only when asked for."""
+
+    file: str | None = None
+    size: int = 0  # its share of the split's size; progress counts these
+
+    @abstractmethod
+    def __len__(self) -> int: ...
+
+    @abstractmethod
+    def keys(self) -> Sequence[Any]: ...
+
+    @abstractmethod
+    def values(self) -> list[Any]: ...
+
+    def key_column(self) -> pl.Series:
+        return columns.encode(self.keys())
+
+    def value_column(self) -> pl.Series:
+        return columns.encode(self.values())
+
+    def line(self, row: int) -> int | None:
+        """The record's line in its file, from 1. It may be slow: only a failure asks."""
+        return None
+
+
+class PairBatch(Batch):
+    """Records that are already a frame of pairs."""
+
+    def __init__(self, frame: pl.DataFrame, size: int = 0, file: str | None = None) -> None:
+        self.frame, self.size, self.file = frame, size, file
+
+    def __len__(self) -> int:
+        return self.frame.height
+
+    def keys(self) -> list[Any]:
+        return columns.decode(self.frame["key"])
+
+    def values(self) -> list[Any]:
+        return columns.decode(self.frame["value"])
+
+    def key_column(self) -> pl.Series:
+        return self.frame["key"]
+
+    def value_column(self) -> pl.Series:
+        return self.frame["value"]
+
+
+class Split(Protocol):
+    """A picklable piece of input, within one file. The engine packs small ones into one task."""
+
+    @property
+    def file(self) -> str | None: ...
+
+    @property
+    def size(self) -> int: ...
+
+    def read(self, task: Task) -> Iterator[Batch]: ...
+
+
+@dataclass(frozen=True)
+class Groups:
+    """Whole groups in key order: each group's key as first seen, its number of rows, and the rows.
+
+    Small groups share one frame. A large group comes alone, in several frames that may be on disk.
+    """
+
+    keys: pl.Series
+    sizes: pl.Series
+    frames: Sequence[pl.DataFrame]
+
+    def __len__(self) -> int:
+        return len(self.keys)

@@ -1,0 +1,96 @@
+"""Counters, under Hadoop's names."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Mapping
+
+Name = tuple[str, str]
+
+FRAMEWORK = "Map-Reduce Framework"
+JOB = "Job Counters"
+
+MAP_INPUT_RECORDS = FRAMEWORK, "Map input records"
+MAP_OUTPUT_RECORDS = FRAMEWORK, "Map output records"
+MAP_OUTPUT_BYTES = FRAMEWORK, "Map output bytes"
+MAP_MATERIALIZED_BYTES = FRAMEWORK, "Map output materialized bytes"
+MAP_INTERPRETED_RECORDS = FRAMEWORK, "Map records interpreted"
+COMBINE_INPUT_RECORDS = FRAMEWORK, "Combine input records"
+COMBINE_OUTPUT_RECORDS = FRAMEWORK, "Combine output records"
+SPILLED_RECORDS = FRAMEWORK, "Spilled Records"
+SPILLS = FRAMEWORK, "Spills"
+MERGE_PASSES = FRAMEWORK, "Extra merge passes"
+SHUFFLE_BYTES = FRAMEWORK, "Reduce shuffle bytes"
+REDUCE_INPUT_GROUPS = FRAMEWORK, "Reduce input groups"
+REDUCE_INPUT_RECORDS = FRAMEWORK, "Reduce input records"
+REDUCE_OUTPUT_RECORDS = FRAMEWORK, "Reduce output records"
+REDUCE_OUTPUT_BYTES = FRAMEWORK, "Reduce output bytes"
+SKIPPED_RECORDS = FRAMEWORK, "Bad records skipped"
+UNMATCHED_LEFT = "Join", "Unmatched left records"
+UNMATCHED_RIGHT = "Join", "Unmatched right records"
+BYTES_READ = "File Input Format Counters", "Bytes Read"
+BYTES_WRITTEN = "File Output Format Counters", "Bytes Written"
+
+RECORD_COUNTERS = (
+    MAP_INPUT_RECORDS,
+    MAP_OUTPUT_RECORDS,
+    REDUCE_INPUT_GROUPS,
+    REDUCE_INPUT_RECORDS,
+    REDUCE_OUTPUT_RECORDS,
+)
+BUILT_IN_GROUPS = (FRAMEWORK, JOB, UNMATCHED_LEFT[0], BYTES_READ[0], BYTES_WRITTEN[0])
+
+
+def launched_tasks(phase: str) -> Name:
+    return JOB, f"Launched {phase} tasks"
+
+
+def failed_tasks(phase: str) -> Name:
+    return JOB, f"Failed {phase} tasks"
+
+
+def time_spent(phase: str) -> Name:
+    return JOB, f"Total time spent by all {phase} tasks (ms)"
+
+
+class Counters(Mapping[Name, int]):
+    """Read-only totals: `counters["group", "name"]`, or `counters["Map input records"]` by name alone."""
+
+    def __init__(self, *parts: Mapping[Name, int]) -> None:
+        self._totals: dict[Name, int] = {}
+        for part in parts:
+            for name, count in part.items():
+                self._totals[name] = self._totals.get(name, 0) + count
+
+    def __getitem__(self, name: Name | str) -> int:
+        if not isinstance(name, str):
+            return self._totals[name]
+        matches = [full for full in self._totals if full[1] == name]
+        matches = [full for full in matches if full[0] in BUILT_IN_GROUPS] or matches
+        if len(matches) > 1:
+            raise KeyError(f"{name!r} is in several groups; ask for one of {matches}")
+        if not matches:
+            raise KeyError(name)
+        return self._totals[matches[0]]
+
+    def __iter__(self) -> Iterator[Name]:
+        return iter(self._totals)
+
+    def __len__(self) -> int:
+        return len(self._totals)
+
+    def by_group(self) -> dict[str, dict[str, int]]:
+        """The user's groups first, in name order, then the built-in ones."""
+        own = sorted(name for name in self._totals if name[0] not in BUILT_IN_GROUPS)
+        built_in = [name for group in BUILT_IN_GROUPS for name in self._totals if name[0] == group]
+        groups: dict[str, dict[str, int]] = {}
+        for group, name in own + built_in:
+            groups.setdefault(group, {})[name] = self._totals[group, name]
+        return groups
+
+    def _lines(self) -> Iterable[str]:
+        for group, counts in self.by_group().items():
+            yield group
+            yield from (f"    {name}={count}" for name, count in counts.items())
+
+    def __repr__(self) -> str:
+        return "\n".join(self._lines()) or "No counters"

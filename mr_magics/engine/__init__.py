@@ -1,0 +1,1 @@
+"""Plans a pipeline, and drives its tasks on a Dask cluster."""

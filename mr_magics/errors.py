@@ -1,0 +1,108 @@
+"""What can go wrong. An error says where, what, and what to do next."""
+
+from __future__ import annotations
+
+import difflib
+import importlib
+import pickle
+import reprlib
+from collections.abc import Iterable
+from dataclasses import dataclass
+from types import ModuleType
+from typing import Any
+
+_BRIEF = reprlib.Repr()
+_BRIEF.maxstring = _BRIEF.maxother = 200
+_BRIEF.maxdict = _BRIEF.maxlist = _BRIEF.maxtuple = 12
+
+
+def brief(value: object) -> str:
+    """A `repr` short enough for a message."""
+    return _BRIEF.repr(value)
+
+
+class UsageError(ValueError):
+    """A mistake found before any work starts. A notebook shows it as one line."""
+
+    def _render_traceback_(self) -> list[str]:
+        return [f"UsageError: {self}"]
+
+
+def unknown_name(kind: str, name: str, choices: Iterable[str]) -> UsageError:
+    choices = list(choices)
+    close = difflib.get_close_matches(name, choices, n=1)
+    guess = f"did you mean {close[0]!r}? " if close else ""
+    return UsageError(
+        f"unknown {kind} {name!r}; {guess}{'C' if close else 'c'}hoose from {', '.join(choices)}"
+    )
+
+
+def import_extra(module: str, extra: str) -> ModuleType:
+    try:
+        return importlib.import_module(module)
+    except ModuleNotFoundError as error:
+        if error.name != module.partition(".")[0]:
+            raise
+        raise UsageError(f"{module} is not installed; run: pip install 'mr-magics[{extra}]'") from None
+
+
+@dataclass(frozen=True)
+class Frame:
+    """One line of a traceback in the user's code. Without `source`, the kernel looks the line up."""
+
+    file: str
+    line: int
+    function: str
+    source: str | None = None
+
+
+@dataclass(frozen=True)
+class Failure:
+    """Why a record, a group or a task failed, in a form that any process can load.
+
+    `pair` is the pickled (key, record), or for a group (key, its first values).
+    """
+
+    reason: str
+    role: str = ""  # "reader", "mapper", "combiner", "reducer", "writer", or a hook's name
+    step: int | None = None
+    file: str | None = None
+    line: int | None = None
+    frames: tuple[Frame, ...] = ()
+    shown_key: str | None = None
+    shown_record: str | None = None
+    pair: bytes | None = None
+
+    def load_pair(self) -> tuple[Any, Any]:
+        key, record = pickle.loads(self.pair) if self.pair else (None, None)
+        return key, record
+
+
+class TaskAbort(BaseException):
+    """Ends a task from inside. It is no `Exception`, so that a user's `except` lets it pass."""
+
+
+class TaskFailed(TaskAbort):
+    """Fails the job at once: another attempt would meet the same record. Any other error is retried."""
+
+    def __init__(self, failure: Failure) -> None:
+        super().__init__(failure)
+        self.failure = failure
+
+
+class TaskCancelled(TaskAbort):
+    """The job was stopped."""
+
+
+class JobFailed(Exception):
+    """A job failed. `.file`, `.line` (from 1), `.record` and `.key` say where; `.job` is the job."""
+
+    def __init__(self, message: str, failure: Failure | None = None, job: Any = None) -> None:
+        super().__init__(message)
+        self.failure = failure or Failure(message)
+        self.job = job
+        self.file, self.line = self.failure.file, self.failure.line
+        self.key, self.record = self.failure.load_pair()
+
+    def _render_traceback_(self) -> list[str]:
+        return f"JobFailed: {self}".splitlines()

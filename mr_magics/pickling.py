@@ -1,0 +1,66 @@
+"""Pickles single values, so that an instance of a notebook's class stays one in every process.
+
+Such a class has no importable name. It travels once, with the job's code, and values name it by a token.
+"""
+
+from __future__ import annotations
+
+import threading
+import types
+import uuid
+import weakref
+from typing import Any
+
+import cloudpickle
+
+_tokens: weakref.WeakKeyDictionary[type, str] = weakref.WeakKeyDictionary()
+_classes: weakref.WeakValueDictionary[str, type] = weakref.WeakValueDictionary()
+_LARGE = 1 << 16
+
+
+def register_class(cls: type, token: str | None = None) -> str:
+    token = token or _tokens.get(cls) or uuid.uuid4().hex[:16]
+    _tokens[cls], _classes[token] = token, cls
+    return token
+
+
+def _registered_class(token: str) -> type:
+    return _classes[token]
+
+
+class _ValuePickler(cloudpickle.Pickler):  # type: ignore[misc]
+    def reducer_override(self, value: Any) -> Any:
+        if isinstance(value, type) and value in _tokens:
+            return _registered_class, (_tokens[value],)
+        return super().reducer_override(value)
+
+
+class _Freezer(threading.local):
+    """One pickler for each thread: making it costs more than pickling a small value."""
+
+    def __init__(self) -> None:
+        self.renew()
+
+    def renew(self) -> None:
+        self.chunks: list[bytes] = []
+        self.pickler = _ValuePickler(types.SimpleNamespace(write=self.chunks.append), protocol=5)
+
+
+_freezer = _Freezer()
+
+
+def freeze(value: object) -> bytes:
+    """The value as it is now; `pickle.loads` gives it back."""
+    chunks, pickler = _freezer.chunks, _freezer.pickler
+    try:
+        pickler.dump(value)
+    except BaseException:
+        _freezer.renew()
+        raise
+    frozen = b"".join(chunks)
+    if len(frozen) > _LARGE:
+        _freezer.renew()  # its memo has grown, and clearing that would slow every later call
+    else:
+        chunks.clear()
+        pickler.clear_memo()
+    return frozen

@@ -1,0 +1,64 @@
+"""What the engine knows of user code: batches in, a sink out.
+
+A program is pickled once for a job and loaded afresh for each task, so it may keep state on itself.
+"""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+
+import polars as pl
+
+from mr_magics.batch import Batch, Groups
+from mr_magics.programs.sink import Sink
+from mr_magics.shuffle.fold import Fold
+from mr_magics.shuffle.spec import BY_KEY, ShuffleSpec
+from mr_magics.task import Task
+
+
+class Mapper(ABC):
+    per_split: bool = False
+    """Whether it is loaded afresh and run once for each split. If not, `run` may be called many times."""
+
+    @abstractmethod
+    def run(self, batches: Iterable[Batch], sink: Sink, task: Task) -> None: ...
+
+    @abstractmethod
+    def explain(self) -> str:
+        """Such as "compiled", or "interpreted" and the reason."""
+
+
+class Reducer(ABC):
+    fold: Fold | None = None
+    """If set, the engine may give it folded rows (see `shuffle.fold`) in place of values."""
+
+    @abstractmethod
+    def run(self, batches: Iterable[Groups], sink: Sink, task: Task) -> None: ...
+
+    @abstractmethod
+    def explain(self) -> str: ...
+
+
+class Combiner(ABC):
+    @abstractmethod
+    def combine(self, pairs: pl.DataFrame, sink: Sink, task: Task) -> None:
+        """Shrink one buffer of a map's output, which comes in the order that it was emitted."""
+
+    @abstractmethod
+    def explain(self) -> str: ...
+
+
+@dataclass(frozen=True)
+class Programs:
+    """One step's code. Without a reducer there is no shuffle."""
+
+    mapper: Mapper | None = None
+    combiner: Combiner | None = None
+    reducer: Reducer | None = None
+    shuffle: ShuffleSpec = BY_KEY
+    add_sort_columns: Callable[[pl.DataFrame, Task], pl.DataFrame] | None = None
+    """Adds the columns that `shuffle` names beside "key" and "value"."""
+    reducers: int | None = None
+    """How many reducers it needs when the user names no number."""

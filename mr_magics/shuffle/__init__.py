@@ -1,0 +1,1 @@
+"""Key order, sorted runs, key ranges and the merge. It knows only columns."""

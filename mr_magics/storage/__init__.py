@@ -1,0 +1,1 @@
+"""Paths, globs and file commands over fsspec."""
