@@ -3,24 +3,32 @@
 from __future__ import annotations
 
 import posixpath
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 from typing import IO, Any
 
-import fsspec
+from mr_magics.storage.connect import connect
+
+CONCURRENT_REQUESTS = 16
 
 
 @dataclass(frozen=True)
 class Location:
-    """An absolute path with the means to reach it. It can be sent to a worker."""
+    """An absolute path with the means to reach it. It can be sent to a worker.
+
+    `server` is an Azure account or a `host:port`. Credentials are in `options` only.
+    """
 
     path: str
     protocol: str = "file"
     options: Mapping[str, Any] = field(default_factory=dict, repr=False, compare=False)
+    server: str = ""
 
     @property
     def fs(self) -> Any:
-        return fsspec.filesystem(self.protocol, **self.options)
+        """The fsspec file system. It caches no listing."""
+        return connect(self.protocol, self.options)
 
     @property
     def is_local(self) -> bool:
@@ -30,19 +38,55 @@ class Location:
     def name(self) -> str:
         return posixpath.basename(self.path)
 
+    @property
+    def parent(self) -> Location:
+        """The root of a disk, bucket or container is its own parent."""
+        above = posixpath.dirname(self.path)
+        if self.is_local and above.endswith(":") and "/" not in above:  # a Windows drive
+            above += "/"
+        return replace(self, path=above or self.path)
+
     def __truediv__(self, name: str) -> Location:
-        return replace(self, path=posixpath.join(self.path, name))
+        return Location(posixpath.join(self.path, name), self.protocol, self.options, self.server)
+
+    def holds(self, other: Location) -> bool:
+        """Whether `other` is this path or lies under it, by spelling alone."""
+        same_store = (self.protocol, self.server) == (other.protocol, other.server)
+        return same_store and f"{other.path}/".startswith(self.path.rstrip("/") + "/")
 
     def open(self, mode: str = "rb") -> IO[bytes]:
-        stream: IO[bytes] = self.fs.open(self.path, mode)
+        stream: IO[bytes] = open(self.path, mode) if self.is_local else self.fs.open(self.path, mode)  # noqa: SIM115
         return stream
 
     def size(self) -> int:
         """As it is now, never from a cached listing."""
         return int(self.fs.size(self.path))
 
+    def read(self) -> bytes:
+        return bytes(self.fs.cat_file(self.path))
+
+    def read_range(self, start: int, end: int) -> bytes:
+        """The bytes from `start` up to `end`, or fewer where the file ends first."""
+        if end <= start:
+            return b""
+        if self.is_local:
+            with self.open() as stream:
+                stream.seek(start)
+                return stream.read(end - start)
+        try:
+            return bytes(self.fs.cat_file(self.path, start=start, end=end))
+        except Exception:
+            if start >= self.size():  # which each store reports in its own way
+                return b""
+            raise
+
     def __str__(self) -> str:
-        return self.path if self.is_local else f"{self.protocol}://{self.path}"
+        if self.is_local:
+            return self.path
+        if self.protocol == "abfs" and self.server:
+            container, _, blob = self.path.partition("/")
+            return f"abfs://{container}@{self.server}/{blob}"
+        return f"{self.protocol}://{self.server}{self.path}"
 
 
 @dataclass(frozen=True)
@@ -50,3 +94,11 @@ class InputFile:
     location: Location
     size: int
     name: str  # as the user would write it
+
+
+def read_many(locations: Sequence[Location]) -> list[bytes]:
+    """The content of each file, in order. Remote files are fetched concurrently."""
+    if all(location.is_local for location in locations):
+        return [location.read() for location in locations]
+    with ThreadPoolExecutor(CONCURRENT_REQUESTS) as pool:
+        return list(pool.map(Location.read, locations))

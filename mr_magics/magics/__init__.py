@@ -1,0 +1,1 @@
+"""Parse a line, call the API."""

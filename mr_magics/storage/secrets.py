@@ -1,0 +1,54 @@
+"""Keeps credentials out of what is shown, logged or saved."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Iterator, Mapping
+from urllib.parse import quote, unquote
+
+from mr_magics.settings import Settings
+
+HIDDEN = "***"
+
+_SHORTEST = 4  # anything shorter would blot out ordinary text
+_SECRET_NAME = re.compile(r"key|secret|token|passw|credential|connection_string|authorization|cookie", re.I)
+_VARIABLES = (
+    *("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN", "AWS_SECURITY_TOKEN"),
+    *("AZURE_STORAGE_CONNECTION_STRING", "AZURE_STORAGE_ACCOUNT_KEY", "AZURE_STORAGE_KEY"),
+    *("AZURE_STORAGE_SAS_TOKEN", "AZURE_STORAGE_CLIENT_SECRET", "AZURE_CLIENT_SECRET"),
+    "MR_MAGICS_STORAGE_OPTIONS",
+)
+# An S3 secret may hold slashes; elsewhere a slash ends the authority.
+_LOGIN = re.compile(
+    r"(?<=s3://)[^\s/:@]+:[^\s@]+(?=@)|(?<=s3[an]://)[^\s/:@]+:[^\s@]+(?=@)|(?<=://)[^\s/:@]*:[^\s/]+(?=@)"
+)
+_PARAMETER = re.compile(
+    r"((?:[?&](?:sig|signature|delegation|x-amz-(?:signature|credential|security-token))"
+    r"|AccountKey|SharedAccessSignature)=)([^\s&;'\"]+)",
+    re.IGNORECASE,
+)
+
+
+def mask(text: str, settings: Settings) -> str:
+    """`text` with each known secret, and whatever has the place of one in a URL, replaced by `***`."""
+    for secret in sorted(_secrets(settings), key=len, reverse=True):
+        text = text.replace(secret, HIDDEN)
+    if "://" in text:
+        text = _LOGIN.sub(HIDDEN, text)
+    return _PARAMETER.sub(rf"\1{HIDDEN}", text) if "=" in text else text
+
+
+def _secrets(settings: Settings) -> set[str]:
+    values = [*_secret_values(settings.storage_options), *(os.environ.get(name, "") for name in _VARIABLES)]
+    values = [value for value in values if len(value) >= _SHORTEST]
+    values += [found[2] for value in values for found in _PARAMETER.finditer(f"?{value}")]
+    return {form for value in values for form in (value, quote(value, safe=""), unquote(value))}
+
+
+def _secret_values(options: Mapping[str, object], secret: bool = False) -> Iterator[str]:
+    for name, value in options.items():
+        if isinstance(value, Mapping):
+            yield from _secret_values(value, secret or name in ("credential", "token"))
+        elif isinstance(value, str) and (secret or _SECRET_NAME.search(str(name))):
+            yield value

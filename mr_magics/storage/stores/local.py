@@ -1,0 +1,57 @@
+"""The local disk."""
+
+from __future__ import annotations
+
+import errno
+import functools
+import os
+import stat
+import sys
+
+from mr_magics.storage.location import Location
+from mr_magics.storage.stores.entry import Entry, Kind
+
+
+class LocalStore:
+    def stat(self, location: Location) -> Entry | None:
+        try:
+            status = os.lstat(location.path)
+        except OSError as error:
+            if error.errno in (errno.ENOENT, errno.ENOTDIR, errno.ENAMETOOLONG, errno.EINVAL):
+                return None
+            raise
+        is_link = stat.S_ISLNK(status.st_mode)
+        if is_link and os.path.exists(location.path):
+            status = os.stat(location.path)
+        owner, group = _names(status.st_uid, status.st_gid)
+        return Entry(
+            location,
+            _KINDS.get(stat.S_IFMT(status.st_mode), "special"),
+            status.st_size,
+            status.st_mtime,
+            stat.S_IMODE(status.st_mode),
+            owner,
+            group,
+            is_link=is_link,
+            version=str(status.st_ino),
+        )
+
+    def children(self, folder: Location) -> list[Entry]:
+        entries = (self.stat(folder / name) for name in sorted(os.listdir(folder.path)))
+        return [entry for entry in entries if entry]
+
+
+_KINDS: dict[int, Kind] = {stat.S_IFREG: "file", stat.S_IFDIR: "directory", stat.S_IFLNK: "symlink"}
+
+
+@functools.cache
+def _names(user: int, group: int) -> tuple[str, str]:
+    if sys.platform == "win32":
+        return "", ""
+    import grp
+    import pwd
+
+    try:
+        return pwd.getpwuid(user).pw_name, grp.getgrgid(group).gr_name
+    except KeyError:
+        return str(user), str(group)
