@@ -5,6 +5,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import TYPE_CHECKING, Any, Protocol
 
 import polars as pl
@@ -35,6 +36,15 @@ class Batch(ABC):
 
     def value_column(self) -> pl.Series:
         return columns.encode(self.values())
+
+    def pair(self, row: int) -> tuple[Any, Any]:
+        """One record as it was read, whatever a mapper has done to it since."""
+        keys, values = self._columns
+        return columns.value_at(keys, row), columns.value_at(values, row)
+
+    @cached_property
+    def _columns(self) -> tuple[pl.Series, pl.Series]:
+        return self.key_column(), self.value_column()
 
     def line(self, row: int) -> int | None:
         """The record's line in its file, from 1. It may be slow: only a failure asks."""

@@ -32,8 +32,8 @@ PLAIN: dict[type, pl.DataType] = {
 }
 PICKLED = pl.Struct({"pickle": pl.Binary})
 FIELD_PREFIX = "."
-_WIDEST_TUPLE = 64
-_VIEW_BYTES = 16
+WIDEST_TUPLE = 64
+VIEW_BYTES = 16
 
 
 def is_tuple(dtype: pl.DataType) -> bool:
@@ -71,7 +71,7 @@ def of_type(values: Sequence[Any], kind: type) -> pl.Series:
 def encode(values: Sequence[Any]) -> pl.Series:
     """The narrowest column that holds these values, chosen by exact type."""
     kinds = set(map(type, values))
-    if kinds == {tuple} and len(set(map(len, values))) == 1 and 0 < len(values[0]) <= _WIDEST_TUPLE:
+    if kinds == {tuple} and len(set(map(len, values))) == 1 and 0 < len(values[0]) <= WIDEST_TUPLE:
         return tuples([encode(items) for items in zip(*values, strict=True)])
     if len(kinds) > 1:
         kinds.discard(type(None))
@@ -141,4 +141,4 @@ def _text_columns(dtype: pl.DataType) -> int:
 def size_of(frame: pl.DataFrame) -> int:
     """Bytes in memory. Polars leaves out the view that it keeps for each string."""
     views = sum(map(_text_columns, frame.dtypes))
-    return int(frame.estimated_size()) + frame.height * (1 + views * _VIEW_BYTES)
+    return int(frame.estimated_size()) + frame.height * (1 + views * VIEW_BYTES)

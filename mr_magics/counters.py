@@ -63,7 +63,7 @@ class Counters(Mapping[Name, int]):
 
     def __getitem__(self, name: Name | str) -> int:
         if not isinstance(name, str):
-            return self._totals[name]
+            return self._totals[str(name[0]), str(name[1])]
         matches = [full for full in self._totals if full[1] == name]
         matches = [full for full in matches if full[0] in BUILT_IN_GROUPS] or matches
         if len(matches) > 1:

@@ -73,6 +73,18 @@ class Failure:
     shown_record: str | None = None
     pair: bytes | None = None
 
+    def whereabouts(self) -> list[str]:
+        """Lines that name the input."""
+        place = f"{self.file}, line {self.line:,}" if self.line else self.file
+        grouped = self.role in ("combiner", "reducer")
+        record = None if self.shown_record == "None" and grouped else self.shown_record
+        facts = {
+            "input": place,
+            "key": None if self.line else self.shown_key,
+            "values" if grouped else "record": record,
+        }
+        return [f"{name + ':':<8}{fact}" for name, fact in facts.items() if fact is not None]
+
     def load_pair(self) -> tuple[Any, Any]:
         key, record = pickle.loads(self.pair) if self.pair else (None, None)
         return key, record

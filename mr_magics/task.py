@@ -22,6 +22,16 @@ class Limits:
     record: int = 256 << 20
     fan_in: int = 128
 
+    @property
+    def block(self) -> int:
+        """The unit of a sorted run: a merge holds one for each run."""
+        return max(1, self.buffer // (2 * self.fan_in))
+
+    @property
+    def chunk(self) -> int:
+        """How much is held as Python objects at a time, which take several times more."""
+        return max(1, min(2 << 20, self.buffer // 8))
+
     def too_large(self, what: str) -> str:
         return (
             f"{what} is larger than the limit of {self.record:,} bytes; "
@@ -57,6 +67,7 @@ class Task:
     conf: Mapping[str, str] = field(default_factory=dict)
     limits: Limits = Limits()
     temp_folder: str | None = None  # on the worker's own disk; goes when the job ends
+    input_file: str | None = None  # the file being read
     skip_bad_records: int = 0
     in_kernel: bool = False  # a trace: the user's exceptions pass unwrapped, for the debugger
     counters: Counter[counters.Name] = field(default_factory=Counter)

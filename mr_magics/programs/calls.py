@@ -1,0 +1,130 @@
+"""Calls a user's function for record after record, and sends what it emits to a sink."""
+
+from __future__ import annotations
+
+import inspect
+import time
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from itertools import chain
+from operator import length_hint
+from typing import Any
+
+from mr_magics.errors import Failure, TaskAbort, brief
+from mr_magics.programs.blame import failure_from
+from mr_magics.programs.context import Context
+from mr_magics.programs.signature import ContextStyle, Function, context_style
+from mr_magics.programs.sink import BadPair, Sink
+from mr_magics.task import Task
+
+_SLICE_SECONDS = 0.1
+
+Locate = Callable[[Failure, int], Failure]
+"""Adds the record at this position to a failure."""
+
+
+@dataclass(frozen=True)
+class UserFunction:
+    function: Function
+    role: str
+    context: ContextStyle
+
+    @classmethod
+    def checked(cls, function: Function, role: str, *arguments: str) -> UserFunction:
+        return cls(function, role, context_style(function, role, arguments))
+
+    def bound(self, context: Context) -> Function:
+        if self.context == "positional":
+            return lambda *arguments: self.function(*arguments, context)
+        return partial(self.function, context=context) if self.context else self.function
+
+
+def emitted(result: Any) -> Iterable[Any]:
+    """The pairs in what a function returned."""
+    if result is None:
+        return ()
+    if isinstance(result, tuple | str | bytes | Mapping) or not isinstance(result, Iterable):
+        raise BadPair(f"returned {brief(result)}; to emit a pair, write: yield key, value")
+    return result
+
+
+class Caller:
+    def __init__(self, user: UserFunction, sink: Sink, task: Task) -> None:
+        self._user, self._sink, self._task = user, sink, task
+        self._call = user.bound(Context(sink.write, task))
+        self._slice = 1
+
+    def run(self, keys: Sequence[Any], values: Sequence[Any], locate: Locate) -> None:
+        """Call it for every record, in slices short enough to report progress and to stop between."""
+        start = 0
+        while start < len(values):
+            end, began = min(len(values), start + self._slice), time.monotonic()
+            if self._user.context or self._task.skip_bad_records:
+                self.run_each(keys, values, range(start, end), locate)
+            else:
+                self._run_together(keys[start:end], values[start:end], start, locate)
+            rate = (end - start) / max(time.monotonic() - began, 1e-6)
+            self._slice = max(1, min(self._slice * 8, int(rate * _SLICE_SECONDS)))
+            start = end
+            self._task.reached(end / len(values))
+
+    def run_each(
+        self,
+        keys: Sequence[Any],
+        values: Sequence[Any] | Mapping[int, Any],
+        rows: Iterable[int],
+        locate: Locate,
+    ) -> list[int]:
+        """Call it for these records, one by one. Returns the sink's count after each."""
+        sink, skipping, counts = self._sink, self._task.skip_bad_records, []
+        for row in rows:
+            if skipping:
+                sink.mark()
+            try:
+                self._emit(self._call(keys[row], values[row]))
+            except BaseException as error:
+                self._task.reject(self._failure(error, locate, row))
+                sink.rollback()
+            counts.append(sink.count)
+        return counts
+
+    def run_hook(self) -> None:
+        try:
+            self._emit(self._call())
+        except BaseException as error:
+            failure = self._failure(error, lambda failure, _: failure, 0)
+            raise self._task.fail(replace(failure, file=self._task.input_file)) from None
+
+    def _emit(self, result: Any) -> None:
+        if not self._user.context:
+            self._sink.extend(emitted(result))
+            return
+        for pair in emitted(result):  # its `context.write` may come between two yields
+            self._sink.extend((pair,))
+
+    def _run_together(self, keys: Sequence[Any], values: Sequence[Any], first: int, locate: Locate) -> None:
+        unread = iter(keys)
+        generates = inspect.isgeneratorfunction(self._call)
+        results = map(self._call, unread, values) if generates else self._results(unread, values)
+        try:
+            self._sink.extend(chain.from_iterable(results))
+        except BaseException as error:
+            row = first + len(values) - length_hint(unread) - 1
+            raise self._task.fail(self._failure(error, locate, row)) from None
+
+    def _results(self, keys: Iterator[Any], values: Sequence[Any]) -> Iterator[Iterable[Any]]:
+        # Inside `map`, a StopIteration from the user's function would silently end the loop.
+        call = self._call
+        for key, value in zip(keys, values, strict=False):
+            result = call(key, value)
+            yield result if type(result) is list else emitted(result)
+
+    def _failure(self, error: BaseException, locate: Locate, row: int) -> Failure:
+        if isinstance(error, TaskAbort) or (self._task.in_kernel and not isinstance(error, Exception)):
+            raise error
+        failure = locate(failure_from(error, self._user.role, self._user.function), row)
+        if self._task.in_kernel and len(self._task.bad_records) >= self._task.skip_bad_records:
+            error.add_note("\n".join(failure.whereabouts()))
+            raise error
+        return failure

@@ -1,0 +1,161 @@
+"""Where a program's pairs go: checked, fixed as they are when emitted, and passed on as columns."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
+
+import polars as pl
+
+from mr_magics import columns
+from mr_magics.errors import TaskAbort, brief
+from mr_magics.programs.layout import DONE, FULL, Layout, filler, layout_of, leaf_count, to_column, widen
+from mr_magics.shuffle.keys import normal_key
+from mr_magics.shuffle.spool import Spool
+from mr_magics.task import Task
+
+
+class BadPair(TypeError):
+    """Something was emitted that cannot be a pair."""
+
+
+class SinkFault(TaskAbort):
+    """What follows the sink raised its `__cause__`. The record that was being emitted is not to blame."""
+
+
+def as_pair(pair: object) -> tuple[Any, Any]:
+    if not isinstance(pair, tuple | list) or len(pair) != 2:
+        raise BadPair(f"emitted {brief(pair)}, which is not a pair; write: yield key, value")
+    return pair[0], pair[1]
+
+
+class Sink:
+    """Gives `consume` frames of pairs. If they are `grouped` later, keys must be of the allowed types."""
+
+    def __init__(self, consume: Callable[[pl.DataFrame], None], task: Task, grouped: bool = False) -> None:
+        self._consume, self._task, self._grouped = consume, task, grouped
+        self._sealed = 0  # pairs that have become columns
+        self._passed = 0  # pairs that `consume` has had
+        self._mark: int | None = None
+        self._held: Spool | None = None  # sealed since the mark
+        self._fault: BaseException | None = None
+        self._tidying = False
+        self._start(None)
+
+    @property
+    def count(self) -> int:
+        return self._sealed + len(self._leaves[0])
+
+    def write(self, key: Any, value: Any) -> None:
+        self.extend(((key, value),))
+
+    def extend(self, pairs: Iterable[Any]) -> None:
+        """Take pairs, whose iterator must not itself write to this sink."""
+        remaining = map(self._tidy, pairs) if self._tidying else iter(pairs)
+        while (stop := self._append(remaining)) is not DONE:
+            if stop is not FULL:
+                pair = self._tidy(stop)
+                if self._append(iter((pair,))) not in (DONE, FULL):
+                    self._adopt(pair)
+                elif not self._tidying:  # lists as pairs or keys, or NumPy scalars: expect more
+                    self._tidying, remaining = True, map(self._tidy, remaining)
+            if self._room < 0:
+                self._seal_full()
+
+    def add(self, pairs: pl.DataFrame) -> None:
+        """Take pairs that are columns already."""
+        self._seal()
+        if self._grouped and not _is_plain_key(pairs["key"].dtype):
+            keys = columns.encode(list(map(normal_key, columns.decode(pairs["key"]))))
+            pairs = pairs.with_columns(key=keys)
+        self._emit(pairs)
+
+    def mark(self) -> None:
+        """Begin a record whose pairs `rollback` may drop."""
+        if self._held:
+            self._release(self._sealed)
+        self._mark = self.count
+
+    def rollback(self) -> None:
+        assert self._mark is not None
+        for leaf in self._leaves:
+            del leaf[max(0, self._mark - self._sealed) :]
+        self._sealed = min(self._sealed, self._mark)
+        self._release(self._sealed)
+
+    def flush(self) -> None:
+        if self._fault:  # a bare `except` in the user's code swallowed it
+            raise self._fault
+        self._seal()
+        self._release(self._sealed)
+        self._mark = None
+
+    def _start(self, layout: Layout | None) -> None:
+        self._layout = layout
+        self._fill = _fit_nothing if layout is None else filler(layout, self._grouped)
+        self._leaves: list[list[Any]] = [[] for _ in range(leaf_count(layout) if layout else 1)]
+        self._room = self._task.limits.chunk
+
+    def _append(self, pairs: Iterator[Any]) -> Any:
+        self._room, stop = self._fill(pairs, self._room, *self._leaves)
+        return stop
+
+    def _tidy(self, emitted: object) -> tuple[Any, Any]:
+        key, value = as_pair(emitted)
+        return normal_key(key) if self._grouped else key, value
+
+    def _adopt(self, pair: tuple[Any, Any]) -> None:
+        layout = widen(self._layout, layout_of(pair)) if self._layout else layout_of(pair)
+        self._seal()
+        self._start(layout)
+        self._append(iter((pair,)))
+
+    def _seal_full(self) -> None:
+        if self._room < -self._task.limits.record:
+            raise BadPair(self._task.limits.too_large("an emitted pair"))
+        self._seal()
+        self._start(None)  # one odd pair should not keep the rest from being typed
+
+    def _seal(self) -> None:
+        if self._leaves[0] and isinstance(self._layout, tuple):
+            leaves = iter(self._leaves)
+            frame = columns.pair_frame(*(to_column(side, leaves) for side in self._layout))
+            self._start(self._layout)
+            self._emit(frame)
+
+    def _emit(self, frame: pl.DataFrame) -> None:
+        self._sealed += frame.height
+        if self._mark is None:
+            self._pass(frame)
+            return
+        if self._held is None:
+            self._held = Spool(self._task.limits.buffer // 4, self._task.temp_folder)
+        self._held.append(frame)
+
+    def _release(self, up_to: int) -> None:
+        held, self._held = self._held, None
+        for frame in held or ():
+            self._pass(frame[: up_to - self._passed])
+
+    def _pass(self, frame: pl.DataFrame) -> None:
+        self._passed += frame.height
+        try:
+            self._task.check()
+            if frame.height:
+                self._consume(frame)
+        except TaskAbort as abort:
+            self._fault = abort
+            raise
+        except Exception as error:
+            self._fault = SinkFault()
+            raise self._fault from error
+
+
+def _fit_nothing(pairs: Iterator[Any], room: int, *_: list[Any]) -> tuple[int, Any]:
+    return room, next(pairs, DONE)
+
+
+def _is_plain_key(dtype: Any) -> bool:
+    if columns.is_tuple(dtype):
+        return all(_is_plain_key(field.dtype) for field in dtype.fields)
+    return not dtype.is_nested()

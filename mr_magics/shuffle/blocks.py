@@ -1,0 +1,126 @@
+"""Immutable files of compressed, checksummed frames, with an index in the footer.
+
+A map's sorted runs and a result's parts are both kept this way.
+"""
+
+from __future__ import annotations
+
+import io
+import pickle
+import zlib
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import polars as pl
+
+from mr_magics import columns
+from mr_magics.storage.location import Location
+
+_READ_AHEAD = 4 << 20
+
+
+class DamagedFile(Exception):
+    """A temporary file is gone, or is not what was written."""
+
+    def __init__(self, name: str) -> None:
+        super().__init__(name)
+        self.name = name
+
+    def __str__(self) -> str:
+        return f"the temporary file {self.name} was lost or damaged"
+
+
+def pack(frame: pl.DataFrame) -> bytes:
+    buffer = io.BytesIO()
+    frame.write_ipc_stream(buffer, compression="lz4")
+    return buffer.getvalue()
+
+
+def unpack(data: bytes) -> pl.DataFrame:
+    return pl.read_ipc_stream(data)
+
+
+class Extent(NamedTuple):
+    start: int
+    end: int
+    checksum: int
+
+
+class Block(NamedTuple):
+    extent: Extent
+    rows: int
+    size: int  # in memory
+    run: int
+    first_key: bytes
+    last_key: bytes
+
+
+@dataclass(frozen=True)
+class BlockFile:
+    location: Location
+    footer: Extent
+    rows: int
+    size: int  # in memory
+
+    @property
+    def stored_size(self) -> int:
+        return self.footer.end
+
+    def index(self) -> list[Block]:
+        index: list[Block] = pickle.loads(self._read([self.footer])[0])
+        return index
+
+    def frames(
+        self, blocks: Sequence[Block] | None = None, read_ahead: int = _READ_AHEAD
+    ) -> Iterator[pl.DataFrame]:
+        """Consecutive blocks, or all. One request fetches about `read_ahead` bytes."""
+        extents = [block.extent for block in (self.index() if blocks is None else blocks)]
+        request: list[Extent] = []
+        for extent in extents:
+            request.append(extent)
+            if extent.end - request[0].start >= read_ahead or extent is extents[-1]:
+                yield from map(unpack, self._read(request))
+                request = []
+
+    def _read(self, extents: Sequence[Extent]) -> list[bytes]:
+        offset = extents[0].start
+        try:
+            data = self.location.read_range(offset, extents[-1].end)
+        except FileNotFoundError:
+            raise DamagedFile(self.location.name) from None
+        pieces = [data[extent.start - offset : extent.end - offset] for extent in extents]
+        if [zlib.crc32(piece) for piece in pieces] != [extent.checksum for extent in extents]:
+            raise DamagedFile(self.location.name)
+        return pieces
+
+
+class BlockWriter:
+    """Use it in a `with` block, and call `finish` inside."""
+
+    def __init__(self, location: Location) -> None:
+        self._location = location
+        self._stream = location.open("wb")
+        self._position = 0
+        self._blocks: list[Block] = []
+
+    def __enter__(self) -> BlockWriter:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._stream.close()
+
+    def add(self, frame: pl.DataFrame, run: int = 0, first_key: bytes = b"", last_key: bytes = b"") -> None:
+        extent = self._write(pack(frame))
+        self._blocks.append(Block(extent, frame.height, columns.size_of(frame), run, first_key, last_key))
+
+    def finish(self) -> BlockFile:
+        footer = self._write(pickle.dumps(self._blocks))
+        self._stream.close()
+        rows, size = sum(block.rows for block in self._blocks), sum(block.size for block in self._blocks)
+        return BlockFile(self._location, footer, rows, size)
+
+    def _write(self, data: bytes) -> Extent:
+        self._stream.write(data)
+        self._position += len(data)
+        return Extent(self._position - len(data), self._position, zlib.crc32(data))

@@ -1,0 +1,119 @@
+"""Sorts and compares the rows of frames.
+
+Polars orders a typed column as `keys.sort_bytes` orders its values. Any other column gets a companion
+that holds those bytes.
+"""
+
+from __future__ import annotations
+
+import bisect
+from collections.abc import Sequence
+
+import numpy as np
+import numpy.typing as npt
+import polars as pl
+
+from mr_magics import columns
+from mr_magics.shuffle.keys import reverse_order, sort_bytes
+from mr_magics.shuffle.spec import SortColumn
+
+Order = Sequence[SortColumn]
+Rows = npt.NDArray[np.int64]
+
+
+def _companion(name: str) -> str:
+    return f"{name}:order"
+
+
+def _typed_leaves(column: pl.Series) -> list[pl.Series] | None:
+    if not column.dtype.is_nested():
+        return [] if column.dtype == pl.Null else [column]
+    if not columns.is_tuple(column.dtype) or column.has_nulls():
+        return None
+    leaves: list[pl.Series] = []
+    for field in column.struct.unnest():
+        if (inner := _typed_leaves(field)) is None:
+            return None
+        leaves += inner
+    return leaves
+
+
+def _with_companion(frame: pl.DataFrame, name: str) -> pl.DataFrame:
+    if _companion(name) in frame:
+        return frame
+    encoded = list(map(sort_bytes, columns.decode(frame[name])))
+    return frame.hstack([pl.Series(_companion(name), encoded, dtype=pl.Binary)])
+
+
+def sortable(frame: pl.DataFrame, order: Order) -> pl.DataFrame:
+    for column in order:
+        if _typed_leaves(frame[column.name]) is None:
+            frame = _with_companion(frame, column.name)
+    return frame
+
+
+def leaves(frame: pl.DataFrame, name: str) -> list[pl.Series]:
+    """The flat columns that order and group this column of a sortable frame."""
+    if _companion(name) in frame:
+        return [frame[_companion(name)]]
+    return _typed_leaves(frame[name]) or []
+
+
+def concat(frames: Sequence[pl.DataFrame], order: Order) -> pl.DataFrame:
+    """One sortable frame, from frames whose columns may differ in kind."""
+    for name in (column.name for column in order):
+        dtypes = {frame[name].dtype for frame in frames} - {pl.Null()}
+        if len(dtypes) > 1 or any(_companion(name) in frame for frame in frames):
+            frames = [_with_companion(frame, name) for frame in frames]
+    return sortable(columns.concat(frames), order)
+
+
+def sort(frame: pl.DataFrame, order: Order) -> pl.DataFrame:
+    """A stable sort of a sortable frame."""
+    by = [(leaf, column.descending) for column in order for leaf in leaves(frame, column.name)]
+    by = [(leaf, descending) for leaf, descending in by if not _all_false(leaf)]
+    if not by or frame.height < 2:
+        return frame
+    table = pl.DataFrame({str(i): leaf for i, (leaf, _) in enumerate(by)})
+    descending = [descending for _, descending in by]
+    rows = pl.arg_sort_by(table.columns, descending=descending, nulls_last=descending, maintain_order=True)
+    return frame[table.select(rows).to_series()]
+
+
+def _all_false(leaf: pl.Series) -> bool:
+    return leaf.dtype == pl.Boolean and not leaf.has_nulls() and not leaf.any()
+
+
+def group_starts(frame: pl.DataFrame, grouping: Order) -> Rows:
+    """The first row of each group in a sorted frame."""
+    starts = np.zeros(frame.height, dtype=bool)
+    starts[0] = True
+    for column in grouping:
+        for leaf in leaves(frame, column.name):
+            starts[1:] |= leaf[1:].ne_missing(leaf[:-1]).to_numpy()
+    return np.flatnonzero(starts)
+
+
+def _directed(encoded: bytes, column: SortColumn) -> bytes:
+    return reverse_order(encoded) if column.descending else encoded
+
+
+def row_key(frame: pl.DataFrame, row: int, order: Order) -> bytes:
+    """Bytes that compare as the row does, with rows of any frame."""
+    return b"".join(
+        _directed(sort_bytes(columns.value_at(frame[column.name], row)), column) for column in order
+    )
+
+
+def row_keys(frame: pl.DataFrame, rows: Rows, order: Order) -> list[bytes]:
+    parts = [
+        [_directed(sort_bytes(value), column) for value in columns.decode(frame[column.name].gather(rows))]
+        for column in order
+    ]
+    return list(map(b"".join, zip(*parts, strict=True)))
+
+
+def rows_before(frame: pl.DataFrame, bound: bytes, order: Order, *, inclusive: bool = False) -> int:
+    """How many rows of a sorted frame come before the bound."""
+    search = bisect.bisect_right if inclusive else bisect.bisect_left
+    return search(range(frame.height), bound, key=lambda row: row_key(frame, row, order))
