@@ -6,19 +6,21 @@ import fnmatch
 import os
 import posixpath
 import re
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, field
 
 from mr_magics.errors import UsageError
 from mr_magics.settings import Settings
+from mr_magics.storage.commit.local import recover
 from mr_magics.storage.location import Location
 from mr_magics.storage.paths import PathName, locate
 from mr_magics.storage.stores.entry import Entry
-from mr_magics.storage.tree import Tree, is_hidden
+from mr_magics.storage.tree import Tree, is_hidden, stat
 from mr_magics.storage.urls import without_credentials
 
 MOST_ALTERNATIVES = 10_000
 
+_FEW_FOLDERS = 8  # more are listed in bulk
 _WILDCARD = re.compile(r"[*?\[]")
 _INNERMOST_GROUP = re.compile(r"\{([^{}]*)\}")
 
@@ -32,20 +34,61 @@ class Match:
 
     def below(self, entry: Entry) -> Match:
         relative = entry.location.path[len(self.entry.location.path) :].lstrip("/")
-        return Match(relative if self.path == "." else posixpath.join(self.path, relative), entry)
+        return Match(joined(self.path, relative), entry)
 
 
-def glob(pattern: PathName, settings: Settings, tree: Tree, *, hidden: bool = True) -> list[Match]:
-    """What matches, in name order. A name that exists is taken literally.
+def joined(path: str, relative: str) -> str:
+    if not relative:
+        return path
+    return relative if path == "." else posixpath.join(path, relative)
 
-    Without `hidden`, a wildcard does not match a leading `_` or `.`.
-    """
-    text = os.fspath(pattern)
-    found = list(_matches(text, settings, tree, hidden))
-    if not found and _INNERMOST_GROUP.search(text):
-        found = [match for one in _alternatives(text) for match in _matches(one, settings, tree, hidden)]
-    unique = {match.entry.location: match for match in found}
-    return sorted(unique.values(), key=lambda match: match.path.split("/"))
+
+@dataclass(frozen=True)
+class Globber:
+    """Without `hidden`, a wildcard matches no leading `_` or `.`; without `links`, it enters no link."""
+
+    settings: Settings
+    tree: Tree = field(default_factory=Tree)
+    hidden: bool = True
+    links: bool = True
+    locate: Callable[[str, Settings], Location] = locate
+
+    def matches(self, pattern: PathName) -> list[Match]:
+        """In name order. A name that exists is taken literally."""
+        text = os.fspath(pattern)
+        found = self._plain(text)
+        if not found and _INNERMOST_GROUP.search(text):
+            found = [match for one in _alternatives(text) for match in self._plain(one)]
+        unique = {(match.entry.location, match.entry.kind): match for match in found}
+        return sorted(unique.values(), key=lambda match: match.path.split("/"))
+
+    def _plain(self, pattern: str) -> list[Match]:
+        base, parts = self.locate(pattern, self.settings), list[str]()
+        while not (start := stat(base)) and _WILDCARD.search(base.path) and base != base.parent:
+            base, parts = base.parent, [base.name, *parts]
+        if not start and recover(base):
+            start = stat(base)
+        if not start:
+            return []
+        top, found = Match(as_typed(pattern, len(parts)), start), [start]
+        for part in parts:
+            folders = [at for at in found if at.is_folder and (self.links or at is start or not at.is_link)]
+            if len(folders) > _FEW_FOLDERS:
+                self.tree.fetch(base)
+            found = [entry for folder in folders for entry in self._step(folder, part)]
+        if len(found) > _FEW_FOLDERS and not self.hidden and any(entry.is_folder for entry in found):
+            self.tree.fetch(base)  # a job is about to walk them all
+        return [top.below(entry) for entry in found]
+
+    def _step(self, folder: Entry, part: str) -> list[Entry]:
+        hidden = self.hidden or is_hidden(part)
+        if part == "**":
+            return [folder, *self.tree.walk(folder.location, hidden=hidden)]
+        children = self.tree.children(folder.location)
+        fits = re.compile(fnmatch.translate(part.replace("[^", "[!"))).match
+        return [child for child in children if child.name == part] or [
+            child for child in children if fits(child.name) and (hidden or not is_hidden(child.name))
+        ]
 
 
 def _alternatives(pattern: str) -> list[str]:
@@ -61,35 +104,7 @@ def _alternatives(pattern: str) -> list[str]:
     return sorted(done)
 
 
-def _matches(pattern: str, settings: Settings, tree: Tree, hidden: bool) -> Iterator[Match]:
-    base, parts = locate(pattern, settings), list[str]()
-    while _WILDCARD.search(base.path) and base != base.parent and not tree.stat(base):
-        base, parts = base.parent, [base.name, *parts]
-    if start := tree.stat(base):
-        found = [start]
-        for part in parts:
-            folders = [entry.location for entry in found if entry.is_folder]
-            tree.expect(base, len(folders))
-            found = [entry for folder in folders for entry in _step(folder, part, tree, hidden)]
-        yield from (
-            map(Match(_typed_base(pattern, len(parts)), start).below, found)
-            if parts
-            else [Match(_typed_base(pattern, 0), start)]
-        )
-
-
-def _step(folder: Location, part: str, tree: Tree, hidden: bool) -> list[Entry]:
-    hidden = hidden or is_hidden(part)
-    if part == "**":
-        return [Entry(folder, "directory"), *tree.walk(folder, hidden=hidden)]
-    children = tree.children(folder)
-    matches = re.compile(fnmatch.translate(part.replace("[^", "[!"))).match
-    return [child for child in children if child.name == part] or [
-        child for child in children if matches(child.name) and (hidden or not is_hidden(child.name))
-    ]
-
-
-def _typed_base(pattern: str, dropped: int) -> str:
+def as_typed(pattern: str, dropped: int = 0) -> str:
     """The pattern without credentials and without its last `dropped` names."""
     text = without_credentials(pattern).replace(os.sep, "/")
     scheme, separator, path = text.rpartition("://")

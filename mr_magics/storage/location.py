@@ -3,14 +3,21 @@
 from __future__ import annotations
 
 import posixpath
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field, replace
-from typing import IO, Any
+from typing import IO, Any, TypeVar
 
-from mr_magics.storage.connect import connect
+from mr_magics.storage.drivers import connect
+from mr_magics.storage.faults import explained
 
-CONCURRENT_REQUESTS = 16
+_CONCURRENT_REQUESTS = 16
+_READ_AHEAD = 8 * 2**20
+_WRITE_BLOCK = 32 * 2**20
+
+Item = TypeVar("Item")
+Answer = TypeVar("Answer")
 
 
 @dataclass(frozen=True)
@@ -54,16 +61,30 @@ class Location:
         same_store = (self.protocol, self.server) == (other.protocol, other.server)
         return same_store and f"{other.path}/".startswith(self.path.rstrip("/") + "/")
 
+    @contextmanager
+    def connected(self) -> Iterator[Any]:
+        """`fs`, for a block in which a remote fault becomes a one-line `OSError` that names this path."""
+        with nullcontext() if self.is_local else explained(self, self.options):
+            yield self.fs
+
     def open(self, mode: str = "rb") -> IO[bytes]:
-        stream: IO[bytes] = open(self.path, mode) if self.is_local else self.fs.open(self.path, mode)  # noqa: SIM115
-        return stream
+        if self.is_local:
+            return open(self.path, mode)
+        with self.connected() as fs:
+            stream: IO[bytes] = fs.open(self.path, mode, _READ_AHEAD if mode == "rb" else _WRITE_BLOCK)
+            return stream
 
     def size(self) -> int:
         """As it is now, never from a cached listing."""
-        return int(self.fs.size(self.path))
+        with self.connected() as fs:
+            return int(fs.size(self.path))
 
     def read(self) -> bytes:
-        return bytes(self.fs.cat_file(self.path))
+        if self.is_local:
+            with self.open() as stream:
+                return stream.read()
+        with self.connected() as fs:
+            return bytes(fs.cat_file(self.path))
 
     def read_range(self, start: int, end: int) -> bytes:
         """The bytes from `start` up to `end`, or fewer where the file ends first."""
@@ -73,12 +94,13 @@ class Location:
             with self.open() as stream:
                 stream.seek(start)
                 return stream.read(end - start)
-        try:
-            return bytes(self.fs.cat_file(self.path, start=start, end=end))
-        except Exception:
-            if start >= self.size():  # which each store reports in its own way
-                return b""
-            raise
+        with self.connected() as fs:
+            try:
+                return bytes(fs.cat_file(self.path, start=start, end=end))
+            except Exception:
+                if start >= self.size():  # which each store reports in its own way
+                    return b""
+                raise
 
     def __str__(self) -> str:
         if self.is_local:
@@ -100,5 +122,13 @@ def read_many(locations: Sequence[Location]) -> list[bytes]:
     """The content of each file, in order. Remote files are fetched concurrently."""
     if all(location.is_local for location in locations):
         return [location.read() for location in locations]
-    with ThreadPoolExecutor(CONCURRENT_REQUESTS) as pool:
-        return list(pool.map(Location.read, locations))
+    return concurrently(Location.read, locations)
+
+
+def concurrently(request: Callable[[Item], Answer], items: Iterable[Item]) -> list[Answer]:
+    """The answers in order. After a fault or an interrupt, no request is left running."""
+    pool = ThreadPoolExecutor(_CONCURRENT_REQUESTS)
+    try:
+        return list(pool.map(request, items))
+    finally:
+        pool.shutdown(cancel_futures=True)

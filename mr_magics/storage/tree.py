@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterator
+from contextlib import suppress
 
 from mr_magics.storage.location import Location
 from mr_magics.storage.stores import store_of
+from mr_magics.storage.stores.base import Listings
 from mr_magics.storage.stores.entry import Entry
 
 
@@ -14,12 +16,23 @@ def is_hidden(name: str) -> bool:
     return name.startswith(("_", "."))
 
 
+def stat(location: Location) -> Entry | None:
+    return store_of(location).stat(location)
+
+
+def file_in_the_way(folder: Location) -> Location | None:
+    """The file, at or above `folder`, that keeps it from being a folder."""
+    while folder != folder.parent:
+        if entry := stat(folder):
+            return None if entry.is_folder else folder
+        folder = folder.parent
+    return None
+
+
 class Tree:
     def __init__(self) -> None:
-        self._children: dict[Location, list[Entry]] = {}
-
-    def stat(self, location: Location) -> Entry | None:
-        return store_of(location).stat(location)
+        self._children: Listings = {}
+        self._fetched: set[Location] = set()
 
     def children(self, folder: Location) -> list[Entry]:
         """In name order."""
@@ -27,14 +40,24 @@ class Tree:
             self._children[folder] = store_of(folder).children(folder)
         return self._children[folder]
 
-    def expect(self, base: Location, folders: int) -> None:
-        """Announces that this many folders under `base` are about to be listed."""
+    def holds(self, folder: Location, name: str) -> bool:
+        if folder in self._children:
+            return any(child.name == name for child in self._children[folder])
+        return stat(folder / name) is not None
+
+    def fetch(self, folder: Location) -> None:
+        """Lists everything under a remote folder in bulk."""
+        if folder not in self._fetched:
+            listings = store_of(folder).listings(folder)
+            self._children.update(listings)
+            self._fetched.update(listings)
 
     def walk(self, folder: Location, *, hidden: bool = True, links: bool = False) -> Iterator[Entry]:
         """Everything below `folder`, in name order, each folder before what it holds.
 
         With `links`, a link to a folder is entered, unless it leads back to a folder that is being walked.
         """
+        self.fetch(folder)
         trail = [(folder, iter(self.children(folder)))]
         while trail:
             entry = next(trail[-1][1], None)
@@ -55,3 +78,14 @@ def _leads_above(link: Entry, folder: Location) -> bool:
 def real(location: Location) -> Location:
     """With links resolved."""
     return Location(os.path.realpath(location.path).replace(os.sep, "/")) if location.is_local else location
+
+
+def lies_within(inner: Location, folder: Location) -> bool:
+    """Whether `inner` is `folder` or below it, however links or letter case spell either."""
+    inner, folder = real(inner), real(folder)
+    if not (inner.is_local and folder.is_local):
+        return folder.holds(inner)
+    same_depth = "/".join(inner.path.split("/")[: folder.path.count("/") + 1])
+    with suppress(OSError):
+        return folder.holds(inner) or os.path.samefile(same_depth, folder.path)
+    return False

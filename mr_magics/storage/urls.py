@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import posixpath
 import re
 from collections.abc import Mapping
@@ -19,6 +20,7 @@ _PROTOCOLS = {
     **dict.fromkeys(("s3", "s3a", "s3n"), "s3"),
     "swebhdfs": "webhdfs",
 }
+_NAME_AN_ACCOUNT = ("connection_string", "account_name")
 _OPTIONS_THAT_ARE_DICTS = {
     *("client_kwargs", "config_kwargs", "s3_additional_kwargs", "credential"),
     *("kerb_kwargs", "data_proxy", "extra_conf", "headers"),
@@ -86,7 +88,9 @@ def _azure(url: str, storage_options: Mapping[str, Any]) -> Location:
         options["account_name"] = account
     if domain and not domain.endswith("core.windows.net"):
         options.setdefault("account_host", host.replace(".dfs.", ".blob."))
-    return Location(container + _normal(path).rstrip("/"), "abfs", options, account or configured)
+    inherited = {name: os.environ.get(f"AZURE_STORAGE_{name.upper()}") for name in _NAME_AN_ACCOUNT}
+    account = account or configured or ("" if options.get("connection_string") else azure_account(inherited))
+    return Location(container + _normal(path).rstrip("/"), "abfs", options, account)
 
 
 def azure_account(options: Mapping[str, Any]) -> str:

@@ -5,14 +5,17 @@ from __future__ import annotations
 import errno
 import functools
 import os
+import shutil
 import stat
 import sys
+from contextlib import suppress
 
 from mr_magics.storage.location import Location
+from mr_magics.storage.stores.base import Listings, Store
 from mr_magics.storage.stores.entry import Entry, Kind
 
 
-class LocalStore:
+class LocalStore(Store):
     def stat(self, location: Location) -> Entry | None:
         try:
             status = os.lstat(location.path)
@@ -39,6 +42,41 @@ class LocalStore:
     def children(self, folder: Location) -> list[Entry]:
         entries = (self.stat(folder / name) for name in sorted(os.listdir(folder.path)))
         return [entry for entry in entries if entry]
+
+    def listings(self, folder: Location) -> Listings:
+        return {}
+
+    def make_folder(self, folder: Location) -> None:
+        os.makedirs(folder.path, exist_ok=True)
+
+    def rename(self, source: Entry, target: Location, *, overwrite: bool = False) -> None:
+        if overwrite and not source.is_folder:
+            os.replace(source.location.path, target.path)
+        elif source.kind == "file" and not source.is_link and _linked(source.location.path, target.path):
+            os.unlink(source.location.path)
+        elif os.path.lexists(target.path):
+            raise FileExistsError(errno.EEXIST, "File exists", target.path)
+        else:
+            os.rename(source.location.path, target.path)
+
+    def remove(self, entry: Entry) -> None:
+        if entry.is_folder and not entry.is_link:
+            shutil.rmtree(entry.location.path)
+        else:
+            os.unlink(entry.location.path)
+
+    def remove_if_empty(self, folder: Location) -> None:
+        with suppress(OSError):
+            os.rmdir(folder.path)
+
+
+def _linked(source: str, target: str) -> bool:
+    """Unlike a rename, a hard link never replaces its target; but not every disk has them."""
+    try:
+        os.link(source, target)
+    except OSError:
+        return False
+    return True
 
 
 _KINDS: dict[int, Kind] = {stat.S_IFREG: "file", stat.S_IFDIR: "directory", stat.S_IFLNK: "symlink"}

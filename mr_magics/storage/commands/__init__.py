@@ -1,0 +1,1 @@
+"""Hadoop's file commands on every store. They return data and print nothing."""

@@ -1,0 +1,1 @@
+"""Replaces an output folder in one step, or as nearly as its store allows."""

@@ -1,0 +1,114 @@
+"""Commit on a disk: the new folder is built beside the old one, under a lock, and renamed into place."""
+
+from __future__ import annotations
+
+import os
+import shutil
+import uuid
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+
+from mr_magics.storage.commit.contents import SUCCESS, lost_race, staging_beside
+from mr_magics.storage.location import Location
+
+_PATIENCE = 1.0  # seconds to wait for a job that is only tidying up
+
+
+class LocalCommit:
+    """The staging folder holds `lock`, a folder for the workers, and during the swap `new` and `old`."""
+
+    def __init__(self, folder: Location) -> None:
+        self._folder, self._staging = folder, staging_beside(folder)
+        self._work, self._new, self._old = (self._staging / at for at in (uuid.uuid4().hex, "new", "old"))
+        self._unlock: Callable[[], None] | None = None
+        self._created: list[str] = []
+
+    def settle(self) -> None:
+        """Recovers what a killed kernel left, and refuses a folder that a living one is writing."""
+        if not self._unlock and os.path.isdir(self._staging.path):
+            self._lock()
+            self.discard()
+
+    def begin(self) -> Location:
+        above = self._folder.parent
+        while not os.path.lexists(above.path):
+            self._created.append(above.path)
+            above = above.parent
+        self._lock()
+        self._clear()
+        os.mkdir(self._work.path)
+        return self._work
+
+    def publish(self, parts: Mapping[str, str], verify: Callable[[Location], None]) -> None:
+        os.mkdir(self._new.path)
+        for name, staged in parts.items():
+            os.rename((self._work / staged).path, (self._new / name).path)
+        (self._new / SUCCESS).open("wb").close()
+        verify(self._folder)
+        if os.path.isdir(self._folder.path):
+            shutil.copymode(self._folder.path, self._new.path)
+            os.rename(self._folder.path, self._old.path)
+            verify(self._old)  # a file may have been saved into it just now
+        os.rename(self._new.path, self._folder.path)
+
+    def discard(self) -> None:
+        if not self._unlock:
+            return
+        try:
+            self._clear()
+        finally:
+            unlock, self._unlock = self._unlock, None
+            unlock()
+        for folder in (self._staging.path, *self._created):
+            with suppress(OSError):
+                os.rmdir(folder)
+
+    def _clear(self) -> None:
+        """Undoes half a swap, then deletes all but the lock."""
+        if os.path.isdir(self._old.path) and os.path.isdir(self._new.path):
+            if not os.path.lexists(self._folder.path):
+                os.rename(self._old.path, self._folder.path)
+            shutil.rmtree(self._new.path)
+        for name in os.listdir(self._staging.path):
+            shutil.rmtree((self._staging / name).path, ignore_errors=True)
+
+    def _lock(self) -> None:
+        from filelock import Timeout
+
+        while not self._unlock:
+            os.makedirs(self._staging.path, exist_ok=True)
+            try:
+                self._unlock = _locked((self._staging / "lock").path)
+            except Timeout:
+                raise lost_race(self._folder) from None
+
+
+def _locked(path: str) -> Callable[[], None] | None:
+    """What releases and removes the lock; `None` if its last holder has just removed it.
+
+    The system releases the lock of a killed process.
+    """
+    from filelock import FileLock
+
+    lock = FileLock(path, timeout=_PATIENCE, thread_local=False)
+
+    def unlock() -> None:
+        with suppress(OSError):  # Windows cannot yet, and there the release removes it
+            os.unlink(path)
+        lock.release()
+
+    with suppress(FileNotFoundError), open(path, "ab") as before:
+        lock.acquire()
+        if os.path.samestat(os.fstat(before.fileno()), os.stat(path)):
+            return unlock
+    lock.release()
+    return None
+
+
+def recover(folder: Location) -> bool:
+    """Brings back an output folder that a kernel was replacing when it was killed. True if it tried."""
+    if not folder.is_local or not os.path.isdir((staging_beside(folder) / "old").path):
+        return False
+    with suppress(OSError):
+        LocalCommit(folder).settle()
+    return True
