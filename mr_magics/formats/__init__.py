@@ -1,0 +1,1 @@
+"""Splits, readers, writers and the schema."""

@@ -1,0 +1,197 @@
+"""Cuts a piece of a text file into chunks of whole lines, each knowing its place in the file."""
+
+from __future__ import annotations
+
+import codecs
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import cache, cached_property, lru_cache
+from itertools import accumulate
+
+import numpy as np
+
+from mr_magics.formats.lines import Lines, Offsets
+from mr_magics.formats.piece import Piece
+from mr_magics.formats.source import Source, batch_bytes
+
+PEEK = 1 << 16
+_LINE_END = re.compile(rb"\r\n?|\n")
+_STATEFUL = ("iso2022", "utf-7", "hz", "unicode-escape", "raw-unicode-escape", "idna", "punycode")
+
+
+@cache
+def can_split(codec: str) -> bool:
+    """Whether a line can be found and decoded without the bytes before it."""
+    return not codec.startswith(_STATEFUL) and "\r\n".encode(codec) == b"\r\n"
+
+
+def _mark_undecodable(error: UnicodeError) -> tuple[str, int]:
+    """Like surrogateescape, for ASCII bytes too."""
+    assert isinstance(error, UnicodeDecodeError)
+    return "".join(chr(0xDC00 + byte) for byte in error.object[error.start : error.end]), error.end
+
+
+codecs.register_error("mr-magics-mark", _mark_undecodable)
+
+
+@dataclass(frozen=True)
+class Chunk:
+    lines: Lines
+    offset: int  # in the decompressed file
+    before: int  # lines between the start of the piece and this chunk
+    reader: ChunkReader
+
+    def line(self, row: int) -> int:
+        return self.reader.lines_before + self.before + row + 1
+
+    @cached_property
+    def offsets(self) -> Offsets:
+        """Where each line starts in the file, and then where the last one ends."""
+        if not self.reader.transcodes:
+            return self.lines.bounds + self.offset
+        sizes = map(self.reader.stored_size, self.lines.data.splitlines(keepends=True))
+        return np.fromiter(accumulate(sizes, initial=self.offset), np.int64)
+
+    def slice(self, first: int, last: int) -> Chunk:
+        lines = self.lines
+        if (first, last) == (0, lines.count):
+            return self
+        part = Lines(lines.data[lines.bounds[first] : lines.bounds[last]], lines.codec, lines.errors)
+        return Chunk(part, int(self.offsets[first]), self.before + first, self.reader)
+
+
+class ChunkReader:
+    """Chunks keep the file's codec if it can be split. Other codecs become UTF-8 as they are read."""
+
+    def __init__(self, piece: Piece, source: Source) -> None:
+        self.piece, self.source = piece, source
+        self.codec, self.errors = piece.codec, piece.options.encoding_errors or "strict"
+        self.transcodes = not can_split(self.codec)
+
+    def chunks(self, size: int | None = None) -> Iterator[Chunk]:
+        """The piece's lines, but for those that `skip_lines` leaves out."""
+        skipped = self.piece.options.skip_lines
+        if skipped and self.piece.start:
+            skipped -= self._count_lines(self.source, 0, self.piece.start, enough=skipped)
+        for chunk in self._all_chunks(size or batch_bytes(self.source.task)):
+            if skipped < chunk.before + chunk.lines.count:
+                yield chunk.slice(max(0, skipped - chunk.before), chunk.lines.count)
+
+    def _all_chunks(self, size: int) -> Iterator[Chunk]:
+        limit = self.source.task.limits.record
+        offset = self._line_start(self.piece.start, self.piece.end)
+        if offset >= self.piece.end:
+            return
+        end = self._line_start(self.piece.end, self.piece.end + limit + 2)
+        blocks = self.source.content(offset, end, size)
+        form = (self.codec, self.errors)
+        if self.transcodes:
+            blocks, offset = self._as_utf8(blocks), len("".encode(self.codec))
+            form = ("utf-8", "surrogatepass" if self.errors == "surrogateescape" else "strict")
+        before = 0
+        for data in _whole_lines(blocks, limit):
+            if self.piece.start == before == 0 and form[0] == "utf-8" and data.startswith(codecs.BOM_UTF8):
+                data, offset = data[3:], offset + self.stored_size(data[:3])
+            chunk = Chunk(Lines(data, *form), offset, before, self)
+            if len(data) > limit:
+                self._check_lengths(chunk, limit)
+            yield chunk
+            offset, before = offset + self.stored_size(data), before + chunk.lines.count
+
+    def _check_lengths(self, chunk: Chunk, limit: int) -> None:
+        bounds = chunk.lines.bounds
+        for row in np.flatnonzero(np.diff(bounds) > limit).tolist():
+            last = chunk.lines.data[max(bounds[row], bounds[row + 1] - 2) : bounds[row + 1]]
+            if bounds[row + 1] - bounds[row] - len(last) + len(last.rstrip(b"\r\n")) > limit:
+                raise self.source.too_large("The line", chunk.line(row))
+
+    def _line_start(self, position: int, stop: int) -> int:
+        """The first start of a line at or after `position`; `stop` if none comes before that."""
+        stop = min(stop, self.source.file.size)
+        if position in (0, stop):
+            return position
+        for start in range(position - 1, stop, PEEK):
+            found = _LINE_END.search(self.source.read(start, min(PEEK, stop - start) + 1))
+            if found and found.start() < PEEK:
+                return min(start + found.end(), stop)
+        return stop
+
+    def _as_utf8(self, blocks: Iterator[bytes]) -> Iterator[bytes]:
+        """Undecodable bytes become invalid UTF-8, to be reported with their line."""
+        errors = "mr-magics-mark" if self.errors in ("strict", "surrogateescape") else self.errors
+        try:
+            for text in codecs.iterdecode(blocks, self.codec, errors):
+                yield text.encode("utf-8", "surrogatepass")
+        except UnicodeError as error:
+            reason = f"The file is not {self.codec} ({error}). Give its codec with --encoding."
+            raise self.source.fail(reason, line=1) from None
+
+    def stored_size(self, data: bytes) -> int:
+        """How long these bytes of a chunk are in the file."""
+        if not self.transcodes:
+            return len(data)
+        text = data.decode("utf-8", "surrogatepass")
+        return len(text.encode(self.codec, "replace")) - len("".encode(self.codec))
+
+    @cached_property
+    def lines_before(self) -> int:
+        """The lines that start before the piece. Only a failure asks."""
+        piece = self.piece
+        if not piece.start:
+            return 0
+        known = _counted_lines(piece.listing, piece.input.name)
+        nearest = max(position for position in known if position <= piece.start)
+        with Source(piece.input, self.source.task) as source:
+            known[piece.start] = known[nearest] + self._count_lines(source, nearest, piece.start)
+        return known[piece.start]
+
+    def _count_lines(self, source: Source, start: int, end: int, enough: float = float("inf")) -> int:
+        count = 0
+        for chunk in ChunkReader(replace(self.piece, start=start, end=end), source)._all_chunks(PEEK * 4):
+            count += chunk.lines.count
+            if count >= enough:
+                break
+        return count
+
+    def undecodable(self, data: bytes) -> str | None:
+        """What to tell the user, if these bytes of a chunk do not decode."""
+        try:
+            if not self.transcodes:
+                data.decode(self.codec, self.errors)
+            elif self.errors == "strict":
+                data.decode()
+        except UnicodeDecodeError as error:
+            byte = "" if self.transcodes else f" (byte 0x{data[error.start]:02x})"
+            return (
+                f"The text is not valid {self.codec}{byte}. Give the file's codec, such as --encoding latin-1 "
+                f'or utf-16; for some files only, --encoding "{self.piece.input.location.name}=latin-1". '
+                "Or accept damaged text with --encoding-errors replace."
+            )
+        return None
+
+
+@lru_cache(maxsize=64)
+def _counted_lines(listing: str, name: str) -> dict[int, int]:
+    """Lines before each position, so that a worker that skips bad records counts a file only once."""
+    return {0: 0}
+
+
+def _whole_lines(blocks: Iterator[bytes], limit: int) -> Iterator[bytes]:
+    """Blocks that end where a line does. A line over the limit ends the stream, cut short."""
+    pending: list[bytes | memoryview] = []
+    held = 0
+    for block in blocks:
+        cut = block.rfind(b"\n") + 1
+        cut = block.rfind(b"\r", cut, -1) + 1 or cut  # a final CR may be half of a CRLF
+        if cut or (held and pending[-1][-1:] == b"\r"):
+            yield b"".join([*pending, block if cut == len(block) else memoryview(block)[:cut]])
+            pending, held = [], 0
+        pending.append(block[cut:])
+        held += len(block) - cut
+        if held > limit + len(codecs.BOM_UTF8) + 1:
+            break
+        if not held:
+            pending.clear()
+    if held:
+        yield b"".join(pending)

@@ -1,0 +1,144 @@
+"""The types of a schema. A value fits one if it converts with no information lost."""
+
+from __future__ import annotations
+
+import datetime as dt
+import re
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from decimal import Decimal
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+_NUMBER = re.compile(r"\s*[+-]?((\d+(\.\d*)?|\.\d+)(e[+-]?\d{1,4})?|inf(inity)?|nan)\s*", re.I | re.A)
+_TRUTH = {"true": True, "false": False, "1": True, "0": False, 1: True, 0: False}
+
+
+@dataclass(frozen=True)
+class FieldType:
+    name: str
+    convert: Callable[[Any], Any] = field(compare=False, repr=False)  # raises one of MISFITS
+    dtype: pl.DataType | None = None  # of the column that needs no converting
+
+
+MISFITS = (ValueError, TypeError, ArithmeticError, KeyError)
+
+
+def _plain(value: Any) -> Any:
+    """A NumPy scalar as its Python value, and the bytes that Streaming emits as text."""
+    value = value.item() if isinstance(value, np.generic) else value
+    return value.decode() if isinstance(value, bytes) else value
+
+
+def _number(value: Any) -> int | float | Decimal:
+    value = _plain(value)
+    if isinstance(value, str) and _NUMBER.fullmatch(value):
+        return Decimal(value.strip())
+    if isinstance(value, int | float | Decimal):
+        return value
+    raise TypeError
+
+
+def _integer(value: Any) -> int:
+    number = _number(value)
+    if int(number) != number:
+        raise ValueError
+    return int(number)
+
+
+def _long(value: Any) -> int:
+    number = _integer(value)
+    if not -(2**63) <= number < 2**63:
+        raise ValueError
+    return number
+
+
+def _double(value: Any) -> float:
+    number = _number(value)
+    double = float(number)
+    if double == number or double != double or Decimal(repr(double)) == number:
+        return double
+    if isinstance(value, str | bytes) and not str(number).lstrip("-").isdigit() and 0 < abs(double) < np.inf:
+        return double  # programs print floats with more digits than they hold
+    raise ValueError
+
+
+def _decimal(value: Any) -> Decimal:
+    number = _number(value)
+    return Decimal(repr(number) if isinstance(number, float) else number)
+
+
+def _text(value: Any) -> str:
+    value = _plain(value)
+    if isinstance(value, str):
+        return str.__str__(value)
+    if isinstance(value, int | float | Decimal | dt.date | dt.time):
+        return str(value)
+    raise TypeError
+
+
+def _bytes(value: Any) -> bytes:
+    return bytes(value) if isinstance(value, bytes | bytearray) else str.encode(value)
+
+
+def _boolean(value: Any) -> bool:
+    value = _plain(value)
+    return _TRUTH[value.lower() if isinstance(value, str) else value]
+
+
+def _datetime(value: Any) -> dt.datetime:
+    value = _plain(value)
+    if isinstance(value, dt.datetime):
+        return value
+    if isinstance(value, dt.date):
+        return dt.datetime.combine(value, dt.time())
+    return dt.datetime.fromisoformat(value)
+
+
+def _date(value: Any) -> dt.date:
+    moment = _datetime(value)
+    if moment.tzinfo or moment.time() != dt.time():
+        raise ValueError
+    return moment.date()
+
+
+def _time(value: Any) -> dt.time:
+    return value if isinstance(value, dt.time) else dt.time.fromisoformat(_plain(value))
+
+
+@dataclass(frozen=True)
+class _InstanceOf:
+    kind: type
+    converted: tuple[type, ...] = ()
+
+    def __call__(self, value: Any) -> Any:
+        if isinstance(value, self.kind):
+            return value
+        if isinstance(value, self.converted):
+            return self.kind(value)
+        raise TypeError
+
+
+_ALIASES: dict[str, tuple[Callable[[Any], Any], pl.DataType | None]] = {
+    "int integer biginteger": (_integer, pl.Int64()),
+    "long": (_long, pl.Int64()),
+    "float double": (_double, pl.Float64()),
+    "str string chararray": (_text, pl.String()),
+    "bytes bytearray": (_bytes, pl.Binary()),
+    "bool boolean": (_boolean, pl.Boolean()),
+    "decimal bigdecimal": (_decimal, None),
+    "datetime": (_datetime, None),
+    "date": (_date, None),
+    "time": (_time, None),
+    "timedelta": (_InstanceOf(dt.timedelta), None),
+    "tuple": (_InstanceOf(tuple, (list,)), None),
+    "list bag": (_InstanceOf(list, (tuple,)), None),
+    "set": (_InstanceOf(set, (frozenset,)), None),
+    "dict map": (_InstanceOf(dict), None),
+}
+TYPES: dict[str, FieldType | None] = {
+    **{name: FieldType(name, *how) for names, how in _ALIASES.items() for name in names.split()},
+    "object": None,
+}

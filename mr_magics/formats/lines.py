@@ -1,0 +1,89 @@
+"""A block of whole lines, as a list or as a column. LF, CRLF and a lone CR end a line."""
+
+from __future__ import annotations
+
+from functools import cached_property
+
+import numpy as np
+import numpy.typing as npt
+import polars as pl
+
+from mr_magics import columns
+
+Offsets = npt.NDArray[np.int64]
+SMALL = 1 << 14  # below this many bytes, a call into Polars costs more than it saves
+_LF, _CR = 10, 13
+
+
+class Lines:
+    """The bytes are in a codec that keeps ASCII's line ends. The last line may have no end."""
+
+    def __init__(self, data: bytes, codec: str = "utf-8", errors: str = "strict") -> None:
+        self.data, self.codec, self.errors = data, codec, errors
+        codes = np.frombuffer(data, np.uint8)
+        feeds = codes == _LF
+        ends = int(np.count_nonzero(feeds))
+        self.ending: str | None = "\n"  # None if they are mixed, or lone CRs
+        if b"\r" in data:
+            returns = codes == _CR
+            pairs = int(np.count_nonzero(returns[:-1] & feeds[1:]))
+            ends += int(np.count_nonzero(returns)) - pairs
+            self.ending = "\r\n" if pairs == ends else None
+        self.count = ends + (data[-1:] not in b"\r\n")
+
+    @cached_property
+    def bounds(self) -> Offsets:
+        """Where each line starts, and then where the last one ends."""
+        codes = np.frombuffer(self.data, np.uint8)
+        ends = codes == _LF
+        if self.ending is None:
+            ends |= (codes == _CR) & ~np.append(ends[1:], False)
+        return np.concatenate(([0], np.flatnonzero(ends) + 1, [len(codes)]))[: self.count + 1]
+
+    @cached_property
+    def text(self) -> str:
+        return self.data.decode(self.codec, self.errors)
+
+    @cached_property
+    def is_utf8(self) -> bool:
+        """Whether Polars can take the bytes as they are."""
+        if self.data.isascii():
+            return self.codec in ("utf-8", "ascii", "iso8859-1", "cp1252")
+        if self.codec != "utf-8":
+            return False
+        try:
+            if len(self.data) < SMALL:
+                self.data.decode()
+            else:  # several times as fast as Python's decoder
+                pl.Series([self.data]).cast(pl.String)
+        except (UnicodeDecodeError, pl.exceptions.PolarsError):
+            return False
+        return True
+
+    def decodes(self) -> bool:
+        try:
+            return self.is_utf8 or self.text is not None
+        except UnicodeDecodeError:
+            return False
+
+    def strings(self) -> list[str]:
+        text = self.text if self.ending else _unified(self.data).decode(self.codec, self.errors)
+        return text.split(self.ending or "\n")[: self.count]
+
+    def terminated(self) -> bytes:
+        """The lines undecoded, each with an LF."""
+        data = self.data if self.ending == "\n" else _unified(self.data)
+        return data if data[-1:] in b"\n" else data + b"\n"
+
+    def column(self) -> pl.Series:
+        if len(self.data) < SMALL or not (self.is_utf8 or self.errors == "strict"):
+            return columns.of_type(self.strings(), str)
+        data = self.data if self.ending else _unified(self.data)
+        if not self.is_utf8:
+            data = data.decode(self.codec).encode()
+        # Polars takes a text that starts with "x^" for zlib, so an empty line goes first.
+        return pl.read_lines(b"\n" + data).to_series().slice(1)
+
+
+def _unified(data: bytes) -> bytes:
+    return data.replace(b"\r\n", b"\n").replace(b"\r", b"\n")

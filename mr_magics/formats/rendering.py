@@ -1,0 +1,152 @@
+"""Pairs as lines. Typed columns are rendered whole, to the same bytes that Python gives each value."""
+
+from __future__ import annotations
+
+import dataclasses
+import datetime as dt
+import io
+import json
+from collections.abc import Sequence
+from decimal import Decimal
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from mr_magics import columns
+from mr_magics.errors import brief
+from mr_magics.formats.records import as_dicts
+from mr_magics.formats.schema import Schema
+from mr_magics.formats.table import Refuse, key_items, refusal, to_table
+
+_OTHER_FORMATS = "Write --output-format jsonl or parquet, which can hold it."
+
+
+def _prints_as_python(floats: pl.Series) -> pl.Series:
+    """Polars and Python agree on floats that need no exponent."""
+    return floats.abs().is_between(1e-4, 1e15) | (floats == 0)
+
+
+def _column_text(column: pl.Series) -> pl.Series | None:
+    if column.dtype == pl.Boolean:
+        text = column.cast(pl.String).str.to_titlecase()
+    elif column.dtype in (pl.String, pl.Int64, pl.Float64, pl.Null):
+        text = column.cast(pl.String)
+    else:
+        return None
+    if column.dtype == pl.Float64 and len(odd := (~_prints_as_python(column)).arg_true()):
+        text = text.scatter(odd, list(map(str, column.gather(odd))))
+    return text.fill_null("None")
+
+
+def _text_fields(table: pl.DataFrame, spread: bool) -> list[pl.Series] | None:
+    """The text of each field, if every row has the same number of them and none can be refused."""
+    items: list[pl.Series] = []
+    for column in table:
+        if spread and column.has_nulls():
+            if column.null_count() < len(column):
+                return None
+        else:
+            items += column.struct.unnest() if spread and columns.is_tuple(column.dtype) else [column]
+    if not items or (not spread and items[-1].has_nulls()):
+        return None
+    fields = []
+    for place, item in enumerate(items, 1):
+        forbidden = "[\n\r]" if place == len(items) else "[\t\n\r]"
+        if item.dtype == pl.String and item.str.contains(forbidden).any():
+            return None
+        if (text := _column_text(item)) is None:
+            return None
+        fields.append(text)
+    return fields
+
+
+def _text_rows(pairs: pl.DataFrame, table: pl.DataFrame) -> list[tuple[Any, ...]]:
+    rows = zip(*map(columns.decode, table), strict=True)
+    if table.width == 2:
+        return [
+            key_items(key) + (() if value is None else value if isinstance(value, tuple) else (value,))
+            for key, value in rows
+        ]
+    values = columns.decode(pairs["value"])
+    return [
+        row[:-1] if value is None and row[-1] is None else row
+        for row, value in zip(rows, values, strict=True)
+    ]
+
+
+def _text_line(items: Sequence[Any], row: int, refuse: Refuse) -> bytes:
+    fields = list(map(str, items))
+    line = "\t".join(fields)
+    if "\n" in line or "\r" in line:
+        raise refuse(row, f"Text output cannot hold a line break in a field. {_OTHER_FORMATS}")
+    if line.count("\t") - fields[-1].count("\t") >= len(fields):
+        raise refuse(row, f"Text output can hold a tab only in the last field. {_OTHER_FORMATS}")
+    try:
+        return line.encode() + b"\n"
+    except UnicodeEncodeError:
+        reason = "Text output is UTF-8, which cannot hold a lone surrogate. Write --output-format jsonl."
+        raise refuse(row, reason) from None
+
+
+def _joined(fields: Sequence[pl.Series], separator: str) -> bytes:
+    buffer = io.BytesIO()
+    frame = pl.DataFrame({str(place): field for place, field in enumerate(fields)})
+    frame.write_csv(buffer, include_header=False, separator=separator, quote_style="never")
+    return buffer.getvalue()
+
+
+def text_lines(pairs: pl.DataFrame, schema: Schema | None) -> bytes:
+    """Fields joined by tabs. As in Hadoop, a `None` key or value is left out, and two make no line."""
+    table = to_table(pairs, schema)
+    if fields := _text_fields(table, spread=table.width == 2):
+        return _joined(fields, "\t")
+    refuse = refusal(pairs, "writer")
+    return b"".join(
+        _text_line(items, row, refuse) for row, items in enumerate(_text_rows(pairs, table)) if items
+    )
+
+
+def raw_lines(pairs: pl.DataFrame, separator: bytes) -> bytes:
+    keys, values = columns.decode(pairs["key"]), columns.decode(pairs["value"])
+    if None in keys or None in values:
+        rows = ([part for part in pair if part is not None] for pair in zip(keys, values, strict=True))
+        return b"".join(separator.join(parts) + b"\n" for parts in rows if parts)
+    return b"\n".join(map(separator.join, zip(keys, values, strict=True))) + b"\n"
+
+
+def _as_json(value: Any) -> Any:
+    if isinstance(value, dt.date | dt.time):
+        return value.isoformat()
+    if isinstance(value, Decimal):
+        return str(value)
+    if isinstance(value, np.generic | np.ndarray):
+        return value.tolist()
+    if dataclasses.is_dataclass(value) and not isinstance(value, type):
+        return dataclasses.asdict(value)
+    raise TypeError(f"it has no form for the {type(value).__name__} {brief(value)}")
+
+
+def _is_plain_json(column: pl.Series) -> bool:
+    if column.dtype == pl.Float64:
+        return _prints_as_python(column).all()
+    return column.dtype in (pl.String, pl.Int64, pl.Boolean, pl.Null)
+
+
+def json_lines(pairs: pl.DataFrame, schema: Schema | None) -> bytes:
+    """One object for each pair, with the schema's names."""
+    table = to_table(pairs, schema)
+    if all(map(_is_plain_json, table)):
+        buffer = io.BytesIO()
+        table.write_ndjson(buffer)
+        return buffer.getvalue()
+    dump = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), default=_as_json).encode
+    lines = []
+    for row, record in enumerate(as_dicts(table.columns, list(map(columns.decode, table)), table.height)):
+        try:
+            lines.append(dump(record))
+        except (TypeError, ValueError, RecursionError) as error:
+            reason = f"JSON cannot hold this pair: {error}. Emit numbers, text, lists and dicts."
+            raise refusal(pairs, "writer")(row, reason) from None
+    # Python's escape for a lone surrogate is also JSON's.
+    return ("\n".join(lines) + "\n").encode("utf-8", "backslashreplace")

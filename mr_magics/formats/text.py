@@ -1,0 +1,132 @@
+"""The formats whose records are lines or whole files."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import polars as pl
+
+from mr_magics import columns
+from mr_magics.batch import Batch
+from mr_magics.formats.chunks import Chunk, ChunkReader
+from mr_magics.formats.piece import Piece
+from mr_magics.formats.records import RecordBatch
+from mr_magics.formats.source import Source
+
+
+class LineBatch(Batch):
+    """Lines, keyed by byte offset."""
+
+    def __init__(self, chunk: Chunk) -> None:
+        self.chunk = chunk
+
+    def __len__(self) -> int:
+        return self.chunk.lines.count
+
+    def keys(self) -> list[int]:
+        offsets: list[int] = self.chunk.offsets[:-1].tolist()
+        return offsets
+
+    def values(self) -> list[Any]:
+        return self.chunk.lines.strings()
+
+    def key_column(self) -> pl.Series:
+        return pl.Series(self.chunk.offsets[:-1])
+
+    def value_column(self) -> pl.Series:
+        return self.chunk.lines.column()
+
+    def line(self, row: int) -> int:
+        return self.chunk.line(row)
+
+
+class RawLineBatch(LineBatch):
+    """Lines as undecoded bytes."""
+
+    def values(self) -> list[Any]:
+        return self.chunk.lines.data.splitlines()
+
+    def value_column(self) -> pl.Series:
+        return columns.of_type(self.values(), bytes)
+
+    def terminated(self) -> bytes:
+        """All the lines, each with an LF."""
+        return self.chunk.lines.terminated()
+
+
+def read_text(piece: Piece, source: Source) -> Iterator[Batch]:
+    if piece.options.raw:
+        return map(RawLineBatch, ChunkReader(piece, source).chunks())
+    return map(LineBatch, _decodable_chunks(piece, source))
+
+
+def _decodable_chunks(piece: Piece, source: Source) -> Iterator[Chunk]:
+    """Runs of good lines. A bad line is rejected after the lines before it have been handled."""
+    reader = ChunkReader(piece, source)
+    for chunk in reader.chunks():
+        first = 0
+        if not chunk.lines.decodes():
+            for row, data in enumerate(chunk.lines.data.splitlines()):
+                if reason := reader.undecodable(data):
+                    if first < row:
+                        yield chunk.slice(first, row)
+                    source.reject(reason, chunk.line(row), int(chunk.offsets[row]), data)
+                    first = row + 1
+        if first < chunk.lines.count:
+            yield chunk.slice(first, chunk.lines.count)
+
+
+class _JsonBatch(RecordBatch):
+    def __init__(self, chunk: Chunk, rows: Sequence[int], values: list[Any]) -> None:
+        super().__init__((), values, lambda row: chunk.line(rows[row]))
+        self.chunk, self.rows = chunk, rows
+
+    def keys(self) -> list[int]:
+        offsets: list[int] = self.chunk.offsets[self.rows].tolist()
+        return offsets
+
+
+def read_jsonl(piece: Piece, source: Source) -> Iterator[Batch]:
+    parse = json.JSONDecoder().decode
+    for chunk in _decodable_chunks(piece, source):
+        rows: list[int] = []
+        values: list[Any] = []
+        for row, line in enumerate(chunk.lines.strings()):
+            try:
+                values.append(parse(line))
+                rows.append(row)
+            except (ValueError, RecursionError) as error:
+                if not line.strip():
+                    continue
+                if rows:
+                    yield _JsonBatch(chunk, rows, values)
+                    rows, values = [], []
+                source.reject(_not_json(error), chunk.line(row), int(chunk.offsets[row]), line)
+        if rows:
+            yield _JsonBatch(chunk, rows, values)
+
+
+def _not_json(error: Exception) -> str:
+    what = f"{error.msg}, at column {error.colno}" if isinstance(error, json.JSONDecodeError) else error
+    return (
+        f"The line is not JSON: {what}. Pass over such lines with --skip-bad-records N; "
+        "read a document that spans lines with --format wholefile."
+    )
+
+
+def read_wholefile(piece: Piece, source: Source) -> Iterator[Batch]:
+    reader = ChunkReader(piece, source)
+    texts, size = [], 0
+    for chunk in reader.chunks():
+        size += len(chunk.lines.data)
+        if size > source.task.limits.record:
+            raise source.too_large("The file, which --format wholefile reads as one record,")
+        if not chunk.lines.decodes():
+            for row, data in enumerate(chunk.lines.data.splitlines()):
+                if reason := reader.undecodable(data):
+                    source.reject(reason, chunk.line(row), piece.file, data)
+                    return
+        texts.append(chunk.lines.text)
+    yield RecordBatch([piece.file], ["".join(texts)])

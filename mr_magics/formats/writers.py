@@ -1,0 +1,72 @@
+"""Pairs as one part file of an output folder."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import IO
+
+import polars as pl
+
+from mr_magics.errors import UsageError
+from mr_magics.formats import rendering
+from mr_magics.formats.compression import BY_SUFFIX, COMPRESSIONS
+from mr_magics.formats.options import choice
+from mr_magics.formats.schema import Schema
+
+FORMATS = ("text", "jsonl", "parquet")
+_PARQUET_COMPRESSIONS = ("snappy", "gzip", "zstd", "none")
+
+
+@dataclass(frozen=True)
+class WriteOptions:
+    """The format "raw" is for Hadoop Streaming: bytes joined by `separator`, with nothing checked."""
+
+    format: str | None = None
+    compression: str | None = None
+    separator: bytes | str = b"\t"
+
+    def __post_init__(self) -> None:
+        if self.format != "raw":
+            object.__setattr__(self, "format", choice("output format", self.format or "text", FORMATS))
+        if self.compression is None:
+            return
+        known = BY_SUFFIX.get("." + str(self.compression).lower().lstrip("."))
+        name = known.name if known else self.compression
+        if self.format == "parquet" and name in COMPRESSIONS and name not in _PARQUET_COMPRESSIONS:
+            raise UsageError(f"Parquet has no {name}; choose from {', '.join(_PARQUET_COMPRESSIONS)}")
+        choices = _PARQUET_COMPRESSIONS if self.format == "parquet" else (*COMPRESSIONS, "none")
+        object.__setattr__(self, "compression", choice("compression", name, choices))
+
+    @property
+    def suffix(self) -> str:
+        if self.format == "parquet":
+            return ".parquet"
+        compression = COMPRESSIONS.get(self.compression or "none")
+        return (".jsonl" if self.format == "jsonl" else "") + (compression.suffixes[0] if compression else "")
+
+
+def write_part(
+    frames: Iterable[pl.DataFrame], stream: IO[bytes], options: WriteOptions, schema: Schema | None
+) -> None:
+    """Parquet passes over `frames` twice. The stream stays open."""
+    if options.format == "parquet":
+        from mr_magics.formats.parquet_output import write_parquet
+
+        write_parquet(frames, stream, options.compression or "snappy", schema)
+        return
+    compression = COMPRESSIONS.get(options.compression or "none")
+    compressor = compression.compressor() if compression else None
+    for pairs in frames:
+        if pairs.height:
+            data = _rendered(pairs, options, schema)
+            stream.write(compressor.compress(data) if compressor else data)
+    if compressor:
+        stream.write(compressor.flush())
+
+
+def _rendered(pairs: pl.DataFrame, options: WriteOptions, schema: Schema | None) -> bytes:
+    if options.format == "raw":
+        separator = options.separator
+        return rendering.raw_lines(pairs, separator.encode() if isinstance(separator, str) else separator)
+    return (rendering.json_lines if options.format == "jsonl" else rendering.text_lines)(pairs, schema)
