@@ -13,7 +13,7 @@ import numpy as np
 
 from mr_magics.formats.lines import Lines, Offsets
 from mr_magics.formats.piece import Piece
-from mr_magics.formats.source import Source, batch_bytes
+from mr_magics.formats.source import Source
 
 PEEK = 1 << 16
 _LINE_END = re.compile(rb"\r\n?|\n")
@@ -68,13 +68,16 @@ class ChunkReader:
         self.piece, self.source = piece, source
         self.codec, self.errors = piece.codec, piece.options.encoding_errors or "strict"
         self.transcodes = not can_split(self.codec)
+        self.form = self.codec, self.errors  # how chunks decode
+        if self.transcodes:
+            self.form = "utf-8", "surrogatepass" if self.errors == "surrogateescape" else "strict"
 
     def chunks(self, size: int | None = None) -> Iterator[Chunk]:
         """The piece's lines, but for those that `skip_lines` leaves out."""
         skipped = self.piece.options.skip_lines
         if skipped and self.piece.start:
             skipped -= self._count_lines(self.source, 0, self.piece.start, enough=skipped)
-        for chunk in self._all_chunks(size or batch_bytes(self.source.task)):
+        for chunk in self._all_chunks(size or self.source.task.limits.chunk):
             if skipped < chunk.before + chunk.lines.count:
                 yield chunk.slice(max(0, skipped - chunk.before), chunk.lines.count)
 
@@ -85,15 +88,16 @@ class ChunkReader:
             return
         end = self._line_start(self.piece.end, self.piece.end + limit + 2)
         blocks = self.source.content(offset, end, size)
-        form = (self.codec, self.errors)
         if self.transcodes:
-            blocks, offset = self._as_utf8(blocks), len("".encode(self.codec))
-            form = ("utf-8", "surrogatepass" if self.errors == "surrogateescape" else "strict")
+            blocks, offset = _whole_lines(self._as_utf8(blocks), limit), len("".encode(self.codec))
+        elif self.source.compression or end - offset > size:
+            blocks = _whole_lines(blocks, limit)
+        drops_bom = self.form[0] == "utf-8" and not self.piece.start and not self.piece.options.keep_bom
         before = 0
-        for data in _whole_lines(blocks, limit):
-            if self.piece.start == before == 0 and form[0] == "utf-8" and data.startswith(codecs.BOM_UTF8):
+        for data in blocks:
+            if drops_bom and not before and data.startswith(codecs.BOM_UTF8):
                 data, offset = data[3:], offset + self.stored_size(data[:3])
-            chunk = Chunk(Lines(data, *form), offset, before, self)
+            chunk = Chunk(Lines(data, *self.form), offset, before, self)
             if len(data) > limit:
                 self._check_lengths(chunk, limit)
             yield chunk
@@ -164,8 +168,8 @@ class ChunkReader:
         except UnicodeDecodeError as error:
             byte = "" if self.transcodes else f" (byte 0x{data[error.start]:02x})"
             return (
-                f"The text is not valid {self.codec}{byte}. Give the file's codec, such as --encoding latin-1 "
-                f'or utf-16; for some files only, --encoding "{self.piece.input.location.name}=latin-1". '
+                f"The text is not valid {self.codec}{byte}. Give its codec, such as --encoding latin-1 or "
+                f'utf-16; for some files only, --encoding "{self.piece.input.location.name}=latin-1". '
                 "Or accept damaged text with --encoding-errors replace."
             )
         return None

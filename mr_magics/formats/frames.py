@@ -15,7 +15,6 @@ from mr_magics.batch import Batch
 from mr_magics.errors import Failure
 from mr_magics.formats.plan import Dtypes
 from mr_magics.formats.records import as_dicts, can_name_fields
-from mr_magics.formats.source import batch_bytes
 from mr_magics.task import Task
 
 
@@ -76,7 +75,7 @@ def dtypes_of(sample: Any) -> Dtypes | None:
 def _batches(frame: Any, size: int, task: Task) -> Iterator[Batch]:
     if not len(frame):
         yield FrameBatch(frame, size)
-    most = batch_bytes(task) * size // max(1, int(frame.memory_usage().sum()))
+    most = task.limits.chunk * size // max(1, int(frame.memory_usage().sum()))
     for first, last, share in shares(len(frame), size, most):
         yield FrameBatch(frame.iloc[first:last], share)
 

@@ -67,6 +67,8 @@ class Lines:
             return False
 
     def strings(self) -> list[str]:
+        if self.errors != "strict" and self.codec != "utf-8":  # a broken character could swallow a line end
+            return [line.decode(self.codec, self.errors) for line in self.data.splitlines()]
         text = self.text if self.ending else _unified(self.data).decode(self.codec, self.errors)
         return text.split(self.ending or "\n")[: self.count]
 
@@ -74,6 +76,13 @@ class Lines:
         """The lines undecoded, each with an LF."""
         data = self.data if self.ending == "\n" else _unified(self.data)
         return data if data[-1:] in b"\n" else data + b"\n"
+
+    @cached_property
+    def legible(self) -> pl.Series:
+        """A String column whatever the bytes are, to find delimiters and quotes in."""
+        if self.is_utf8 or (self.errors == "strict" and self.decodes()):
+            return self.column()
+        return Lines(self.data, self.codec, "ignore" if self.errors == "ignore" else "replace").column()
 
     def column(self) -> pl.Series:
         if len(self.data) < SMALL or not (self.is_utf8 or self.errors == "strict"):

@@ -6,7 +6,6 @@ import pickle
 import types
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
-from itertools import pairwise
 from typing import Any
 
 import cloudpickle
@@ -19,7 +18,6 @@ from mr_magics.formats import frames
 from mr_magics.formats.options import repeated
 from mr_magics.formats.plan import Dtypes, InputPlan, RunAll
 from mr_magics.formats.records import encode_records, row_numbers
-from mr_magics.formats.source import batch_bytes
 from mr_magics.pickling import freeze, register_class
 from mr_magics.task import Task
 
@@ -33,7 +31,7 @@ class RecordSplit:
     file: None = None
 
     def read(self, task: Task) -> Iterator[Batch]:
-        for first, last, size in frames.shares(self.pairs.height, self.size, batch_bytes(task)):
+        for first, last, size in frames.shares(self.pairs.height, self.size, task.limits.chunk):
             yield PairBatch(self.pairs[first:last], size)
 
 
@@ -85,11 +83,8 @@ class DaskPlan:
         from dask.optimization import cull
 
         graph, keys = dict(self.frame.__dask_graph__()), self.frame.__dask_keys__()
-        bounds = [self.size * index // len(keys) for index in range(len(keys) + 1)]
-        return [
-            frames.DaskSplit(cloudpickle.dumps((cull(graph, [key])[0], key)), end - start)
-            for key, (start, end) in zip(keys, pairwise(bounds), strict=True)
-        ]
+        graphs = (cloudpickle.dumps((cull(graph, [key])[0], key)) for key in keys)
+        return [frames.DaskSplit(frozen, _PARTITION_BYTES) for frozen in graphs]
 
 
 def plan_records(values: Iterable[Any]) -> RecordPlan:

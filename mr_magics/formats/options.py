@@ -29,6 +29,7 @@ class ReadOptions:
     columns: Any = None  # becomes a tuple of names
     split_size: int | None = None
     raw: bool = False  # lines as undecoded bytes, for Hadoop Streaming
+    keep_bom: bool = False  # for our own output, where one can only be part of a key
 
     def __post_init__(self) -> None:
         for name, parse in _PARSERS.items():

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Mapping, Sequence
 from itertools import repeat
 from typing import Any
@@ -11,48 +12,61 @@ import polars as pl
 from mr_magics import columns
 from mr_magics.batch import Batch
 
-LineOf = Callable[[int], int | None]
+_UNFIT_IN_A_NAME = re.compile("[\0\ud800-\udfff]")
 
 
 class RecordBatch(Batch):
-    def __init__(self, keys: Sequence[Any], values: list[Any], line_of: LineOf = lambda row: None) -> None:
-        self._keys, self._values, self._line_of = keys, values, line_of
+    """Records that no mapper can change."""
+
+    def __init__(self, keys: list[Any], values: list[Any]) -> None:
+        self._keys, self._values = keys, values
 
     def __len__(self) -> int:
         return len(self._values)
 
-    def keys(self) -> Sequence[Any]:
+    def keys(self) -> list[Any]:
         return self._keys
 
     def values(self) -> list[Any]:
         return self._values
 
-    def value_column(self) -> pl.Series:
-        return encode_records(self._values)
 
-    def line(self, row: int) -> int | None:
-        return self._line_of(row)
+class TableBatch(Batch):
+    """Dict records with consecutive row numbers for keys, held field by field."""
 
-
-class TableBatch(RecordBatch):
-    """Dict records with consecutive row numbers for keys, held as one column for each field."""
-
-    def __init__(self, first: int, fields: Mapping[str, pl.Series], line_of: LineOf) -> None:
-        self.rows = range(first, first + len(next(iter(fields.values()))))
-        super().__init__(self.rows, [], line_of)
-        self.fields = fields
+    def __init__(
+        self,
+        first: int,
+        names: Sequence[str],
+        fields: Sequence[pl.Series | Sequence[str]],
+        line_of: Callable[[int], int | None] = lambda row: None,
+    ) -> None:
+        self.rows = range(first, first + len(fields[0]))
+        self.names, self.fields, self.line_of = names, fields, line_of
 
     def __len__(self) -> int:
         return len(self.rows)
 
+    def keys(self) -> range:
+        return self.rows
+
     def values(self) -> list[Any]:
-        return as_dicts(list(self.fields), [field.to_list() for field in self.fields.values()], len(self))
+        fields = [columns.decode(field) if isinstance(field, pl.Series) else field for field in self.fields]
+        return as_dicts(self.names, fields, len(self))
 
     def key_column(self) -> pl.Series:
         return row_numbers(self.rows)
 
     def value_column(self) -> pl.Series:
-        return columns.dicts(self.fields)
+        if not can_name_fields(self.names):
+            return columns.pickled(self.values())
+        fields = [
+            field if isinstance(field, pl.Series) else columns.of_type(field, str) for field in self.fields
+        ]
+        return columns.dicts(dict(zip(self.names, fields, strict=True)))
+
+    def line(self, row: int) -> int | None:
+        return self.line_of(row)
 
 
 def row_numbers(rows: range) -> pl.Series:
@@ -66,7 +80,7 @@ def as_dicts(names: Sequence[Any], fields: Sequence[Sequence[Any]], count: int) 
 
 def can_name_fields(names: Sequence[Any]) -> bool:
     """Whether a dict with these keys can be a Struct."""
-    return bool(names) and all(type(name) is str and name.isprintable() for name in names)
+    return bool(names) and all(type(name) is str and not _UNFIT_IN_A_NAME.search(name) for name in names)
 
 
 def encode_records(values: Sequence[Any]) -> pl.Series:

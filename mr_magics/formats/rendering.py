@@ -47,7 +47,7 @@ def _text_fields(table: pl.DataFrame, spread: bool) -> list[pl.Series] | None:
             if column.null_count() < len(column):
                 return None
         else:
-            items += column.struct.unnest() if spread and columns.is_tuple(column.dtype) else [column]
+            items.extend(column.struct.unnest() if spread and columns.is_tuple(column.dtype) else [column])
     if not items or (not spread and items[-1].has_nulls()):
         return None
     fields = []

@@ -12,12 +12,7 @@ from mr_magics.pickling import freeze
 from mr_magics.storage.location import InputFile
 from mr_magics.task import Task
 
-_BATCH_BYTES = 2 << 20
 _COMPRESSED_BLOCK = 1 << 20
-
-
-def batch_bytes(task: Task) -> int:
-    return max(1, min(_BATCH_BYTES, task.limits.buffer // 8))
 
 
 class Source:
@@ -26,23 +21,21 @@ class Source:
     def __init__(self, file: InputFile, task: Task, content: bytes | None = None) -> None:
         self.file, self.task = file, task
         self.compression = compression_of(file.location.path)
-        self.reached = 0  # how far `content` has read, in stored bytes
-        self.stream: IO[bytes]
-        if content is not None:
-            self.stream = io.BytesIO(content)
-        elif file.location.is_local:
-            self.stream = open(file.location.path, "rb", buffering=0)  # noqa: SIM115
-        else:  # reading ahead would fetch megabytes for each peek
-            self.stream = file.location.fs.open(file.location.path, "rb", cache_type="none")
+        self.reached = 0  # how far the reader has come, in stored bytes
+        self.stream: IO[bytes] | None = None if content is None else io.BytesIO(content)
 
     def __enter__(self) -> Self:
-        if self.stream.seek(0, io.SEEK_END) != self.file.size:
-            self.stream.close()
+        location = self.file.location
+        if self.stream is None and location.is_local:
+            self.stream = open(location.path, "rb", buffering=0)
+        if (self.stream.seek(0, io.SEEK_END) if self.stream else location.size()) != self.file.size:
+            self.__exit__(None, None, None)
             raise self._changed()
         return self
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
-        self.stream.close()
+        if self.stream:
+            self.stream.close()
         if isinstance(error, Damaged):
             raise self.fail(f"The file cannot be read: {error}. Replace it or leave it out.") from None
 
@@ -50,13 +43,18 @@ class Source:
         size = min(size, self.file.size - start)
         if size <= 0:
             return b""
-        self.stream.seek(start)
-        data = self.stream.read(size)
+        data = self._some(start, size)
         while len(data) < size:
-            if not (more := self.stream.read(size - len(data))):
+            if not (more := self._some(start + len(data), size - len(data))):
                 raise self._changed()
             data += more
         return data
+
+    def _some(self, start: int, size: int) -> bytes:
+        if self.stream is None:  # an open remote file would read megabytes ahead of each peek
+            return self.file.location.read_range(start, start + size)
+        self.stream.seek(start)
+        return self.stream.read(size)
 
     def content(self, start: int, end: int, size: int) -> Iterator[bytes]:
         """The range in blocks of at most `size` bytes, decompressed if the file's name says so."""
@@ -87,3 +85,29 @@ class Source:
             f"The file has changed since it was listed with {self.file.size:,} bytes. "
             "Run the job again when nothing is writing to it."
         )
+
+
+class SourceFile(io.RawIOBase):
+    """A source's stored bytes, for parsers that want a file."""
+
+    def __init__(self, source: Source) -> None:
+        self.source, self.position = source, 0
+        self.faulted = False  # storage raised, so the parser's error is no sign of damage
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
+        self.position = offset + (0, self.position, self.source.file.size)[whence]
+        return self.position
+
+    def readinto(self, buffer: Any) -> int:
+        self.faulted = True
+        data = self.source.read(self.position, len(buffer))
+        self.faulted = False
+        buffer[: len(data)] = data
+        self.position += len(data)
+        return len(data)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import Any
 
 import polars as pl
@@ -12,7 +12,7 @@ from mr_magics import columns
 from mr_magics.batch import Batch
 from mr_magics.formats.chunks import Chunk, ChunkReader
 from mr_magics.formats.piece import Piece
-from mr_magics.formats.records import RecordBatch
+from mr_magics.formats.records import RecordBatch, encode_records
 from mr_magics.formats.source import Source
 
 
@@ -78,14 +78,33 @@ def _decodable_chunks(piece: Piece, source: Source) -> Iterator[Chunk]:
             yield chunk.slice(first, chunk.lines.count)
 
 
-class _JsonBatch(RecordBatch):
-    def __init__(self, chunk: Chunk, rows: Sequence[int], values: list[Any]) -> None:
-        super().__init__((), values, lambda row: chunk.line(rows[row]))
+class JsonBatch(Batch):
+    """Some lines of a chunk, parsed."""
+
+    def __init__(self, chunk: Chunk, rows: list[int], values: list[Any]) -> None:
         self.chunk, self.rows = chunk, rows
+        self._untouched: list[Any] | None = values
+
+    def __len__(self) -> int:
+        return len(self.rows)
 
     def keys(self) -> list[int]:
         offsets: list[int] = self.chunk.offsets[self.rows].tolist()
         return offsets
+
+    def values(self) -> list[Any]:
+        """A mapper may change them, so only the first call gets those that the reader parsed."""
+        values, self._untouched = self._untouched, None
+        if values is None:
+            lines = self.chunk.slice(self.rows[0], self.rows[-1] + 1).lines.strings()
+            values = [json.loads(lines[row - self.rows[0]]) for row in self.rows]
+        return values
+
+    def value_column(self) -> pl.Series:
+        return encode_records(self._untouched or self.values())
+
+    def line(self, row: int) -> int:
+        return self.chunk.line(self.rows[row])
 
 
 def read_jsonl(piece: Piece, source: Source) -> Iterator[Batch]:
@@ -101,11 +120,11 @@ def read_jsonl(piece: Piece, source: Source) -> Iterator[Batch]:
                 if not line.strip():
                     continue
                 if rows:
-                    yield _JsonBatch(chunk, rows, values)
+                    yield JsonBatch(chunk, rows, values)
                     rows, values = [], []
                 source.reject(_not_json(error), chunk.line(row), int(chunk.offsets[row]), line)
         if rows:
-            yield _JsonBatch(chunk, rows, values)
+            yield JsonBatch(chunk, rows, values)
 
 
 def _not_json(error: Exception) -> str:

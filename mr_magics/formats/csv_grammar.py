@@ -1,0 +1,70 @@
+"""Where the records of a delimited file start. Only a quote at the start of a field opens one."""
+
+from __future__ import annotations
+
+import csv
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import accumulate
+from typing import Any
+
+import numpy as np
+import numpy.typing as npt
+import polars as pl
+
+from mr_magics.formats.lines import Lines
+
+Mask = npt.NDArray[np.bool_]
+_QUOTED_TEXT = '(?:[^"]|"")*'
+_LONGEST_FIELD = 2**31 - 1
+
+
+@dataclass(frozen=True)
+class Grammar:
+    """Its patterns mean the same to Python and to Polars."""
+
+    delimiter: str
+    quoted: bool
+
+    @cached_property
+    def _gap(self) -> str:
+        return f"\\U{ord(self.delimiter):08x}"
+
+    @cached_property
+    def empty_row(self) -> re.Pattern[str]:
+        nothing = '(?:"")?' if self.quoted else ""
+        return re.compile(f"^(?:{nothing}(?:{self._gap}{nothing})*|[ \t]*)$")
+
+    def regular_row(self, width: int) -> str:
+        """A record of this many fields, with quotes only around fields, as every parser reads it."""
+        gap = self._gap
+        field = f'(?:"{_QUOTED_TEXT}"|[^{gap}"]*)' if self.quoted else f"[^{gap}]*"
+        return f"^{field}(?:{gap}{field}){{{width - 1}}}{gap}*$"
+
+    @cached_property
+    def _ends_in_quotes(self) -> str:
+        gap = self._gap
+        bare = f'[^{gap}"][^{gap}]*'
+        return f'^(?:(?:"{_QUOTED_TEXT}")?(?:{bare})?{gap})*"{_QUOTED_TEXT}$'
+
+    def record_starts(self, lines: Lines, inside: bool) -> tuple[Mask, bool]:
+        """Which lines start a record, and whether the last ends inside quotes, given how the first begins."""
+        if not self.quoted or b'"' not in lines.data:
+            return np.full(lines.count, not inside), inside
+        opens = lines.legible.str.contains(self._ends_in_quotes)
+        if not inside and not opens.any():
+            return np.full(lines.count, True), False
+        stays = ('"' + lines.legible).str.contains(self._ends_in_quotes)
+        outcomes = zip(opens.to_list(), stays.to_list(), strict=True)
+        states = np.fromiter(accumulate(outcomes, lambda state, ends: ends[state], initial=inside), np.bool_)
+        return ~states[:-1], bool(states[-1])
+
+    def filled(self, records: pl.Series) -> pl.Series:
+        return ~records.str.contains(self.empty_row.pattern)
+
+    def parser(self, texts: Iterable[str], strict: bool = True) -> Any:
+        csv.field_size_limit(max(csv.field_size_limit(), _LONGEST_FIELD))
+        quoting = csv.QUOTE_MINIMAL if self.quoted else csv.QUOTE_NONE
+        return csv.reader(texts, delimiter=self.delimiter, quoting=quoting, strict=strict)

@@ -1,0 +1,200 @@
+"""CSV and TSV rows as dicts. Polars parses blocks of regular rows, and Python's `csv` all others."""
+
+from __future__ import annotations
+
+import csv
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from itertools import pairwise
+
+import numpy as np
+import polars as pl
+
+from mr_magics import counters
+from mr_magics.batch import Batch
+from mr_magics.formats.chunks import Chunk, ChunkReader
+from mr_magics.formats.csv_grammar import Grammar
+from mr_magics.formats.csv_layout import Layout, find_layout
+from mr_magics.formats.lines import SMALL, Lines, Offsets
+from mr_magics.formats.piece import Piece
+from mr_magics.formats.records import TableBatch
+from mr_magics.formats.source import Source
+
+EMPTY_ROWS = counters.BYTES_READ[0], "Empty rows skipped"
+TITLE_ROWS = counters.BYTES_READ[0], "Title rows skipped"
+_WIDEST_PATTERN = 400  # fields; a pattern for more is slower than Python's parser
+
+
+@dataclass(frozen=True)
+class _Block:
+    """Whole records, with the line of the chunk that each starts on."""
+
+    chunk: Chunk
+    starts: Offsets
+
+    def records(self) -> list[bytes]:
+        lines = self.chunk.lines
+        if len(self.starts) == lines.count:
+            return lines.data.splitlines()
+        bounds = [*lines.bounds[self.starts].tolist(), len(lines.data)]
+        return [lines.data[start:end].rstrip(b"\r\n") for start, end in pairwise(bounds)]
+
+
+def read_delimited(
+    piece: Piece, source: Source, layout: Layout | None = None, first_row: int = 0
+) -> Iterator[Batch]:
+    """A piece that is not a whole file comes with what the scan found."""
+    layout = layout or find_layout(piece, source)
+    if layout.titles and not piece.start:
+        source.task.counters[TITLE_ROWS] += layout.titles
+    reader = ChunkReader(layout.data_of(piece), source)
+    parser = _Parser(reader, layout, first_row)
+    for block in _blocks(reader, layout.grammar):
+        batch = parser.regular(block)
+        yield from parser.row_by_row(block) if batch is None else [batch]
+
+
+def _blocks(reader: ChunkReader, grammar: Grammar) -> Iterator[_Block]:
+    source, inside = reader.source, False
+    unfinished: list[Chunk] = []  # a record that goes on in the next chunk
+    held = 0
+    for chunk in reader.chunks():
+        mask, inside = grammar.record_starts(chunk.lines, inside)
+        starts, count = np.flatnonzero(mask), chunk.lines.count
+        if unfinished:
+            unfinished.append(chunk.slice(0, int(starts[0]) if len(starts) else count))
+            held += len(unfinished[-1].lines.data)
+            if held > source.task.limits.record:
+                raise source.too_large("The row, which may lack a closing quote,", unfinished[0].line(0))
+            if len(starts) or not inside:
+                joined = Lines(b"".join(part.lines.data for part in unfinished), *reader.form)
+                yield _Block(replace(unfinished[0], lines=joined), np.zeros(1, np.int64))
+                unfinished = []
+        if not len(starts):
+            continue
+        first, last = int(starts[0]), int(starts[-1]) if inside else count
+        if first < last:
+            yield _Block(chunk.slice(first, last), starts[starts < last] - first)
+        if inside:
+            unfinished = [chunk.slice(last, count)]
+            held = len(unfinished[0].lines.data)
+    if unfinished:  # never skipped as one bad record: it has swallowed the rest of the file
+        raise source.fail(
+            "A quote opens a field in this row and is never closed. Close it; or, if quotes are ordinary "
+            f"characters here, give --format tsv --delimiter {grammar.delimiter!r}.",
+            unfinished[0].line(0),
+        )
+
+
+class _Parser:
+    def __init__(self, reader: ChunkReader, layout: Layout, row: int) -> None:
+        self.reader, self.layout, self.row = reader, layout, row
+        self.grammar, self.width = layout.grammar, len(layout.names)
+
+    def regular(self, block: _Block) -> Batch | None:
+        """The whole block at once, if each row in it is regular or empty."""
+        lines, grammar = block.chunk.lines, self.grammar
+        if (
+            len(lines.data) < SMALL
+            or not 0 < self.width <= _WIDEST_PATTERN
+            or not grammar.delimiter.isascii()
+        ):
+            return None
+        if not (lines.is_utf8 or (lines.errors == "strict" and lines.decodes())):
+            return None
+        if len(block.starts) == lines.count:
+            records = lines.legible
+        else:
+            records = pl.Series([data.decode(lines.codec) for data in block.records()])
+        filled, starts = grammar.filled(records), block.starts
+        if not filled.all():
+            records, starts = records.filter(filled), starts[filled.to_numpy()]
+        if not len(records) or not records.str.contains(grammar.regular_row(self.width)).all():
+            return None
+        as_stored = lines.is_utf8 and lines.ending and len(starts) == len(block.starts)
+        frame = self._table(lines.data if as_stored else records.str.join("\n").item().encode())
+        if frame.height != len(starts):
+            return None
+        self._count_empty(len(block.starts) - len(starts))
+        self.row += frame.height
+        fields = frame.fill_null("").get_columns()
+        return TableBatch(
+            self.row - frame.height, self.layout.names, fields, lambda row: block.chunk.line(int(starts[row]))
+        )
+
+    def _table(self, data: bytes) -> pl.DataFrame:
+        # After a row of ours, Polars sees no byte-order mark to drop and no sign of compression.
+        delimiter = self.grammar.delimiter
+        filler = delimiter.join(("b" if delimiter == "a" else "a") * self.width) + "\n"
+        return pl.read_csv(
+            filler.encode() + data,
+            has_header=False,
+            schema={f"column_{place + 1}": pl.String for place in range(self.width)},
+            separator=delimiter,
+            quote_char='"' if self.grammar.quoted else None,
+            truncate_ragged_lines=True,
+            extra_columns="ignore",
+        ).slice(1)
+
+    def row_by_row(self, block: _Block) -> Iterator[Batch]:
+        """Runs of good rows. A bad row is rejected after the rows before it have been handled."""
+        rows: list[list[str]] = []
+        places: list[int] = []
+        for place, record, fields in self._parsed(block):
+            if isinstance(fields, list):
+                rows.append(fields)
+                places.append(place)
+                continue
+            if rows:
+                yield self._batch(block.chunk, rows, places)
+                rows, places = [], []
+            self.reader.source.reject(fields, block.chunk.line(place), self.row, record)
+            self.row += 1
+        if rows:
+            yield self._batch(block.chunk, rows, places)
+
+    def _parsed(self, block: _Block) -> Iterator[tuple[int, str | bytes, list[str] | str]]:
+        """Each record that is not empty, with its fields or else what is wrong with it."""
+        lines, width, is_empty = block.chunk.lines, self.width, self.grammar.empty_row.match
+        decodes = lines.decodes()
+        waiting: list[str] = []
+        parser = self.grammar.parser(iter(waiting.pop, None))
+        for place, data in zip(block.starts.tolist(), block.records(), strict=True):
+            if not decodes and (reason := self.reader.undecodable(data)):
+                yield place, data, reason
+            elif is_empty(record := data.decode(lines.codec, lines.errors)):
+                self._count_empty(1)
+            else:
+                waiting.append(record)
+                try:
+                    fields = next(parser)
+                except csv.Error:
+                    yield place, record, _STRAY_QUOTE
+                    continue
+                if len(fields) > width and not any(fields[width:]):
+                    del fields[width:]
+                yield place, record, fields if len(fields) == width else self._ragged(len(fields))
+
+    def _ragged(self, count: int) -> str:
+        return (
+            f"The row has {count} field{'s' * (count != 1)}, not {self.width} ({self.layout}).\n"
+            "If that is not the header, give --skip-lines, --delimiter or --columns. "
+            "To pass over such rows, give --skip-bad-records N."
+        )
+
+    def _batch(self, chunk: Chunk, rows: list[list[str]], places: list[int]) -> Batch:
+        self.row += len(rows)
+        fields = list(zip(*rows, strict=True))
+        return TableBatch(
+            self.row - len(rows), self.layout.names, fields, lambda row: chunk.line(places[row])
+        )
+
+    def _count_empty(self, count: int) -> None:
+        if count:
+            self.reader.source.task.counters[EMPTY_ROWS] += count
+
+
+_STRAY_QUOTE = (
+    'The row has text after a closing quote. Inside quotes, write a quote as ""; '
+    "if quotes are ordinary characters here, give --format tsv with --delimiter."
+)

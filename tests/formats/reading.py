@@ -1,0 +1,71 @@
+"""Reads inputs as the engine would, in this process, and checks what every batch promises."""
+
+import pickle
+from pathlib import Path
+
+import pytest
+
+from mr_magics import columns
+from mr_magics.errors import TaskFailed
+from mr_magics.formats.inputs import plan_files, read_splits
+from mr_magics.formats.options import ReadOptions
+from mr_magics.storage.location import InputFile, Location
+from mr_magics.task import Limits, Task
+
+WHOLE = 1 << 40
+
+
+def listed(path):
+    return InputFile(Location(Path(path).resolve().as_posix()), Path(path).stat().st_size, str(path))
+
+
+def saved(content, name="input"):
+    Path(name).parent.mkdir(parents=True, exist_ok=True)
+    Path(name).write_bytes(content if isinstance(content, bytes) else content.encode())
+    return listed(name)
+
+
+def small_batches(size, **settings):
+    return Task(limits=Limits(buffer=8 * size), **settings)
+
+
+def run_all(calls):
+    return [pickle.loads(pickle.dumps(call))(Task()) for call in calls]
+
+
+def read_plan(plan, split_size=WHOLE, task=None):
+    """(key, value, line) for each record."""
+    splits = pickle.loads(pickle.dumps(plan.splits(split_size, run_all)))
+    assert sum(split.size for split in splits) == plan.size
+    records = []
+    for split, batches in read_splits(splits, task or Task()):
+        size = 0
+        for batch in batches:
+            keys, values = list(batch.keys()), batch.values()
+            assert repr(columns.decode(batch.key_column())) == repr(keys)
+            assert repr(columns.decode(batch.value_column())) == repr(values)
+            assert batch.file == split.file
+            assert batch.size >= 0
+            records += zip(keys, values, map(batch.line, range(len(batch))), strict=True)
+            size += batch.size
+        assert size == split.size
+    return records
+
+
+def read(*files, split_size=WHOLE, task=None, **options):
+    return read_plan(plan_files(files, ReadOptions(**options)), split_size, task)
+
+
+def values(*files, **options):
+    return [value for _, value, _ in read(*files, **options)]
+
+
+def failure(*files, **options):
+    with pytest.raises(TaskFailed) as caught:
+        read(*files, **options)
+    return caught.value.failure
+
+
+def frame(*pairs):
+    keys, values = zip(*pairs, strict=True)
+    return columns.pair_frame(columns.encode(keys), columns.encode(values))

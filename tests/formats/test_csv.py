@@ -1,0 +1,188 @@
+import csv
+import gzip
+import io
+import json
+import random
+
+import polars as pl
+import pytest
+
+from mr_magics.formats import csv_reader, lines
+from mr_magics.formats.inputs import plan_files
+from mr_magics.formats.options import ReadOptions
+from mr_magics.task import Limits, Task
+from tests.formats.reading import WHOLE, failure, listed, read, run_all, saved, small_batches, values
+
+CLEAN = [{"name": "Zoë", "price": "1,5", "note": ""}, {"name": "Li", "price": "2", "note": "x"}]
+
+
+@pytest.fixture(params=["python", "polars"])
+def either_parser(request, monkeypatch):
+    if request.param == "polars":
+        monkeypatch.setattr(csv_reader, "SMALL", 0)
+        monkeypatch.setattr(lines, "SMALL", 0)
+
+
+def test_quoted_line_breaks_at_every_split_size():
+    files = [saved('id,note\n1,"x\n2,y"\n3,z\n', name) for name in "ab"]
+    rows = [(0, {"id": "1", "note": "x\n2,y"}, 2), (1, {"id": "3", "note": "z"}, 4)]
+    for split_size in range(1, 24):
+        assert read(*files, format="csv", split_size=split_size) == rows * 2
+
+
+def test_a_large_file_is_cut_into_many_splits():
+    plan = plan_files([saved("id,note\n" + '1,"x\n2,y"\n' * 10_000)], ReadOptions("csv"))
+    assert len(plan.splits(10_000, run_all)) == 10
+
+
+def test_csv_spectrum(shared_data, either_parser):
+    paths = sorted((shared_data / "csv-spectrum/csvs").iterdir())
+    assert len(paths) == 11
+    for path in paths:
+        expected = json.loads((shared_data / f"csv-spectrum/json/{path.stem}.json").read_bytes())
+        for split_size in (3, WHOLE):
+            assert values(listed(path), format="csv", split_size=split_size) == expected
+
+
+def test_random_tables_read_as_they_were_written(either_parser):
+    rng = random.Random(2)
+    for _ in range(120):
+        names, delimiter = list("abc"[: rng.randint(1, 3)]), rng.choice(",;\t|")
+        marks = [
+            "x^",
+            "é",
+            "\ufeff",
+            "\0",
+            "#",
+            " 1",
+            *rng.sample(['"', ",", ";", "\n", "\r", "\r\n", "\t"], 3),
+        ]
+        rows = [
+            ["".join(rng.choices(marks, k=rng.randrange(4))) for _ in names] for _ in range(rng.randrange(9))
+        ]
+        rows = [row for row in rows if "".join(row).strip(" \t") or not "".join(row)]
+        text, end = "", rng.choice(["\n", "\r\n", "\r"])
+        for row in [names, *rows]:
+            line = io.StringIO()
+            csv.writer(
+                line, delimiter=delimiter, quoting=rng.choice([csv.QUOTE_MINIMAL, csv.QUOTE_ALL])
+            ).writerow(row)
+            text += line.getvalue()[:-2] + end
+        file = saved(text.removesuffix(rng.choice(["", end])))
+        task, split_size = small_batches(rng.choice([4, 30, 999])), rng.choice([5, 20, 999])
+        found = read(file, delimiter=delimiter, split_size=split_size, task=task)
+        expected = [dict(zip(names, row, strict=True)) for row in rows if any(row)]
+        assert [record[:2] for record in found] == list(enumerate(expected))
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        'name,price,note\nZoë,"1,5",\nLi,2,x',
+        "\ufeffname;price;note\r\nZoë;1,5;\r\nLi;2;x\r\n",
+        "name\tprice\tnote\rZoë\t1,5\t\rLi\t2\tx\r",
+        '"name"|"price"|"note"\n"Zoë"|"1,5"|""\n""|""|""\n"Li"|"2"|"x"\n',
+        "sep=;\r\nname;price;note\r\nZoë;1,5;\r\nLi;2;x\r\n",
+        "\n\n;;\nname;price;note\n\nZoë;1,5;\n;;\n  \nLi;2;x\n;;\n\n",
+        "name;price;note\r\r\nZoë;1,5;\r\r\nLi;2;x\r\r\n",
+        "name;price;note;;\nZoë;1,5;;;\nLi;2;x;;\n",
+        "name;price;note\nZoë;1,5;;;\nLi;2;x;\n",
+        "Prices, May\nname;price;note\nZoë;1,5;\nLi;2;x\n",
+        'Prices;;\n"for\nMay";;\n;;\nname;price;note\nZoë;1,5;\nLi;2;x\n',
+        'Prices\nExported:,today\n\nname,price,note\nZoë,"1,5",\nLi,2,x\n',
+        '"Best" prices\nname,price,note\nZoë,"1,5",\nLi,2,x\n',
+    ],
+)
+def test_files_as_spreadsheets_save_them(content, either_parser):
+    for split_size in (4, WHOLE):
+        found = read(saved(content), format="csv", split_size=split_size)
+        assert [record[:2] for record in found] == list(enumerate(CLEAN))
+
+
+@pytest.mark.parametrize(
+    ("content", "expected"),
+    [
+        ("note\na;b\nplain\nc|d\n", [{"note": "a;b"}, {"note": "plain"}, {"note": "c|d"}]),
+        (",a\n0,x\n", [{"": "0", "a": "x"}]),
+        ('size,kind\n5" disk,a"b\n', [{"size": '5" disk', "kind": 'a"b'}]),
+        ("a,b\nNA,007\nnull, x \n", [{"a": "NA", "b": "007"}, {"a": "null", "b": " x "}]),
+        ("a,b\n", []),
+        ("\n,,\n", []),
+        ("", []),
+    ],
+)
+def test_nothing_is_reinterpreted(content, expected, either_parser):
+    assert (
+        values(saved(content), format="csv") == values(saved(content), format="csv", split_size=2) == expected
+    )
+
+
+def test_each_file_has_its_own_header_separator_and_codec():
+    first = saved(gzip.compress("a,b\n1,é\n".encode()), "1.csv.gz")
+    second = saved("b\ta\r\né\t1\r\n".encode("utf-16"), "2.txt")
+    assert (
+        values(first, second, format="csv", encoding="*.txt=utf-16", split_size=2)
+        == [{"a": "1", "b": "é"}] * 2
+    )
+
+
+def test_the_card_shows_header_and_separator_and_counters_what_was_left_out():
+    file, task = saved("Title\n\na;b\n1;2\n;\n3;4\n", "x.csv"), Task()
+    plan = plan_files([file], ReadOptions("csv"))
+    assert plan.notes == ("x.csv: separator ';', header on line 3, below a title: a, b",)
+    assert plan.dtypes == (pl.Int64, pl.Struct({".a": pl.String, ".b": pl.String}))
+    read(file, format="csv", split_size=3, task=task)
+    assert task.counters == {csv_reader.TITLE_ROWS: 1, csv_reader.EMPTY_ROWS: 1}
+
+
+def test_columns_name_a_file_without_a_header():
+    found = read(saved('junk "\n1;2,5\n3;4\n'), columns="a,b", skip_lines=1, split_size=3)
+    assert found == [(0, {"a": "1", "b": "2,5"}, 2), (1, {"a": "3", "b": "4"}, 3)]
+
+
+def test_quotes_are_ordinary_in_tsv(either_parser):
+    found = values(saved('a\t"b\n"x\ty"\n""\t\n'), format="tsv", split_size=9)
+    assert found == [{"a": '"x', '"b': 'y"'}, {"a": '""', '"b': ""}]
+
+
+def test_a_very_long_field():
+    long = "line\n" * 100_000
+    file = saved(f'a,b\n"{long}",1\n{"x" * 500_000},2\n')
+    found = values(file, format="csv", split_size=300_000, task=small_batches(100_000))
+    assert found == [{"a": long, "b": "1"}, {"a": "x" * 500_000, "b": "2"}]
+    fault = failure(file, format="csv", task=Task(limits=Limits(80_000, record=100_000)))
+    assert (fault.line, "max_record_size" in fault.reason) == (2, True)
+
+
+@pytest.mark.parametrize(
+    ("content", "line", "message"),
+    [
+        (b"a,b\n1,2\n3\n4,5\n", 3, "1 field, not 2"),
+        (b"a,b\n1,2\n3,4,,5\n", 3, "4 fields, not 2"),
+        (b"a,b\nx,y,z\nu,v,w\n", 2, "3 fields, not 2"),
+        (b"a\n1,2\n3,4\n", 2, "2 fields, not 1"),
+        (b"\na,b,a\n1,2,3\n", 2, "duplicate name, 'a'"),
+        (b'a,b\n1,2\n3,"x\n4,y\n', 3, "never closed"),
+        (b'a,b\n1,"x\n2,"y"\n', 2, "after a closing quote"),
+        (b'"a,b\n1,2\n', 1, "quote"),
+        (b"a,b\n1,2\n3,\xe9\n", 3, "--encoding"),
+        (b"a,\xe9\n1,2\n", 1, "--encoding"),
+        ("a,b\n1,2\n".encode("utf-16"), 1, "--encoding"),
+        (b"tags\nred;green\nblue;pink\n", 1, "either a title or the header"),
+        (b"name\nSmith, John\nDoe, Jane\n", 2, "2 fields, not 1"),
+        (b"a,b;c\n1,2;3\n", 1, "--delimiter"),
+    ],
+)
+def test_faults_name_the_file_and_line(content, line, message, either_parser):
+    for split_size in (3, WHOLE):
+        fault = failure(saved(content, "x.csv"), format="csv", split_size=split_size)
+        assert (fault.file, fault.line) == ("x.csv", line)
+        assert message in fault.reason
+
+
+@pytest.mark.parametrize("split_size", [2, WHOLE])
+def test_skipped_rows_keep_their_numbers(split_size, either_parser):
+    task, file = Task(skip_bad_records=3), saved(b'a,b\n1,2\n3\n"4"x,5\n\xff,6\n7,8\n')
+    found = read(file, format="csv", task=task, split_size=split_size)
+    assert found == [(0, {"a": "1", "b": "2"}, 2), (4, {"a": "7", "b": "8"}, 6)]
+    assert [bad.load_pair() for bad in task.bad_records] == [(1, "3"), (2, '"4"x,5'), (3, b"\xff,6")]
