@@ -23,8 +23,8 @@ def explained(where: object, options: Mapping[str, Any]) -> Iterator[None]:
     except Exception as error:
         if isinstance(error.__cause__, UsageError):
             raise error.__cause__ from None
-        kind = next((kind for kind in _KINDS if isinstance(error, kind)), None)
-        kind = kind or _BY_STATUS.get(getattr(error, "status_code", None), OSError)
+        by_status = _BY_STATUS.get(getattr(error, "status_code", None), OSError)
+        kind = next((kind for kind in _KINDS if isinstance(error, kind)), by_status)
         reason = (str(error).strip() or type(error).__name__).splitlines()[0]
         if kind is PermissionError or "Credential" in type(error).__name__:
             reason = reason.rstrip(".") + "; check the credentials in storage_options"

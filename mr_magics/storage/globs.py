@@ -40,7 +40,7 @@ class Match:
 def joined(path: str, relative: str) -> str:
     if not relative:
         return path
-    return relative if path == "." else posixpath.join(path, relative)
+    return relative if path == "." else f"{path.removesuffix('/')}/{relative}"
 
 
 @dataclass(frozen=True)

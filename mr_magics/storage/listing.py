@@ -8,7 +8,7 @@ from mr_magics.errors import UsageError
 from mr_magics.settings import Settings
 from mr_magics.storage.commit.contents import INCOMPLETE, SUCCESS
 from mr_magics.storage.globs import Globber, Match, as_typed
-from mr_magics.storage.location import InputFile, Location
+from mr_magics.storage.location import InputFile
 from mr_magics.storage.paths import PathName, locate
 from mr_magics.storage.tree import Tree
 
@@ -18,7 +18,8 @@ def list_inputs(pattern: PathName, settings: Settings) -> list[InputFile]:
     tree = Tree()
     matches = Globber(settings, tree, hidden=False).matches(pattern)
     found = [below for match in matches for below in _with_contents(match, tree)]
-    folders = dict.fromkeys(_folder_of(match) for match in found)
+    folders = {match.entry.location.parent: None for match in matches if not match.entry.is_folder}
+    folders.update((match.entry.location, None) for match in found if match.entry.is_folder)
     for folder in folders:
         if tree.holds(folder, INCOMPLETE):
             raise UsageError(
@@ -35,10 +36,6 @@ def _with_contents(match: Match, tree: Tree) -> list[Match]:
     if not match.entry.is_folder:
         return [match]
     return [match, *map(match.below, tree.walk(match.entry.location, hidden=False, links=True))]
-
-
-def _folder_of(match: Match) -> Location:
-    return match.entry.location if match.entry.is_folder else match.entry.location.parent
 
 
 def _input(match: Match) -> InputFile:

@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-import posixpath
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, nullcontext
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import IO, Any, TypeVar
 
 from mr_magics.storage.drivers import connect
@@ -43,18 +42,18 @@ class Location:
 
     @property
     def name(self) -> str:
-        return posixpath.basename(self.path)
+        return self.path.rpartition("/")[2]
 
     @property
     def parent(self) -> Location:
         """The root of a disk, bucket or container is its own parent."""
-        above = posixpath.dirname(self.path)
-        if self.is_local and above.endswith(":") and "/" not in above:  # a Windows drive
-            above += "/"
-        return replace(self, path=above or self.path)
+        above, slash, _ = self.path.rpartition("/")
+        if not above or (self.is_local and above.endswith(":") and "/" not in above):  # or a Windows drive
+            above += slash
+        return Location(above or self.path, self.protocol, self.options, self.server)
 
     def __truediv__(self, name: str) -> Location:
-        return Location(posixpath.join(self.path, name), self.protocol, self.options, self.server)
+        return Location(f"{self.path.removesuffix('/')}/{name}", self.protocol, self.options, self.server)
 
     def holds(self, other: Location) -> bool:
         """Whether `other` is this path or lies under it, by spelling alone."""

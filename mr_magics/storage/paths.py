@@ -64,18 +64,19 @@ def refuse_new_top_folder(location: Location) -> None:
 
 def find_resource(name: PathName, settings: Settings) -> Location:
     """A script, jar or side file: beside the notebook, else in `default_fs`."""
-    places = []
-    for find in (locate_outside, locate):
-        try:
-            place = find(name, settings)
-        except UsageError:
-            if find is locate and not places:
-                raise
-            continue
-        if store_of(place).stat(place):
-            return place
-        places.append(str(place))
-    raise FileNotFoundError(f"no such file: {' or '.join(dict.fromkeys(places))}")
+    beside = None if _means_default_fs(name, settings) else locate_outside(name, settings)
+    if beside and store_of(beside).stat(beside):
+        return beside
+    inside = locate(name, settings)
+    if store_of(inside).stat(inside):
+        return inside
+    also = f" or {inside}" if beside and beside != inside else ""
+    raise FileNotFoundError(f"there is no file {beside or inside}{also}")
+
+
+def _means_default_fs(path: PathName, settings: Settings) -> bool:
+    text = os.fspath(path)
+    return bool(settings.default_fs) and urls.is_url(text) and urls.path_on_default_server(text) is not None
 
 
 def _text(path: PathName) -> str:

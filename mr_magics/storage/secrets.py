@@ -19,10 +19,8 @@ _VARIABLES = (
     *("AZURE_STORAGE_SAS_TOKEN", "AZURE_STORAGE_CLIENT_SECRET", "AZURE_CLIENT_SECRET"),
     "MR_MAGICS_STORAGE_OPTIONS",
 )
-# An S3 secret may hold slashes; elsewhere a slash ends the authority.
-_LOGIN = re.compile(
-    r"(?<=s3://)[^\s/:@]+:[^\s@]+(?=@)|(?<=s3[an]://)[^\s/:@]+:[^\s@]+(?=@)|(?<=://)[^\s/:@]*:[^\s/]+(?=@)"
-)
+# A password may hold a slash; but except on S3, digits and a slash are a port and a path.
+_LOGIN = re.compile(r"(s3[an]?://)[^\s/:@]+:[^\s@]+@|(://)[^\s/:@]*:(?:[^\s/]+|(?!\d*/)[^\s@]+)@")
 _PARAMETER = re.compile(
     r"((?:[?&](?:sig|signature|delegation|x-amz-(?:signature|credential|security-token))"
     r"|AccountKey|SharedAccessSignature)=)([^\s&;'\"]+)",
@@ -35,7 +33,7 @@ def mask(text: str, settings: Settings) -> str:
     for secret in sorted(_secrets(settings), key=len, reverse=True):
         text = text.replace(secret, HIDDEN)
     if "://" in text:
-        text = _LOGIN.sub(HIDDEN, text)
+        text = _LOGIN.sub(rf"\1\2{HIDDEN}@", text)
     return _PARAMETER.sub(rf"\1{HIDDEN}", text) if "=" in text else text
 
 

@@ -20,10 +20,17 @@ def stat(location: Location) -> Entry | None:
     return store_of(location).stat(location)
 
 
+def _stat_if_allowed(location: Location) -> Entry | None:
+    """For a look around a path: credentials may cover that path alone."""
+    with suppress(PermissionError):
+        return stat(location)
+    return None
+
+
 def file_in_the_way(folder: Location) -> Location | None:
     """The file, at or above `folder`, that keeps it from being a folder."""
     while folder != folder.parent:
-        if entry := stat(folder):
+        if entry := _stat_if_allowed(folder):
             return None if entry.is_folder else folder
         folder = folder.parent
     return None
@@ -43,7 +50,7 @@ class Tree:
     def holds(self, folder: Location, name: str) -> bool:
         if folder in self._children:
             return any(child.name == name for child in self._children[folder])
-        return stat(folder / name) is not None
+        return _stat_if_allowed(folder / name) is not None
 
     def fetch(self, folder: Location) -> None:
         """Lists everything under a remote folder in bulk."""

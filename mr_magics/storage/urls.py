@@ -14,6 +14,7 @@ from mr_magics.storage.location import Location
 
 # Not `urlsplit`: `?`, `#` and `[` are ordinary in a file's name or a glob.
 _URL = re.compile(r"([a-z][a-z0-9+.-]+)://([^/]*)(.*)", re.IGNORECASE | re.DOTALL)
+_S3_WITH_SECRET = re.compile(r"(s3[an]?)://([^/:@]+:[^@]+@[^/]*)(.*)", re.IGNORECASE)  # it may hold a /
 _SIGNATURE = re.compile(r"\?((?:[\w-]+=[^&]*&)*sig=.*)")
 _PROTOCOLS = {
     **dict.fromkeys(("abfs", "abfss", "wasb", "wasbs", "asv", "asvs", "az", "azure"), "abfs"),
@@ -55,7 +56,7 @@ def parse_url(url: str, storage_options: Mapping[str, Any]) -> Location:
 
 
 def _split(url: str) -> tuple[str, str, str]:
-    found = _URL.match(url)
+    found = _S3_WITH_SECRET.match(url) or _URL.match(url)
     assert found
     return found[1].lower(), found[2], found[3]
 
@@ -74,8 +75,9 @@ def _azure(url: str, storage_options: Mapping[str, Any]) -> Location:
     if not container or ":" in container:
         raise UsageError("an Azure URL looks like abfs://CONTAINER@ACCOUNT/path")
     account, _, domain = host.lower().partition(".")
-    names = [account, f"{account}.blob.core.windows.net", f"{account}.dfs.core.windows.net", host]
-    options = _options(storage_options, "abfs", [*names, container, f"{container}@{account}", authority])
+    hosts = [account, f"{account}.blob.core.windows.net", f"{account}.dfs.core.windows.net", host]
+    names = [*hosts, *(f"{container}@{one}" for one in hosts)] if account else [container]
+    options = _options(storage_options, "abfs", names)
     if signature := _SIGNATURE.search(url):
         options["sas_token"] = signature[1]
     configured = azure_account(options)
@@ -102,6 +104,8 @@ def _hdfs(url: str, protocol: str, storage_options: Mapping[str, Any]) -> Locati
     scheme, authority, path = _split(url)
     login, _, server = authority.rpartition("@")
     host, port = server.rsplit(":", 1) if re.search(r":\d+$", server) else (server, "")
+    if ":" in host and not host.startswith("["):
+        raise UsageError("an HDFS URL's port is a number, and a password belongs in storage_options")
     options = _options(storage_options, protocol, [host, server])
     user, _, password = login.partition(":")
     in_url = {"host": host, "port": port and int(port), "user": unquote(user), "password": unquote(password)}

@@ -13,6 +13,8 @@ from mr_magics.storage.stores import store_of
 from mr_magics.storage.stores.entry import Entry
 from mr_magics.storage.tree import file_in_the_way
 
+DRAFT = ".copying"
+
 
 class AtomicWriter:
     """`write`, then `commit` or `abort`. As a context manager, it commits unless the block raises.
@@ -33,7 +35,7 @@ class AtomicWriter:
                 raise NotADirectoryError(f"{file} is not a folder")
             self._store.prepare_folder(target.parent)
         # An object appears only when its upload is complete, so it needs no other name meanwhile.
-        self._draft = target.parent / f".{uuid.uuid4().hex}.copying" if self._store.has_folders else None
+        self._draft = target.parent / f".{uuid.uuid4().hex}{DRAFT}" if self._store.has_folders else None
         self._stream = self._draft.open("wb") if self._draft else target.open("wb" if overwrite else "xb")
         self._discard = weakref.finalize(self, _discard, self._stream, self._draft)
         if self._draft and self._replaced and self._replaced.kind == "file" and target.is_local:

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import errno
 import os
+import shutil
+from contextlib import suppress
 from dataclasses import dataclass
 
 from mr_magics.storage.commands.creating import ready_parent
-from mr_magics.storage.commands.removing import refuse_protected
+from mr_magics.storage.commands.removing import keep_parents, refuse_protected
 from mr_magics.storage.commands.shell import Shell, path_error
 from mr_magics.storage.commands.transfer import Copy, Observer, Transfer
 from mr_magics.storage.commit.contents import INCOMPLETE, SUCCESS
@@ -24,6 +26,8 @@ class Target:
     location: Location
 
     def __truediv__(self, name: str) -> Target:
+        if {"", ".", ".."} & set(name.replace(os.sep, "/").split("/")):  # an object's key can be anything
+            raise path_error(OSError, name, "Is not a name that a folder can hold")
         return Target(joined(self.path, name), self.location / name)
 
 
@@ -53,11 +57,13 @@ class Copier:
                     raise path_error(FileExistsError, target.path)
                 self._refuse_replacing(source, target)
                 if not self._renamed(source, target) and self._copy([(source, target)]):
+                    _copy_status(source.entry.location, target.location)
                     store_of(source.entry.location).remove(source.entry)
+        keep_parents(sources)
 
     def merge(self, patterns: list[str], destination: str, *, newlines: bool, skip_empty: bool) -> None:
         """Joins files, and those directly in folders, into one. Nothing is written if any is missing."""
-        target, tree, files = self._target(destination), Tree(), []
+        target, tree, files = self._target(destination), Tree(), list[Match]()
         for match in self.shell.expand(patterns):
             folder = match.entry.location
             if match.entry.is_folder and tree.holds(folder, INCOMPLETE):
@@ -93,13 +99,9 @@ class Copier:
             raise path_error(FileNotFoundError, target.path, advice="create it with mkdir")
         placed: dict[Location, tuple[Match, Target]] = {}
         for source in sources:
-            place = target / source.entry.name if inside else target
-            with self.shell.attempt(place.path):
-                if source.entry.is_folder and lies_within(place.location, source.entry.location):
-                    same = lies_within(source.entry.location, place.location)
-                    raise _pair_error(
-                        source, place, "are identical" if same else "is a subdirectory of itself"
-                    )
+            with self.shell.attempt(source.path):
+                place = target / source.entry.name if inside else target
+                _refuse_into_itself(source, place)
                 if place.location in placed:
                     raise _pair_error(source, place, "another source has the same name")
                 if not placed:
@@ -141,11 +143,8 @@ class Copier:
         for source in (top, *map(top.below, below)):
             origin = source.entry.location
             relative = origin.path[len(top.entry.location.path) :].removeprefix("/")
-            place = target / relative if relative else target
-            with self.shell.attempt(place.path):
-                # An object's key can be anything, such as a way out of the target folder.
-                if source is not top and {"", ".", ".."} & set(relative.replace(os.sep, "/").split("/")):
-                    raise path_error(OSError, source.path, "Has a name that no folder can hold")
+            with self.shell.attempt(source.path):
+                place = target if source is top else target / relative
                 if source.entry.is_folder:
                     _make_folder(place, is_empty=not tree.children(origin))
                     continue
@@ -172,10 +171,25 @@ class Copier:
                     raise fault
 
 
+def _copy_status(source: Location, target: Location) -> None:
+    """A move from one disk to another keeps permissions and times, where the new disk has them."""
+    if source.is_local and target.is_local:
+        below = Tree().walk(source) if os.path.isdir(source.path) else ()
+        for path in (*(entry.location.path for entry in below), source.path):
+            with suppress(OSError):
+                shutil.copystat(path, target.path + path[len(source.path) :])
+
+
 def _make_folder(target: Target, *, is_empty: bool) -> None:
     store = store_of(target.location)
     if store.has_folders or is_empty:
         store.make_folder(target.location)
+
+
+def _refuse_into_itself(source: Match, target: Target) -> None:
+    if source.entry.is_folder and lies_within(target.location, source.entry.location):
+        same = lies_within(source.entry.location, target.location)
+        raise _pair_error(source, target, "are identical" if same else "is a subdirectory of itself")
 
 
 def _refuse_unreadable(source: Match) -> None:

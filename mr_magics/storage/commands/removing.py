@@ -64,7 +64,14 @@ def rm(shell: Shell, patterns: list[str], *, recursive: bool, force: bool, skip_
             store_of(entry.location).remove(entry)
         return Removed(match.path, trashed)
 
-    return shell.each(_outermost(matches) if recursive else matches, remove)
+    removed = shell.each(_outermost(matches) if recursive else matches, remove)
+    keep_parents(matches)
+    return removed
+
+
+def keep_parents(matches: list[Match]) -> None:
+    for parent in {match.entry.location.parent for match in _outermost(matches)}:
+        store_of(parent).keep_folder(parent)
 
 
 def _outermost(matches: list[Match]) -> list[Match]:
@@ -101,4 +108,6 @@ def rmdir(shell: Shell, patterns: list[str], *, ignore_non_empty: bool) -> None:
         if store.stat(folder):
             raise path_error(OSError, match.path, "Could not be removed")
 
-    shell.each(shell.expand(patterns, links=False), remove)
+    matches = shell.expand(patterns, links=False)
+    shell.each(matches, remove)
+    keep_parents(matches)

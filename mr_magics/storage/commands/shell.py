@@ -12,6 +12,7 @@ from mr_magics.storage.location import Location
 from mr_magics.storage.paths import locate, locate_outside
 from mr_magics.storage.stores import store_of
 from mr_magics.storage.tree import stat
+from mr_magics.storage.writer import DRAFT
 
 Answer = TypeVar("Answer")
 
@@ -31,6 +32,13 @@ def path_error(kind: type[OSError], path: str, reason: str = "", *, advice: str 
     return error
 
 
+def _in_hadoops_words(error: OSError, path: str) -> OSError:
+    if not error.strerror:
+        return error
+    culprit = str(error.filename or path)
+    return path_error(type(error), path if culprit.endswith((path, DRAFT)) else culprit, error.strerror)
+
+
 class Shell:
     """As in Hadoop, a path that fails does not stop the later ones."""
 
@@ -43,8 +51,7 @@ class Shell:
         try:
             yield
         except OSError as error:
-            from_system = error.errno is not None and error.strerror
-            self.errors.append(path_error(type(error), path, str(error.strerror)) if from_system else error)
+            self.errors.append(_in_hadoops_words(error, path))
 
     def locate(self, path: str, settings: Settings) -> Location:
         """The root of `default_fs` always exists."""

@@ -38,3 +38,6 @@ class AzureFileSystem(AzureBlobFileSystem):  # type: ignore[misc]
         if not self.connection_string and not self.account_name:
             raise UsageError("name the Azure account: abfs://CONTAINER@ACCOUNT/path")
         super().do_connect()
+        # By default, a mistyped account is retried for a minute and a half.
+        retries = self.service_client._config.retry_policy
+        retries.initial_backoff, retries.increment_base, retries.random_jitter_range = 0, 2, 1

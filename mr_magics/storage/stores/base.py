@@ -54,6 +54,9 @@ class Store:
         """Does the least that lets files be written into `folder`."""
         self.make_folder(folder)
 
+    def keep_folder(self, folder: Location) -> None:
+        """Keeps a folder that has just lost an entry from vanishing with it."""
+
     def create_new(self, location: Location, content: bytes) -> None:
         """Raises `FileExistsError` for all but one of those who try at once."""
         with location.connected() as fs:

@@ -61,6 +61,11 @@ class ObjectStore(Store, ABC):
                 with bucket.connected() as fs:
                     fs.mkdir(bucket.path)
 
+    def keep_folder(self, folder: Location) -> None:
+        with suppress(PermissionError):
+            if not self.stat(folder):
+                self.make_folder(folder)
+
     def transfer(self, source: Location, target: Location) -> None:
         with source.connected() as fs:
             self._copy(fs, source, target)

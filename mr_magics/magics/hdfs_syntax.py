@@ -1,0 +1,112 @@
+"""The file commands and their options, for `%hdfs` and `%hadoop fs` alike."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass
+
+from mr_magics.errors import UsageError
+
+_OPTION = re.compile(r"\[(--?[\w-]+)( [A-Z]+)?\]")
+
+
+@dataclass(frozen=True)
+class Command:
+    """The options are read from `usage`: `[-f]` is a flag, and `[-n LINES]` takes a value."""
+
+    usage: str
+    summary: str
+    least: int = 1
+    most: int | None = None
+
+    @property
+    def options(self) -> dict[str, bool]:
+        """Whether each takes a value."""
+        return {option: bool(value) for option, value in _OPTION.findall(self.usage)}
+
+
+_PUT = Command("[-f] LOCAL... [PATH]", "Copy from the local disk, creating parents. -f replaces files.")
+_GET = Command("[-f] PATH... [LOCAL]", "Copy to the local disk. -f replaces files.")
+
+COMMANDS = {
+    "ls": Command(
+        "[-R] [-h] [-d] [-t] [-S] [-r] [-C] [PATH...]",
+        "List. -R all levels, -h sizes like 1.4 M, -d a folder itself, -t newest first, -S largest first, "
+        "-r reversed, -C paths only.",
+        least=0,
+    ),
+    "cat": Command("PATH...", "Print files. A huge or binary file is cut short."),
+    "text": Command("PATH...", "Like cat, but decodes compressed files and SequenceFiles."),
+    "head": Command("PATH", "Print the first kilobyte.", most=1),
+    "tail": Command("PATH", "Print the last kilobyte.", most=1),
+    "mkdir": Command("[-p] PATH...", "Create folders and their parents. -p accepts one that exists."),
+    "put": _PUT,
+    "copyFromLocal": _PUT,
+    "moveFromLocal": Command("[-f] LOCAL... PATH", "Like put, then remove the local files.", least=2),
+    "get": _GET,
+    "copyToLocal": _GET,
+    "getmerge": Command(
+        "[-f] [-nl] [-skip-empty-file] PATH... LOCAL",
+        "Join a folder's files into one local file. -nl adds a line break after each.",
+        least=2,
+    ),
+    "cp": Command("[-f] PATH... PATH", "Copy, also between stores. -f replaces files.", least=2),
+    "mv": Command("[-f] PATH... PATH", "Move, also between stores. -f replaces a file.", least=2),
+    "rm": Command(
+        "[-r] [-R] [-f] [-skipTrash] PATH...",
+        "Remove. -r folders too, -f accepts a missing path. Local files go to the trash, unless -skipTrash; "
+        "remote ones are deleted for good.",
+    ),
+    "rmdir": Command("[--ignore-fail-on-non-empty] PATH...", "Remove empty folders."),
+    "du": Command("[-s] [-h] [-v] [PATH...]", "Bytes under each entry of a folder. -s one total.", least=0),
+    "df": Command("[-h] [PATH...]", "Capacity, used and free bytes of a store.", least=0),
+    "count": Command("[-h] [-v] [-q] PATH...", "Count the folders, files and bytes under a path."),
+    "stat": Command(
+        "[FORMAT] PATH...",
+        "Print %n name, %b size, %F type, %y time (UTC), %Y milliseconds, %u owner, %g group, "
+        "%a or %A permissions, %r replicas. The default is %y.",
+    ),
+    "test": Command(
+        "[-e] [-d] [-f] [-s] [-z] PATH",
+        "Whether it exists (-e), is a folder (-d), a file (-f), not empty (-s) or empty (-z).",
+        most=1,
+    ),
+    "touchz": Command("PATH...", "Create empty files."),
+    "help": Command("[COMMAND...]", "Describe the commands.", least=0),
+}
+OLD_NAMES = {"lsr": ["ls", "-R"], "rmr": ["rm", "-r"], "dus": ["du", "-s"]}
+
+
+@dataclass(frozen=True)
+class Call:
+    name: str
+    options: dict[str, str]
+    paths: list[str]
+
+    def __contains__(self, option: str) -> bool:
+        return option in self.options
+
+
+def parse(name: str, command: Command, arguments: list[str], *, lenient: bool = False) -> Call:
+    """Hadoop's options come first and stand alone. `lenient` also takes them later, and joined as in -rf."""
+    known, options, paths = command.options, {}, list[str]()
+    words = iter(arguments)
+    for word in words:
+        letters = [f"-{letter}" for letter in word[1:]]
+        if word == "--":
+            paths += words
+        elif not word.startswith("-") or word == "-" or (paths and not lenient):
+            paths.append(word)
+        elif word in known:
+            options[word] = next(words, "") if known[word] else ""
+        elif lenient and all(known.get(letter) is False for letter in letters):
+            options.update(dict.fromkeys(letters, ""))
+        else:
+            raise UsageError(f"Illegal option {word}")
+    if len(paths) < command.least:
+        raise UsageError(f"Not enough arguments: expected {command.least} but got {len(paths)}")
+    if command.most is not None and len(paths) > command.most:
+        raise UsageError(f"Too many arguments: expected {command.most} but got {len(paths)}")
+    if name == "test" and len(options) != 1:
+        raise UsageError("Only one test flag is allowed" if options else "No test flag given")
+    return Call(name, options, paths)

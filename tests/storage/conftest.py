@@ -1,0 +1,3 @@
+from tests.storage.places import place, remote
+
+__all__ = ["place", "remote"]

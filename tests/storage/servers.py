@@ -1,0 +1,75 @@
+"""Azurite, moto and a WebHDFS server on loopback, each started once, by the first test that needs it."""
+
+import atexit
+import base64
+import functools
+import os
+import shutil
+import socket
+import subprocess
+import sys
+import time
+
+import pytest
+
+from tests.storage.webhdfs_server import Cluster
+
+AZURE_KEYS = {
+    account: base64.b64encode(f"the test key of {account}???".encode()).decode()
+    for account in ("first", "second", "third")
+}
+S3_SECRET = "s3/test+secret"
+HDFS_TOKEN = "hdfs-test-token"
+
+
+def _start(command, **variables):
+    """The port of a server whose command ends with the option that names it."""
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = probe.getsockname()[1]
+    process = subprocess.Popen(
+        [*command, str(port)],
+        env={**os.environ, **variables},
+        stdout=subprocess.DEVNULL,
+        stderr=subprocess.DEVNULL,
+    )
+    atexit.register(lambda: (process.kill(), process.wait()))
+    while process.poll() is None:
+        try:
+            socket.create_connection(("127.0.0.1", port)).close()
+        except ConnectionRefusedError:
+            time.sleep(0.05)
+        else:
+            return port
+    raise RuntimeError(f"{command} ended with code {process.returncode}")
+
+
+@functools.cache
+def azure():
+    """The `storage_options` of three accounts."""
+    pytest.importorskip("adlfs")
+    if not (azurite := shutil.which("azurite-blob")):
+        pytest.skip("Azurite is absent; run: npm install -g azurite")
+    options = "--disableTelemetry --skipApiVersionCheck --inMemoryPersistence --silent --blobHost 127.0.0.1"
+    accounts = ";".join(f"{account}:{key}" for account, key in AZURE_KEYS.items())
+    port = _start([azurite, *options.split(), "--blobPort"], AZURITE_ACCOUNTS=accounts)
+    return {
+        account: {
+            "connection_string": f"DefaultEndpointsProtocol=http;AccountName={account};AccountKey={key};"
+            f"BlobEndpoint=http://127.0.0.1:{port}/{account};"
+        }
+        for account, key in AZURE_KEYS.items()
+    }
+
+
+@functools.cache
+def s3():
+    pytest.importorskip("s3fs")
+    pytest.importorskip("moto")
+    command = [sys.executable, "-m", "moto.server", "-H", "127.0.0.1", "-p"]
+    port = _start(command, MOTO_S3_DEFAULT_MAX_KEYS="12")  # so that listings have several pages
+    return {"s3": {"key": "test-key-id", "secret": S3_SECRET, "endpoint_url": f"http://127.0.0.1:{port}"}}
+
+
+@functools.cache
+def hdfs():
+    return Cluster(HDFS_TOKEN)
