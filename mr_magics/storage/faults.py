@@ -28,5 +28,7 @@ def explained(where: object, options: Mapping[str, Any]) -> Iterator[None]:
         reason = (str(error).strip() or type(error).__name__).splitlines()[0]
         if kind is PermissionError or "Credential" in type(error).__name__:
             reason = reason.rstrip(".") + "; check the credentials in storage_options"
+        if "Unable to load lib" in reason:
+            reason += "; hdfs:// needs Java and libhdfs (JAVA_HOME, HADOOP_HOME), and webhdfs:// neither"
         message = reason if reason.startswith(f"{where}: ") else f"{where}: {reason}"
         raise kind(mask(message, Settings(storage_options=options, folder=""))) from None

@@ -28,7 +28,7 @@ class Place:
     def write(self, files):
         def write_one(name):
             location = self.at(name)
-            if location.is_local:
+            if location.protocol in ("file", "hdfs"):
                 store_of(location).make_folder(location.parent)
             location.fs.pipe_file(location.path, files[name])
 

@@ -25,6 +25,10 @@ def _driver(protocol: str) -> Any:
         from mr_magics.storage.drivers.webhdfs import WebHdfsFileSystem
 
         return WebHdfsFileSystem
+    if protocol == "hdfs":
+        from mr_magics.storage.drivers.hdfs import HdfsFileSystem
+
+        return HdfsFileSystem
     if protocol == "s3":
         return import_extra("s3fs", "s3").S3FileSystem
     try:
