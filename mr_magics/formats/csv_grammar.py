@@ -27,6 +27,7 @@ class Grammar:
 
     delimiter: str
     quoted: bool
+    padded: bool = False  # spaces before a field belong to the separator
 
     @cached_property
     def _gap(self) -> str:
@@ -35,6 +36,7 @@ class Grammar:
     @cached_property
     def empty_row(self) -> re.Pattern[str]:
         nothing = '(?:"")?' if self.quoted else ""
+        nothing = " *" * self.padded + nothing
         return re.compile(f"^(?:{nothing}(?:{self._gap}{nothing})*|[ \t]*)$")
 
     def regular_row(self, width: int) -> str:
@@ -46,8 +48,9 @@ class Grammar:
     @cached_property
     def _ends_in_quotes(self) -> str:
         gap = self._gap
-        bare = f'[^{gap}"][^{gap}]*'
-        return f'^(?:(?:"{_QUOTED_TEXT}")?(?:{bare})?{gap})*"{_QUOTED_TEXT}$'
+        space, start = (" *", f'[^{gap}" ]') if self.padded else ("", f'[^{gap}"]')
+        field = f'{space}(?:"{_QUOTED_TEXT}"(?:[^{gap}"][^{gap}]*)?|{start}[^{gap}]*)?'
+        return f'^(?:{field}{gap})*{space}"{_QUOTED_TEXT}$'
 
     def record_starts(self, lines: Lines, inside: bool) -> tuple[Mask, bool]:
         """Which lines start a record, and whether the last ends inside quotes, given how the first begins."""
@@ -66,5 +69,10 @@ class Grammar:
 
     def parser(self, texts: Iterable[str], strict: bool = True) -> Any:
         csv.field_size_limit(max(csv.field_size_limit(), _LONGEST_FIELD))
-        quoting = csv.QUOTE_MINIMAL if self.quoted else csv.QUOTE_NONE
-        return csv.reader(texts, delimiter=self.delimiter, quoting=quoting, strict=strict)
+        return csv.reader(
+            texts,
+            delimiter=self.delimiter,
+            quoting=csv.QUOTE_MINIMAL if self.quoted else csv.QUOTE_NONE,
+            skipinitialspace=self.padded,
+            strict=strict,
+        )

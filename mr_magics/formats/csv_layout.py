@@ -19,6 +19,7 @@ _SEPARATORS = ",;\t|"
 _SAMPLE_LINES, _SAMPLE_BYTES, _SAMPLE_ROWS = 200, 1 << 18, 40
 _EXCEL_HINT = re.compile(r'sep=([^"\r\n])[\r\n]*', re.I)
 _NUMBER = re.compile(r"\s*[-+]?[0-9][0-9.,:/-]*\s*")  # or a date
+_YEAR = re.compile(r"\b(19|20)[0-9][0-9]\b")
 
 
 @dataclass(frozen=True)
@@ -33,7 +34,8 @@ class Layout:
         names = ", ".join(self.names[:12]) + (", ..." if len(self.names) > 12 else "")
         header = f"header on line {self.header_line}" if self.header_line else "no header"
         title = ", below a title" if self.titles else ""
-        return f"separator {self.grammar.delimiter!r}, {header}{title}: {names[:300]}"
+        separator = self.grammar.delimiter + " " * self.grammar.padded
+        return f"separator {separator!r}, {header}{title}: {names[:300]}"
 
     def data_of(self, piece: Piece) -> Piece:
         """The piece without the lines up to the header."""
@@ -72,6 +74,11 @@ class _Reading:
     @property
     def merit(self) -> tuple[bool, int, int]:
         return self.width > 1, sum(row.fits(self.width) for row in self.rows), self.width
+
+    @property
+    def is_padded(self) -> bool:
+        """It was typed as "a, b, c"."""
+        return all(field.startswith(" ") for field in self.rows[0].fields[1 : self.width])
 
     @property
     def may_be_one_column(self) -> bool:
@@ -138,11 +145,12 @@ class _Sample:
         return Layout(best.grammar, names, end, self.skipped + header.first + 1, len(best.titles))
 
     def _best_reading(self) -> _Reading:
-        usual, *others = self.separators
+        usual, others = self.separators[0], self.separators[1:]
         text = "".join(self.lines)
         readings = [self._reading(usual), *(self._reading(other) for other in others if other in text)]
         best = max(readings, key=lambda reading: reading.merit)
         if best.width <= 1:  # one column, whatever its values hold
+            self._check_one_column(readings[0])
             return readings[0]
         rivals = [repr(reading.grammar.delimiter) for reading in readings if reading.merit == best.merit]
         if len(rivals) > 1:
@@ -153,10 +161,21 @@ class _Sample:
                 f"For a title give --delimiter {rivals[0]}, and for a header --delimiter ','.",
                 best.titles[0].first,
             )
+        if others and best.is_padded:
+            return self._reading(best.grammar.delimiter, padded=True)
         return best
 
-    def _reading(self, separator: str) -> _Reading:
-        grammar = Grammar(separator, self.quoted)
+    def _check_one_column(self, reading: _Reading) -> None:
+        if self.quoted or self.options.delimiter or self.options.columns or not reading.rows:
+            return
+        if re.search("[,;]", reading.rows[0].fields[0]):
+            raise self._fail(
+                "The header has no tab. Give --format csv; or --delimiter tab, if it is a single column.",
+                reading.rows[0].first,
+            )
+
+    def _reading(self, separator: str, padded: bool = False) -> _Reading:
+        grammar = Grammar(separator, self.quoted, padded)
         rows: list[_Row] = []
         parser, first = grammar.parser(self.lines, strict=False), 0  # the sample may end inside quotes
         for fields in parser:
@@ -182,6 +201,7 @@ def _title_rows(rows: list[_Row]) -> int:
     above, header, below = rows[:place], rows[place], rows[place + 1 :]
     apart = header.first > above[-1].last + 1 and below[0].first == header.last + 1
     names = [field for field in header.fields if field]
-    is_header = not all(map(_NUMBER.fullmatch, names)) and not any(name.startswith(" ") for name in names)
+    numbers = list(filter(_NUMBER.fullmatch, names))
+    is_header = numbers != names and all(map(_YEAR.search, numbers)) and not names[-1].startswith(" ")
     is_table = sum(row.fits(header.used) for row in below) >= 0.75 * len(below)
     return place if is_header and is_table and (apart or all(row.used == 1 for row in above)) else 0

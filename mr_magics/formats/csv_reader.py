@@ -94,11 +94,9 @@ class _Parser:
     def regular(self, block: _Block) -> Batch | None:
         """The whole block at once, if each row in it is regular or empty."""
         lines, grammar = block.chunk.lines, self.grammar
-        if (
-            len(lines.data) < SMALL
-            or not 0 < self.width <= _WIDEST_PATTERN
-            or not grammar.delimiter.isascii()
-        ):
+        if len(lines.data) < SMALL or not 0 < self.width <= _WIDEST_PATTERN:
+            return None
+        if grammar.padded or not grammar.delimiter.isascii():
             return None
         if not (lines.is_utf8 or (lines.errors == "strict" and lines.decodes())):
             return None

@@ -99,10 +99,10 @@ class DaskSplit:
     file: None = None
 
     def read(self, task: Task) -> Iterator[Batch]:
-        import dask
+        from dask.local import get_sync
 
         try:
-            frame = dask.get(*pickle.loads(self.frozen))
+            frame = get_sync(*pickle.loads(self.frozen))
         except OSError:
             raise  # storage may recover
         except Exception as error:

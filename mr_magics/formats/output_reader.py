@@ -35,14 +35,16 @@ def read_output(
     try:
         tables = [_table(batch, schema) for batch in _batches(files, encoding)]
     except TaskFailed as failed:
-        place = ", ".join(
-            filter(None, (failed.failure.file, failed.failure.line and f"line {failed.failure.line}"))
-        )
-        raise UsageError(f"{place}: {failed.failure.reason}" if place else failed.failure.reason) from None
+        raise _refusal(failed.failure.file, failed.failure.line, failed.failure.reason) from None
     if schema is None and (names := tuple({name: None for table in tables for name in table.columns})):
         schema = Schema(names, (None,) * len(names))
         tables = [_with_columns(table, names) for table in tables]
     return to_pandas(tables, schema)
+
+
+def _refusal(file: str | None, line: int | None, reason: str) -> UsageError:
+    place = f"{file}, line {line}" if line else file
+    return UsageError(f"{place}: {reason}" if place else reason)
 
 
 def _batches(files: Sequence[InputFile], encoding: str | None) -> Iterator[Batch]:
@@ -63,8 +65,7 @@ def _with_columns(table: pl.DataFrame, names: Sequence[str]) -> pl.DataFrame:
 
 def _table(batch: Batch, schema: Schema | None) -> pl.DataFrame:
     def refuse(row: int, reason: str) -> UsageError:
-        line = f", line {batch.line(row)}" if batch.line(row) else ""
-        return UsageError(f"{batch.file}{line}: {reason} The record is {brief(batch.pair(row)[1])}.")
+        return _refusal(batch.file, batch.line(row), f"{reason} The record is {brief(batch.pair(row)[1])}.")
 
     if isinstance(batch, LineBatch):
         return _text_table(batch.value_column(), schema or PAIR, refuse)

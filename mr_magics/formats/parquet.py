@@ -98,7 +98,7 @@ def _field(array: Any) -> pl.Series:
 
 def holds_tuple(kind: Any) -> bool:
     """Our output stores a tuple as a struct with the fields "0", "1", ..."""
-    return pa.types.is_struct(kind) and kind.names == list(map(str, range(kind.num_fields)))
+    return bool(pa.types.is_struct(kind) and kind.names == list(map(str, range(kind.num_fields))))
 
 
 def _tuple_maker(kind: Any) -> Callable[[Any], Any] | None:
@@ -111,8 +111,8 @@ def _tuple_maker(kind: Any) -> Callable[[Any], Any] | None:
         if holds_tuple(kind):
             return lambda value: value and tuple(make(value[name]) for name, make in makers.items())
         return lambda value: value and {name: make(value[name]) for name, make in makers.items()}
-    if pa.types.is_map(kind) and (item := _tuple_maker(kind.item_type)):
-        return lambda value: value and {key: item(entry) for key, entry in value.items()}
+    if pa.types.is_map(kind) and (make_entry := _tuple_maker(kind.item_type)):
+        return lambda value: value and {key: make_entry(entry) for key, entry in value.items()}
     if pa.types.is_list(kind) and (item := _tuple_maker(kind.value_type)):
         return lambda value: value and list(map(item, value))
     return None

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import datetime as dt
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import reduce
 from itertools import chain
 from typing import IO, Any
@@ -98,7 +98,7 @@ def _array(column: pl.Series, kind: Any) -> Any:
     return pa.array(columns.decode(column), kind)
 
 
-def _shape(value: Any) -> Hashable:
+def _shape(value: Any) -> object:
     if isinstance(value, tuple):
         return tuple, len(value)
     if isinstance(value, dict):

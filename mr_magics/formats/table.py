@@ -32,7 +32,7 @@ def to_table(pairs: pl.DataFrame, schema: Schema | None) -> pl.DataFrame:
     refuse = refusal(pairs, "schema")
     fields = [pairs["key"], pairs["value"]]
     if len(schema.names) != 2:
-        fields = _spread_columns(*fields, schema) or _spread_rows(pairs, schema, refuse)
+        fields = _spread_columns(fields[0], fields[1], schema) or _spread_rows(pairs, schema, refuse)
     return typed_table(fields, schema, refuse)
 
 
@@ -92,7 +92,7 @@ def _cast(column: pl.Series, dtype: pl.DataType | None) -> pl.Series | None:
         return None
     if column.dtype == dtype:
         return column
-    change = (column.dtype, dtype)
+    change: tuple[object, object] = column.dtype, dtype
     if column.dtype == pl.Null or change in ((pl.Int64, pl.String), (pl.String, pl.Binary)):
         return column.cast(dtype)
     if column.dtype == pl.Binary:

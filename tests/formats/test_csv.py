@@ -82,6 +82,7 @@ def test_random_tables_read_as_they_were_written(either_parser):
         "\ufeffname;price;note\r\nZoë;1,5;\r\nLi;2;x\r\n",
         "name\tprice\tnote\rZoë\t1,5\t\rLi\t2\tx\r",
         '"name"|"price"|"note"\n"Zoë"|"1,5"|""\n""|""|""\n"Li"|"2"|"x"\n',
+        'name, price, note\nZoë, "1,5", \n, , \nLi,  2, x\n',
         "sep=;\r\nname;price;note\r\nZoë;1,5;\r\nLi;2;x\r\n",
         "\n\n;;\nname;price;note\n\nZoë;1,5;\n;;\n  \nLi;2;x\n;;\n\n",
         "name;price;note\r\r\nZoë;1,5;\r\r\nLi;2;x\r\r\n",
@@ -106,6 +107,8 @@ def test_files_as_spreadsheets_save_them(content, either_parser):
         (",a\n0,x\n", [{"": "0", "a": "x"}]),
         ('size,kind\n5" disk,a"b\n', [{"size": '5" disk', "kind": 'a"b'}]),
         ("a,b\nNA,007\nnull, x \n", [{"a": "NA", "b": "007"}, {"a": "null", "b": " x "}]),
+        ('a, b\n1, "x\n, y"\n2, z\n', [{"a": "1", "b": "x\n, y"}, {"a": "2", "b": "z"}]),
+        ("GDP\nland,2020\nx,1\n", [{"land": "x", "2020": "1"}]),
         ("a,b\n", []),
         ("\n,,\n", []),
         ("", []),
@@ -145,6 +148,12 @@ def test_quotes_are_ordinary_in_tsv(either_parser):
     assert found == [{"a": '"x', '"b': 'y"'}, {"a": '""', '"b': ""}]
 
 
+def test_a_tsv_without_tabs_is_questioned():
+    file = saved("a,b\n1,2\n")
+    assert "--format csv" in failure(file, format="tsv").reason
+    assert values(file, format="tsv", delimiter="tab") == [{"a,b": "1,2"}]
+
+
 def test_a_very_long_field():
     long = "line\n" * 100_000
     file = saved(f'a,b\n"{long}",1\n{"x" * 500_000},2\n')
@@ -170,6 +179,7 @@ def test_a_very_long_field():
         ("a,b\n1,2\n".encode("utf-16"), 1, "--encoding"),
         (b"tags\nred;green\nblue;pink\n", 1, "either a title or the header"),
         (b"name\nSmith, John\nDoe, Jane\n", 2, "2 fields, not 1"),
+        (b"name\nx,1\ny,2\n", 2, "2 fields, not 1"),
         (b"a,b;c\n1,2;3\n", 1, "--delimiter"),
     ],
 )
