@@ -5,39 +5,61 @@ Each entry point returns a faster program, or the interpreter that it was given 
 
 from __future__ import annotations
 
+import contextlib
 from types import FunctionType
 from typing import cast
 
 import polars as pl
 
-from mr_magics.compiler.folds import residual
-from mr_magics.compiler.reducer import FoldingCombiner, FoldingReducer
+from mr_magics.compiler.folds import Residual, residual
+from mr_magics.compiler.function import CompiledFunction
+from mr_magics.compiler.inputs import Shape
+from mr_magics.compiler.mapper import CompiledMapper
+from mr_magics.compiler.reducer import CompiledReducer, FoldingCombiner, FoldingReducer
 from mr_magics.compiler.source import Sources, Unsupported
 from mr_magics.programs.combiner import PythonCombiner
 from mr_magics.programs.program import Combiner, Mapper, Reducer
-from mr_magics.programs.python import PythonMapper, PythonReducer
+from mr_magics.programs.python import Interpreted, PythonMapper, PythonReducer
 
 
 def compile_mapper(mapper: PythonMapper, dtypes: tuple[pl.DataType, pl.DataType] | None) -> Mapper:
-    return mapper
+    """`dtypes` are those of the key and the value, if they are known before the job runs."""
+    shapes = None
+    if dtypes:
+        shapes = {
+            name: Shape.of(pl.Series(dtype=dtype))
+            for name, dtype in zip(("key", "value"), dtypes, strict=True)
+        }
+    try:
+        return CompiledMapper(mapper, _compiled(mapper, shapes))
+    except Unsupported as obstacle:
+        mapper.note = str(obstacle)
+        return mapper
 
 
 def compile_reducer(reducer: PythonReducer) -> Reducer:
-    function = cast(FunctionType, reducer.function)
+    with contextlib.suppress(Unsupported):
+        return FoldingReducer(reducer, _residual(reducer))
     try:
-        return FoldingReducer(reducer, residual(function, Sources().of(function)))
+        return CompiledReducer(reducer, _compiled(reducer, None))
     except Unsupported as obstacle:
         reducer.note = str(obstacle)
         return reducer
 
 
 def compile_combiner(combiner: PythonCombiner) -> Combiner:
-    function = cast(FunctionType, combiner.function)
-    try:
-        total = residual(function, Sources().of(function)).only_total()
-        if total is None or total == "count":
-            raise Unsupported("it is not a plain sum, min or max")
-    except Unsupported as obstacle:
-        combiner.note = str(obstacle)
-        return combiner
-    return FoldingCombiner(combiner, total)
+    with contextlib.suppress(Unsupported):
+        if (total := _residual(combiner).only_total()) and total != "count":
+            return FoldingCombiner(combiner, total)
+    combiner.note = "it is not a plain sum, min or max"
+    return combiner
+
+
+def _residual(program: Interpreted) -> Residual:
+    return residual(cast(FunctionType, program.function), Sources().of(program.function))
+
+
+def _compiled(program: Interpreted, shapes: dict[str, Shape] | None) -> CompiledFunction:
+    if program.has_hooks:
+        raise Unsupported("it has hooks")
+    return CompiledFunction(program.user, shapes)

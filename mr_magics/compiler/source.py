@@ -20,13 +20,15 @@ class Unsupported(Exception):
     def __init__(self, reason: str = "", at: ast.AST | None = None) -> None:
         super().__init__(reason)
         self.reason, self.at = reason, at
+        self.function = ""  # the helper that `at` is in
 
     def __str__(self) -> str:
         if self.at is None:
             return self.reason
         code = ast.unparse(self.at).partition("\n")[0]
         code = code if len(code) <= 60 else code[:57] + "..."
-        return f"line {getattr(self.at, 'lineno', '?')}: `{code}` {self.reason or 'is not supported'}"
+        place = f"line {getattr(self.at, 'lineno', '?')}" + (f", in {self.function}" if self.function else "")
+        return f"{place}: `{code}` {self.reason or 'is not supported'}"
 
 
 class Sources:

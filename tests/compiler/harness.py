@@ -107,7 +107,7 @@ def check_mapper(text, values, conf=None, **options):
     assert program.explain().startswith("compiled"), program.explain()
     task = unverified_task(conf, **options)
     assert run(on_a_worker(program), [batch], task) == plain_loop(function, enumerate(values), conf)
-    assert "compiled code" not in str(task.log)
+    assert not str(task.log), str(task.log)
     return task.counters[counters.MAP_INTERPRETED_RECORDS]
 
 
@@ -123,5 +123,5 @@ def check_reducer(text, grouped, **options):
     program = on_a_worker(compile_reducer(PythonReducer(function)))
     task = unverified_task(**options)
     assert run(program, [groups_of(grouped)], task) == plain_loop(function, grouped.items())
-    assert "compiled code" not in str(task.log)
+    assert not str(task.log), str(task.log)
     return program

@@ -1,0 +1,180 @@
+"""Runs a compiled mapper, with the interpreter for the records that fail a guard, each in its place."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from mr_magics import columns
+from mr_magics.batch import Batch, PairBatch
+from mr_magics.compiler.function import Backoff, CompiledFunction
+from mr_magics.compiler.ir import STR, Plan
+from mr_magics.compiler.runtime.execute import Output
+from mr_magics.compiler.runtime.memory import TooLarge
+from mr_magics.errors import TaskAbort
+from mr_magics.programs.context import MOST_COUNTERS
+from mr_magics.programs.program import Mapper
+from mr_magics.programs.python import PythonMapper
+from mr_magics.programs.sink import Sink
+from mr_magics.task import Task
+
+_VERIFIED_ROWS, _VERIFIED_CHARACTERS = 64, 1000
+_PROBED_ROWS = 256
+_TINY_ROWS, _TINY_BYTES, _TINY_BATCHES = 200, 16_000, 50
+_LIST_BYTES = 8  # for each byte of text that is cut into a list, at worst: a view for every other byte
+
+
+class _Part(Batch):
+    """Some consecutive records of a batch."""
+
+    def __init__(self, batch: Batch, inputs: dict[str, pl.Series], start: int, count: int) -> None:
+        self._batch, self.start, self.file = batch, start, batch.file
+        self.inputs = {name: column.slice(start, count) for name, column in inputs.items()}
+
+    def __len__(self) -> int:
+        return len(self.inputs["value"])
+
+    def keys(self) -> Sequence[Any]:
+        return columns.decode(self.inputs["key"])
+
+    def values(self) -> list[Any]:
+        return columns.decode(self.inputs["value"])
+
+    def value_column(self) -> pl.Series:
+        return self.inputs["value"]
+
+    def pair(self, row: int) -> tuple[Any, Any]:
+        return self._batch.pair(self.start + row)
+
+    def line(self, row: int) -> int | None:
+        return self._batch.line(self.start + row)
+
+
+class _Overflow(TaskAbort):
+    """The interpreted records emit more than can be held until their turn."""
+
+
+class CompiledMapper(Mapper):
+    def __init__(self, interpreter: PythonMapper, function: CompiledFunction) -> None:
+        self._interpreter, self._function = interpreter, function
+        self._backoff = Backoff()
+        self._tiny_batches = 0
+        self._most_rows = 2**31
+        self._probing = True
+
+    def explain(self) -> str:
+        return "compiled"
+
+    def run(self, batches: Iterable[Batch], sink: Sink, task: Task) -> None:
+        for batch in batches:
+            if not len(batch):
+                continue
+            if self._is_too_small(batch) or self._backoff.is_resting():
+                self._interpreter.run([batch], sink, task)
+            else:
+                self._run_batch(batch, sink, task)
+
+    def _is_too_small(self, batch: Batch) -> bool:
+        """Starting a plan costs a millisecond, which thousands of tiny files would feel."""
+        tiny = len(batch) < _TINY_ROWS and batch.size < _TINY_BYTES
+        self._tiny_batches += tiny
+        return tiny and self._tiny_batches > _TINY_BATCHES
+
+    def _run_batch(self, batch: Batch, sink: Sink, task: Task) -> None:
+        inputs = {"value": batch.value_column()}
+        if self._interpreter.reads_key:
+            inputs["key"] = batch.key_column()
+        plan, done = self._function.plan_for(inputs, task), 0
+        if plan and self._agrees(plan, inputs, task):
+            done = self._run_parts(plan, batch, inputs, sink, task)
+        if done == len(batch):
+            self._backoff.hit()
+            return
+        self._backoff.miss()
+        self._probing = True
+        self._interpreter.run([_Part(batch, inputs, done, len(batch)) if done else batch], sink, task)
+
+    def _run_parts(
+        self, plan: Plan, batch: Batch, inputs: dict[str, pl.Series], sink: Sink, task: Task
+    ) -> int:
+        """Returns how many records are done. It stops where the interpreter alone would be faster."""
+        done = 0
+        while done < len(batch):
+            probe = self._probing and len(batch) > 4 * _PROBED_ROWS
+            part = _Part(batch, inputs, done, min(self._most_rows, _PROBED_ROWS if probe else len(batch)))
+            try:
+                output = self._output(plan, part, task)
+            except TooLarge as excess:
+                self._most_rows = max(1, int(len(part) / min(excess.parts * 1.5, len(part))))
+                if len(part) > 1:
+                    continue
+                self._interpreter.run([part], sink, task)
+            else:
+                if output is None or (len(part) >= _PROBED_ROWS and 2 * len(output.bailed) > len(part)):
+                    break
+                self._deliver(output, part, sink, task)
+            done, self._probing = done + len(part), False
+            self._most_rows = min(2**31, math.ceil(self._most_rows * 1.1))
+            task.reached(done / len(batch))
+        return done
+
+    def _output(self, plan: Plan, part: _Part, task: Task) -> Output | None:
+        size = columns.size_of(part.value_column().to_frame())
+        if plan.makes_lists and size * _LIST_BYTES > task.limits.buffer:
+            raise TooLarge(size * _LIST_BYTES / task.limits.buffer)
+        return self._function.run(plan, len(part), part.inputs, task)
+
+    def _agrees(self, plan: Plan, inputs: dict[str, pl.Series], task: Task) -> bool:
+        if not self._function.is_unverified(plan, task):
+            return True
+        sample = {name: column.head(_VERIFIED_ROWS) for name, column in inputs.items()}
+        if sample["value"].dtype == STR:  # a record may be a whole book
+            sample["value"] = sample["value"].str.head(_VERIFIED_CHARACTERS)
+        values = sample["value"]
+        try:
+            output = self._function.run(plan, len(values), sample, task)
+        except TooLarge:
+            return True  # left for a later batch
+        if output is None:
+            return False
+        batch = PairBatch(columns.pair_frame(sample.get("key", values), values))
+        rows = np.setdiff1d(np.arange(len(values)), output.bailed).tolist()
+        return self._function.verify(
+            plan, output, lambda sink, scratch: self._interpreter.run_rows(batch, rows, sink, scratch), task
+        )
+
+    def _deliver(self, output: Output, part: _Part, sink: Sink, task: Task) -> None:
+        counters, bad_records = task.counters.copy(), len(task.bad_records)
+        try:
+            pairs = self._with_interpreted(output, part, sink, task) if len(output.bailed) else output.pairs
+            task.counters.update(output.counts)
+            if len(task.counters) > MOST_COUNTERS:
+                raise _Overflow
+        except _Overflow:
+            task.counters.clear()
+            task.counters.update(counters)
+            del task.bad_records[bad_records:]
+            self._interpreter.run([part], sink, task)
+        else:
+            sink.add(pairs)
+
+    def _with_interpreted(self, output: Output, part: _Part, sink: Sink, task: Task) -> pl.DataFrame:
+        frames, room = [output.pairs] if output.pairs.height else [], task.limits.buffer // 2
+
+        def hold(frame: pl.DataFrame) -> None:
+            nonlocal room
+            if (room := room - columns.size_of(frame)) < 0:
+                raise _Overflow
+            frames.append(frame)
+
+        held = Sink(hold, task, sink._grouped)
+        counts = self._interpreter.run_rows(part, output.bailed.tolist(), held, task)
+        held.flush()
+        if not held.count:
+            return output.pairs
+        owners = np.concatenate([output.owners, np.repeat(output.bailed, counts)])
+        return columns.concat(frames)[np.argsort(owners, kind="stable")]
