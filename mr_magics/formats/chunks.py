@@ -64,7 +64,8 @@ class Chunk:
 class ChunkReader:
     """Chunks keep the file's codec if it can be split. Other codecs become UTF-8 as they are read."""
 
-    def __init__(self, piece: Piece, source: Source) -> None:
+    def __init__(self, piece: Piece, source: Source, for_columns: bool = False) -> None:
+        self.for_columns = for_columns  # a forecast, for speed alone
         self.piece, self.source = piece, source
         self.codec, self.errors = piece.codec, piece.options.encoding_errors or "strict"
         self.transcodes = not can_split(self.codec)
@@ -87,17 +88,19 @@ class ChunkReader:
         if offset >= self.piece.end:
             return
         end = self._line_start(self.piece.end, self.piece.end + limit + 2)
-        blocks = self.source.content(offset, end, size)
+        content = self.source.content(offset, end, size)
         if self.transcodes:
-            blocks, offset = _whole_lines(self._as_utf8(blocks), limit), len("".encode(self.codec))
-        elif self.source.compression or end - offset > size:
-            blocks = _whole_lines(blocks, limit)
+            content, offset = self._as_utf8(content), len("".encode(self.codec))
+        in_one_block = end - offset <= size and not (self.transcodes or self.source.compression)
+        blocks = content if in_one_block else _whole_lines(content, limit)
         drops_bom = self.form[0] == "utf-8" and not self.piece.start and not self.piece.options.keep_bom
         before = 0
         for data in blocks:
+            if data is None:
+                raise self.source.too_large("The line", self.lines_before + before + 1)
             if drops_bom and not before and data.startswith(codecs.BOM_UTF8):
                 data, offset = data[3:], offset + self.stored_size(data[:3])
-            chunk = Chunk(Lines(data, *self.form), offset, before, self)
+            chunk = Chunk(Lines(data, *self.form, eager=self.for_columns), offset, before, self)
             if len(data) > limit:
                 self._check_lengths(chunk, limit)
             yield chunk
@@ -181,8 +184,8 @@ def _counted_lines(listing: str, name: str) -> dict[int, int]:
     return {0: 0}
 
 
-def _whole_lines(blocks: Iterator[bytes], limit: int) -> Iterator[bytes]:
-    """Blocks that end where a line does. A line over the limit ends the stream, cut short."""
+def _whole_lines(blocks: Iterator[bytes], limit: int) -> Iterator[bytes | None]:
+    """Blocks that end where a line does; `None`, and no more, for a line that has outgrown the limit."""
     pending: list[bytes | memoryview] = []
     held = 0
     for block in blocks:
@@ -194,7 +197,8 @@ def _whole_lines(blocks: Iterator[bytes], limit: int) -> Iterator[bytes]:
         pending.append(block[cut:])
         held += len(block) - cut
         if held > limit + len(codecs.BOM_UTF8) + 1:
-            break
+            yield None
+            return
         if not held:
             pending.clear()
     if held:

@@ -7,7 +7,6 @@ import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import accumulate
 from typing import Any
 
 import numpy as np
@@ -60,8 +59,7 @@ class Grammar:
         if not inside and not opens.any():
             return np.full(lines.count, True), False
         stays = ('"' + lines.legible).str.contains(self._ends_in_quotes)
-        outcomes = zip(opens.to_list(), stays.to_list(), strict=True)
-        states = np.fromiter(accumulate(outcomes, lambda state, ends: ends[state], initial=inside), np.bool_)
+        states = _states(inside, opens.to_numpy(), stays.to_numpy())
         return ~states[:-1], bool(states[-1])
 
     def filled(self, records: pl.Series) -> pl.Series:
@@ -76,3 +74,16 @@ class Grammar:
             skipinitialspace=self.padded,
             strict=strict,
         )
+
+
+def _states(inside: bool, opens: Mask, stays: Mask) -> Mask:
+    """Inside quotes or not, before each line and after the last.
+
+    For each line this does `inside = stays if inside else opens`: where the two agree they settle the
+    state, and from there on it flips at each line that only `opens`.
+    """
+    opens, stays = np.append(inside, opens), np.append(inside, stays)
+    settled = np.maximum.accumulate(np.where(opens == stays, np.arange(len(opens)), 0))
+    flips = np.logical_xor.accumulate(opens & ~stays)
+    states: Mask = opens[settled] ^ flips ^ flips[settled]
+    return states

@@ -111,10 +111,10 @@ class _Sample:
 
     def _first_lines(self) -> list[bytes]:
         lines: list[bytes] = []
-        size = 0
+        size, nothing = 0, b"\r\n" if self.options.columns else b"\r\n\t ,;"
         for chunk in self.reader.chunks(PEEK):
             for data in chunk.lines.data.splitlines(keepends=True):
-                if not lines and not data.strip(b"\r\n\t ,;"):
+                if not lines and not data.strip(nothing):
                     self.skipped += 1
                     continue
                 lines.append(data)

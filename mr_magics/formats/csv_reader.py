@@ -47,7 +47,7 @@ def read_delimited(
     layout = layout or find_layout(piece, source)
     if layout.titles and not piece.start:
         source.task.counters[TITLE_ROWS] += layout.titles
-    reader = ChunkReader(layout.data_of(piece), source)
+    reader = ChunkReader(layout.data_of(piece), source, for_columns=True)
     parser = _Parser(reader, layout, first_row)
     for block in _blocks(reader, layout.grammar):
         batch = parser.regular(block)

@@ -68,7 +68,7 @@ def _cuts(scans: list[_Scan], size: int) -> Iterator[Cut]:
 def _scan_all(pieces: Sequence[Piece], task: Task) -> list[_Scan]:
     with Source(pieces[0].input, task) as source:
         layout = find_layout(pieces[0], source)
-        readers = (ChunkReader(layout.data_of(piece), source) for piece in pieces)
+        readers = (ChunkReader(layout.data_of(piece), source, for_columns=True) for piece in pieces)
         return [(layout, _scan(reader, layout.grammar)) for reader in readers]
 
 

@@ -16,20 +16,34 @@ _LF, _CR = 10, 13
 
 
 class Lines:
-    """The bytes are in a codec that keeps ASCII's line ends. The last line may have no end."""
+    """The bytes are in a codec that keeps ASCII's line ends. The last line may have no end.
 
-    def __init__(self, data: bytes, codec: str = "utf-8", errors: str = "strict") -> None:
+    Where a column will be wanted, `eager` makes it at once: that one pass also counts and validates.
+    """
+
+    def __init__(
+        self, data: bytes, codec: str = "utf-8", errors: str = "strict", eager: bool = False
+    ) -> None:
         self.data, self.codec, self.errors = data, codec, errors
-        codes = np.frombuffer(data, np.uint8)
+        self._column = _checked_column(data) if eager and codec == "utf-8" and len(data) >= SMALL else None
+        self.count = self._census[0] if self._column is None else len(self._column)
+
+    @cached_property
+    def _census(self) -> tuple[int, str | None]:
+        codes = np.frombuffer(self.data, np.uint8)
         feeds = codes == _LF
-        ends = int(np.count_nonzero(feeds))
-        self.ending: str | None = "\n"  # None if they are mixed, or lone CRs
-        if b"\r" in data:
-            returns = codes == _CR
-            pairs = int(np.count_nonzero(returns[:-1] & feeds[1:]))
-            ends += int(np.count_nonzero(returns)) - pairs
-            self.ending = "\r\n" if pairs == ends else None
-        self.count = ends + (data[-1:] not in b"\r\n")
+        ends, unended = int(np.count_nonzero(feeds)), self.data[-1:] not in b"\r\n"
+        if b"\r" not in self.data:
+            return ends + unended, "\n"
+        returns = codes == _CR
+        pairs = int(np.count_nonzero(returns[:-1] & feeds[1:]))
+        ends += int(np.count_nonzero(returns)) - pairs
+        return ends + unended, "\r\n" if pairs == ends else None
+
+    @property
+    def ending(self) -> str | None:
+        """LF or CRLF, if every line has the same."""
+        return self._census[1]
 
     @cached_property
     def bounds(self) -> Offsets:
@@ -47,17 +61,15 @@ class Lines:
     @cached_property
     def is_utf8(self) -> bool:
         """Whether Polars can take the bytes as they are."""
-        if self.data.isascii():
-            return self.codec in ("utf-8", "ascii", "iso8859-1", "cp1252")
         if self.codec != "utf-8":
             return False
+        if self._column is not None or self.data.isascii():
+            return True
         try:
-            if len(self.data) < SMALL:
-                self.data.decode()
-            else:  # several times as fast as Python's decoder
-                pl.Series([self.data]).cast(pl.String)
-        except (UnicodeDecodeError, pl.exceptions.PolarsError):
+            text = self.data.decode()
+        except UnicodeDecodeError:
             return False
+        self.text = text
         return True
 
     def decodes(self) -> bool:
@@ -70,7 +82,9 @@ class Lines:
         if self.errors != "strict" and self.codec != "utf-8":  # a broken character could swallow a line end
             return [line.decode(self.codec, self.errors) for line in self.data.splitlines()]
         text = self.text if self.ending else _unified(self.data).decode(self.codec, self.errors)
-        return text.split(self.ending or "\n")[: self.count]
+        lines = text.split(self.ending or "\n")
+        del lines[self.count :]
+        return lines
 
     def terminated(self) -> bytes:
         """The lines undecoded, each with an LF."""
@@ -85,14 +99,27 @@ class Lines:
         return Lines(self.data, self.codec, "ignore" if self.errors == "ignore" else "replace").column()
 
     def column(self) -> pl.Series:
+        if self._column is not None:
+            return self._column
         if len(self.data) < SMALL or not (self.is_utf8 or self.errors == "strict"):
             return columns.of_type(self.strings(), str)
-        data = self.data if self.ending else _unified(self.data)
-        if not self.is_utf8:
-            data = data.decode(self.codec).encode()
-        # Polars takes a text that starts with "x^" for zlib, so an empty line goes first.
-        return pl.read_lines(b"\n" + data).to_series().slice(1)
+        data = self.data if self.is_utf8 else self.text.encode()
+        return _read_lines(data if self.ending else _unified(data))
 
 
 def _unified(data: bytes) -> bytes:
     return data.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+
+
+def _read_lines(data: bytes) -> pl.Series:
+    # Polars takes a text that starts with "x^" for zlib, so an empty line goes first.
+    return pl.read_lines(b"\n" + data).to_series().slice(1)
+
+
+def _checked_column(data: bytes) -> pl.Series | None:
+    """`None` if the bytes are not UTF-8, or have a lone CR, at which Polars ends no line."""
+    try:
+        column = _read_lines(data)
+    except pl.exceptions.ComputeError:
+        return None
+    return None if b"\r" in data and column.str.contains("\r", literal=True).any() else column

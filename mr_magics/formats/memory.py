@@ -68,22 +68,22 @@ class PandasPlan:
 
 @dataclass(frozen=True, eq=False)
 class DaskPlan:
-    frame: Any
-    dtypes: Dtypes | None
+    graph: dict[Any, Any]
+    partitions: list[Any]  # keys of the graph
     positional_keys: bool
+    dtypes: Dtypes | None = None
     notes: tuple[str, ...] = ()
     classes: frozenset[type] = frozenset()
 
     @property
     def size(self) -> int:
-        return int(self.frame.npartitions) * _PARTITION_BYTES
+        return len(self.partitions) * _PARTITION_BYTES
 
     def splits(self, split_size: int, run_all: RunAll) -> list[Split]:
         """One for each partition, with only the tasks that it needs."""
         from dask.optimization import cull
 
-        graph, keys = dict(self.frame.__dask_graph__()), self.frame.__dask_keys__()
-        graphs = (cloudpickle.dumps((cull(graph, [key])[0], key)) for key in keys)
+        graphs = (cloudpickle.dumps((cull(self.graph, [key])[0], key)) for key in self.partitions)
         return [frames.DaskSplit(frozen, _PARTITION_BYTES) for frozen in graphs]
 
 
@@ -112,15 +112,25 @@ def plan_dataframe(frame: Any) -> InputPlan:
     sample = frame.iloc[:1] if isinstance(frame, pd.DataFrame) else frame._meta
     positional = isinstance(sample.index, pd.RangeIndex) and sample.index.name is None
     if not isinstance(frame, pd.DataFrame):
-        import dask
-
-        with dask.config.set({"dataframe.shuffle.method": "tasks"}):  # the others need a scheduler
-            return DaskPlan(frame.optimize(), frames.dtypes_of(sample), positional)
+        return DaskPlan(*_graph_of(frame), positional)
     classes = _register_classes(frame, "the DataFrame")
     frozen = freeze(frame)  # a copy would share the lists and dicts in its cells
     return PandasPlan(
         pickle.loads(frozen), len(frozen) if len(frame) else 0, classes, frames.dtypes_of(sample), positional
     )
+
+
+def _graph_of(frame: Any) -> tuple[dict[Any, Any], list[Any]]:
+    import dask
+
+    with dask.config.set({"dataframe.shuffle.method": "tasks"}):  # the others need a scheduler
+        optimized = frame.optimize()
+        graph = dict(optimized.__dask_graph__())
+    if any(hasattr(type(node), "client") for node in graph.values()):  # a future
+        raise UsageError(
+            "the Dask DataFrame is persisted on a cluster; give it without persist(), or write it to Parquet"
+        )
+    return graph, optimized.__dask_keys__()
 
 
 class _ClassFinder(cloudpickle.Pickler):  # type: ignore[misc]

@@ -88,10 +88,12 @@ def _plain_type(kind: Any) -> Any:
     return kind if kind in (*text, pa.bool_(), pa.null()) else None
 
 
-def _field(array: Any) -> pl.Series:
+def _field(array: Any) -> pl.Series | list[Any]:
     if plain := _plain_type(array.type):
         return pl.Series(array.cast(plain))
-    values = array.to_pylist(maps_as_pydicts="strict")
+    values: list[Any] = array.to_pylist(maps_as_pydicts="strict")
+    if pa.types.is_temporal(array.type) or pa.types.is_decimal(array.type):
+        return values
     restore = _tuple_maker(array.type)
     return columns.encode(list(map(restore, values)) if restore else values)
 

@@ -32,13 +32,16 @@ class RecordBatch(Batch):
 
 
 class TableBatch(Batch):
-    """Dict records with consecutive row numbers for keys, held field by field."""
+    """Dict records with consecutive row numbers for keys, held field by field.
+
+    A field is a column, or a sequence of values that no mapper can change.
+    """
 
     def __init__(
         self,
         first: int,
         names: Sequence[str],
-        fields: Sequence[pl.Series | Sequence[str]],
+        fields: Sequence[pl.Series | Sequence[Any]],
         line_of: Callable[[int], int | None] = lambda row: None,
     ) -> None:
         self.rows = range(first, first + len(fields[0]))
@@ -60,9 +63,7 @@ class TableBatch(Batch):
     def value_column(self) -> pl.Series:
         if not can_name_fields(self.names):
             return columns.pickled(self.values())
-        fields = [
-            field if isinstance(field, pl.Series) else columns.of_type(field, str) for field in self.fields
-        ]
+        fields = [field if isinstance(field, pl.Series) else columns.encode(field) for field in self.fields]
         return columns.dicts(dict(zip(self.names, fields, strict=True)))
 
     def line(self, row: int) -> int | None:

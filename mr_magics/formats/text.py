@@ -15,6 +15,8 @@ from mr_magics.formats.piece import Piece
 from mr_magics.formats.records import RecordBatch, encode_records
 from mr_magics.formats.source import Source
 
+_JSON = json.JSONDecoder()
+
 
 class LineBatch(Batch):
     """Lines, keyed by byte offset."""
@@ -30,12 +32,14 @@ class LineBatch(Batch):
         return offsets
 
     def values(self) -> list[Any]:
+        self.chunk.reader.for_columns = False
         return self.chunk.lines.strings()
 
     def key_column(self) -> pl.Series:
         return pl.Series(self.chunk.offsets[:-1])
 
     def value_column(self) -> pl.Series:
+        self.chunk.reader.for_columns = True
         return self.chunk.lines.column()
 
     def line(self, row: int) -> int:
@@ -78,6 +82,15 @@ def _decodable_chunks(piece: Piece, source: Source) -> Iterator[Chunk]:
             yield chunk.slice(first, chunk.lines.count)
 
 
+def _parse_json(line: str) -> Any:
+    """As `json.loads`, which spends much of its time on a short line looking for spaces around it."""
+    if line[:1] == "{":
+        value, end = _JSON.raw_decode(line)
+        if end == len(line):
+            return value
+    return _JSON.decode(line)
+
+
 class JsonBatch(Batch):
     """Some lines of a chunk, parsed."""
 
@@ -97,7 +110,7 @@ class JsonBatch(Batch):
         values, self._untouched = self._untouched, None
         if values is None:
             lines = self.chunk.slice(self.rows[0], self.rows[-1] + 1).lines.strings()
-            values = [json.loads(lines[row - self.rows[0]]) for row in self.rows]
+            values = [_parse_json(lines[row - self.rows[0]]) for row in self.rows]
         return values
 
     def value_column(self) -> pl.Series:
@@ -108,13 +121,12 @@ class JsonBatch(Batch):
 
 
 def read_jsonl(piece: Piece, source: Source) -> Iterator[Batch]:
-    parse = json.JSONDecoder().decode
     for chunk in _decodable_chunks(piece, source):
         rows: list[int] = []
         values: list[Any] = []
         for row, line in enumerate(chunk.lines.strings()):
             try:
-                values.append(parse(line))
+                values.append(_parse_json(line))
                 rows.append(row)
             except (ValueError, RecursionError) as error:
                 if not line.strip():

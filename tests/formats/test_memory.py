@@ -118,3 +118,13 @@ def test_an_error_in_a_partition_is_not_retried():
     table = dd.from_pandas(pd.DataFrame({"k": [1]})).map_partitions(lambda part: part.typo, meta={"k": int})
     with pytest.raises(TaskFailed, match="typo"):
         pairs(plan_dataframe(table))
+
+
+def test_a_dask_dataframe_held_by_a_cluster_is_refused():
+    from distributed import Future
+
+    table = dd.from_graph(
+        {("held", 0): Future(("held", 0))}, pd.DataFrame({"k": [1]}), (None, None), [("held", 0)], "held"
+    )
+    with pytest.raises(UsageError, match="persist"):
+        plan_dataframe(table)
