@@ -44,6 +44,13 @@ def is_dict(dtype: pl.DataType) -> bool:
     return isinstance(dtype, pl.Struct) and dtype.fields[0].name.startswith(FIELD_PREFIX)
 
 
+def is_plain(dtype: Any) -> bool:
+    """Whether it holds only plain values, or tuples of them."""
+    if is_tuple(dtype):
+        return all(is_plain(field.dtype) for field in dtype.fields)
+    return not dtype.is_nested()
+
+
 def tuples(items: Sequence[pl.Series]) -> pl.Series:
     return pl.DataFrame({str(i): item for i, item in enumerate(items)}).to_struct()
 
@@ -117,7 +124,20 @@ def align(columns: Sequence[pl.Series]) -> list[pl.Series]:
     dtypes = {column.dtype for column in columns} - {pl.Null()}
     if len(dtypes) <= 1:
         return [column.cast(*dtypes) if dtypes and column.dtype == pl.Null else column for column in columns]
+    if _same_shape(columns):
+        items = [align(item) for item in zip(*(column.struct.unnest() for column in columns), strict=True)]
+        names = columns[0].struct.fields
+        return [
+            pl.DataFrame(dict(zip(names, row, strict=True))).to_struct() for row in zip(*items, strict=True)
+        ]
     return [column if column.dtype == PICKLED else pickled(decode(column)) for column in columns]
+
+
+def _same_shape(columns: Sequence[pl.Series]) -> bool:
+    """Tuples of one length, or dicts with the same names, whose items can be aligned one by one."""
+    if not all(isinstance(column.dtype, pl.Struct) and not column.has_nulls() for column in columns):
+        return False
+    return len({tuple(column.struct.fields) for column in columns}) == 1
 
 
 def align_frames(frames: Sequence[pl.DataFrame]) -> list[pl.DataFrame]:
@@ -142,3 +162,8 @@ def size_of(frame: pl.DataFrame) -> int:
     """Bytes in memory. Polars leaves out the view that it keeps for each string."""
     views = sum(map(_text_columns, frame.dtypes))
     return int(frame.estimated_size()) + frame.height * (1 + views * VIEW_BYTES)
+
+
+def compact(frame: pl.DataFrame) -> pl.DataFrame:
+    """A copy that holds only its own text. A slice or a selection keeps all of its source's alive."""
+    return pl.read_ipc_stream(frame.write_ipc_stream(None).getvalue())

@@ -27,7 +27,7 @@ class Attempt:
 class Phase:
     """The tasks of one kind in one step. `tasks` is 0 until they are planned."""
 
-    name: str  # "map", "reduce" or "write"
+    name: str  # "scan", "map", "reduce" or "write"
     tasks: int = 0
     tasks_done: int = 0
     bytes_total: int = 0
@@ -54,8 +54,8 @@ class StepSnapshot:
     """One step. Steps are numbered from 1, and `after` holds the numbers of those that feed this one."""
 
     number: int
-    kind: str  # "map/reduce", "map only", "join", "order by", "take" or "write"
-    title: str  # such as "mapper → reducer", "order by count DESC, take 15"
+    kind: str  # "map/reduce", "map only", "join", "order by" or "copy"
+    title: str  # such as "mapper → reducer; order by count DESC, take 15"
     after: tuple[int, ...] = ()
     inputs: tuple[str, ...] = ()
     functions: tuple[str, ...] = ()  # such as "mapper: compiled"

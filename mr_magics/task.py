@@ -9,9 +9,11 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 
 from mr_magics import counters
-from mr_magics.errors import Failure, TaskCancelled, TaskFailed
+from mr_magics.errors import Failure, TaskCancelled, TaskFailed, UsageError
 
 LOG_LIMIT = 20_000
+_IDLE_WORKER = 200 * 10**6
+_LEAST_BUFFER, _LARGEST_BUFFER = 4 << 20, 128 << 20
 
 
 @dataclass(frozen=True)
@@ -21,6 +23,21 @@ class Limits:
     buffer: int = 64 << 20
     record: int = 256 << 20
     fan_in: int = 128
+
+    @classmethod
+    def for_worker(cls, memory: int, threads: int, record: int | None) -> Limits:
+        """Sorting takes about three times the buffer, beside what the idle worker holds."""
+        buffer = (memory - _IDLE_WORKER) // 5 // threads
+        return cls(min(max(buffer, _LEAST_BUFFER), _LARGEST_BUFFER), record or memory // 8)
+
+    def under(self, conf: Mapping[str, str]) -> Limits:
+        """With Hadoop's two tuning properties applied. They can only lower the limits."""
+        try:
+            buffer = int(float(conf.get("mapreduce.task.io.sort.mb", self.buffer)) * (1 << 20))
+            fan_in = int(conf.get("mapreduce.task.io.sort.factor", self.fan_in))
+        except ValueError as error:
+            raise UsageError(f"mapreduce.task.io.sort.mb and .factor must be numbers: {error}") from None
+        return Limits(max(1, min(buffer, self.buffer)), self.record, max(2, min(fan_in, self.fan_in)))
 
     @property
     def block(self) -> int:
@@ -72,6 +89,7 @@ class Task:
     in_kernel: bool = False  # a trace: the user's exceptions pass unwrapped, for the debugger
     counters: Counter[counters.Name] = field(default_factory=Counter)
     bad_records: list[Failure] = field(default_factory=list)
+    examples: dict[str, str] = field(default_factory=dict)  # by counter name, for the card's notes
     log: Log = field(default_factory=Log)
     cancelled: threading.Event = field(default_factory=threading.Event)
     on_progress: Callable[[float], None] = lambda share: None

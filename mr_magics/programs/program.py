@@ -62,3 +62,15 @@ class Programs:
     """Adds the columns that `shuffle` names beside "key" and "value"."""
     reducers: int | None = None
     """How many reducers it needs when the user names no number."""
+    groups_by_key: bool = True
+    """Whether the shuffle compares the keys, which must then be of the allowed types."""
+
+    @property
+    def fold(self) -> Fold | None:
+        """The fold that may run on the map side."""
+        plain = self.reducer and not self.combiner and self.shuffle == BY_KEY
+        return self.reducer.fold if self.reducer and plain else None
+
+    def explain(self) -> tuple[str, ...]:
+        roles = {"mapper": self.mapper, "combiner": self.combiner, "reducer": self.reducer}
+        return tuple(f"{role}: {program.explain()}" for role, program in roles.items() if program)

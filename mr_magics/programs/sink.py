@@ -65,7 +65,7 @@ class Sink:
     def add(self, pairs: pl.DataFrame) -> None:
         """Take pairs that are columns already."""
         self._seal()
-        if self._grouped and not _is_plain_key(pairs["key"].dtype):
+        if self._grouped and not columns.is_plain(pairs["key"].dtype):
             keys = columns.encode(list(map(normal_key, columns.decode(pairs["key"]))))
             pairs = pairs.with_columns(key=keys)
         self._emit(pairs)
@@ -153,9 +153,3 @@ class Sink:
 
 def _fit_nothing(pairs: Iterator[Any], room: int, *_: list[Any]) -> tuple[int, Any]:
     return room, next(pairs, DONE)
-
-
-def _is_plain_key(dtype: Any) -> bool:
-    if columns.is_tuple(dtype):
-        return all(_is_plain_key(field.dtype) for field in dtype.fields)
-    return not dtype.is_nested()

@@ -28,7 +28,7 @@ class _OpenGroup:
 
 def groups(frames: Iterable[pl.DataFrame], grouping: ordering.Order, task: Task) -> Iterator[Groups]:
     last: _OpenGroup | None = None
-    for frame in (piece for frame in frames for piece in slicing.slices(frame, task.limits.chunk)):
+    for frame in (piece for merged in frames for piece in slicing.slices(merged, task.limits.chunk)):
         starts = ordering.group_starts(frame, grouping)
         if last and ordering.row_key(frame, 0, grouping) == last.identity:
             starts = starts[1:]

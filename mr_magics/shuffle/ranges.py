@@ -55,3 +55,11 @@ def balanced_ranges(samples: list[Sample], count: int) -> list[KeyRange]:
 
 def partition_ranges(count: int) -> list[KeyRange]:
     return _between([sort_bytes(partition) for partition in range(1, count)])
+
+
+def size_in_ranges(samples: list[Sample], ranges: list[KeyRange]) -> list[int]:
+    """An estimate of the bytes in each."""
+    highs, sizes = [keys.high for keys in ranges], [0.0] * len(ranges)
+    for sample in samples:
+        sizes[bisect.bisect_right(highs, sample.key)] += sample.size
+    return list(map(round, sizes))

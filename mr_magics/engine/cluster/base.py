@@ -1,0 +1,155 @@
+"""What the driver needs of any Dask cluster."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import pickle
+import uuid
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Coroutine, Iterator, Sequence
+from concurrent.futures import Future
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+from distributed import Client, KilledWorker
+
+from mr_magics.engine.cluster.remote import run_on_worker
+from mr_magics.engine.cluster.slots import Slots
+from mr_magics.engine.messages import Heartbeat, Report
+from mr_magics.engine.worker import attempt, workspace
+from mr_magics.settings import Settings
+from mr_magics.storage.location import Location
+
+T = TypeVar("T")
+ANSWER_SECONDS = 30
+
+
+class ClusterError(Exception):
+    """The cluster cannot run the job. The message says what to do."""
+
+
+@dataclass(frozen=True)
+class WorkerStatus:
+    name: str
+    threads: int = 0
+    memory: int = 0
+    memory_limit: int | None = None
+    cpu_percent: float = 0.0
+    lost: str | None = None  # why it is gone
+
+
+class Cluster(ABC):
+    is_ours: bool
+
+    def __init__(self, client: Client) -> None:
+        self.slots = Slots(self._capacity)
+        self._client = client
+        self._topic = f"mr-magics-{uuid.uuid4().hex}"
+        self._listeners: dict[str, Callable[[Heartbeat], None]] = {}
+        self._wait(self._subscribe())
+
+    @property
+    def is_open(self) -> bool:
+        return bool(self._client.status == "running")
+
+    @abstractmethod
+    def describe(self) -> str: ...
+
+    @abstractmethod
+    def threads(self) -> int:
+        """How many tasks it runs at once."""
+
+    @abstractmethod
+    def memory_for_each_task(self, settings: Settings) -> tuple[int, int]:
+        """A worker's memory, and the threads that share it."""
+
+    @abstractmethod
+    def check(self, paths: Sequence[tuple[str, Location]]) -> None:
+        """Before a job: raise `ClusterError` unless every worker is fit for it and sees these paths."""
+
+    @abstractmethod
+    def raise_if_broken(self) -> None: ...
+
+    @abstractmethod
+    def force_stop(self, launch_ids: Sequence[str]) -> None:
+        """Deal with tasks that did not stop when they were asked to."""
+
+    @abstractmethod
+    def close(self) -> None: ...
+
+    @abstractmethod
+    def _capacity(self) -> int: ...
+
+    @abstractmethod
+    def _report_death(self, launch_id: str, worker: str) -> Report: ...
+
+    def workers(self) -> list[WorkerStatus]:
+        return [
+            WorkerStatus(
+                str(info["name"]),
+                info["nthreads"],
+                info["metrics"].get("memory", 0),
+                info["memory_limit"] or None,
+                info["metrics"].get("cpu", 0.0),
+            )
+            for info in self._wait(self._worker_info()).values()
+        ]
+
+    @contextlib.contextmanager
+    def serving(self, job_id: str, listener: Callable[[Heartbeat], None]) -> Iterator[None]:
+        """Pass on a job's heartbeats, and afterwards free what the workers hold for it."""
+        self._listeners[job_id] = listener
+        try:
+            yield
+        finally:
+            del self._listeners[job_id]
+            self._start(self._tell_workers(workspace.release, job_id))
+
+    def launch(self, launch_id: str, payload: bytes, done: Callable[[Report], None]) -> None:
+        """Run an attempt in a slot that the caller took. `done` is called once, from another thread."""
+        self._start(self._attempt(launch_id, payload, done))
+
+    def ask_to_stop(self, launch_ids: Sequence[str]) -> None:
+        self._start(self._tell_workers(attempt.cancel, list(launch_ids)))
+
+    async def _attempt(self, launch_id: str, payload: bytes, done: Callable[[Report], None]) -> None:
+        try:
+            future = self._client.submit(
+                run_on_worker, launch_id, payload, self._topic, key=task_key(launch_id)
+            )
+            report = pickle.loads(await future)
+        except KilledWorker as death:
+            report = await asyncio.to_thread(self._report_death, launch_id, str(death.last_worker.name))
+        except BaseException as error:  # Dask cancels with an exception that is no `Exception`
+            report = Report(launch_id, error=f"{type(error).__name__}: {error}")
+        done(report)
+        self.slots.give_back()
+
+    async def _subscribe(self) -> None:
+        self._client.subscribe_topic(self._topic, self._hear)
+
+    def _hear(self, event: tuple[float, dict[str, Any]]) -> None:
+        heartbeat = pickle.loads(event[1]["heartbeat"])
+        if listener := self._listeners.get(heartbeat.job_id):
+            listener(heartbeat)
+
+    async def _worker_info(self) -> dict[str, dict[str, Any]]:
+        assert self._client.scheduler is not None
+        workers: dict[str, dict[str, Any]] = (await self._client.scheduler.identity(n_workers=-1))["workers"]
+        return workers
+
+    async def _tell_workers(self, function: Callable[..., object], *arguments: object) -> None:
+        # A worker that is gone or stuck holds nothing that we could free.
+        with contextlib.suppress(Exception):
+            await self._client.run(function, *arguments, on_error="ignore")
+
+    def _start(self, coroutine: Coroutine[Any, Any, T]) -> Future[T]:
+        return asyncio.run_coroutine_threadsafe(coroutine, self._client.loop.asyncio_loop)  # type: ignore[union-attr]
+
+    def _wait(self, coroutine: Coroutine[Any, Any, T]) -> T:
+        return self._start(coroutine).result(ANSWER_SECONDS)
+
+
+def task_key(launch_id: str) -> str:
+    return f"mapreduce-{launch_id}"

@@ -1,0 +1,143 @@
+"""The private cluster: a scheduler in this process and workers beside it, on loopback, behind TLS."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import logging
+import threading
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import dask
+from distributed import Client, Scheduler, SchedulerPlugin, Security
+from distributed.system import MEMORY_LIMIT
+
+from mr_magics.engine.cluster.base import ANSWER_SECONDS, Cluster, ClusterError, WorkerStatus, task_key
+from mr_magics.engine.cluster.processes import Loss, WorkerProcesses
+from mr_magics.engine.messages import Report
+from mr_magics.settings import Settings
+from mr_magics.storage.location import Location
+
+_THREAD = "mr-magics-scheduler"
+_MEMORY_SHARE = 0.6
+_DASK_SETTINGS = {
+    "distributed.scheduler.http.routes": [],
+    "distributed.scheduler.work-stealing": False,
+    "distributed.scheduler.active-memory-manager.start": False,
+    "distributed.scheduler.worker-ttl": None,  # the user's code may hold the GIL for long
+    "distributed.scheduler.idle-timeout": None,
+    "distributed.worker.profile.enabled": False,
+    "distributed.admin.system-monitor.gil.enabled": False,
+}
+
+
+def machine_memory() -> int:
+    """What the machine or container really has."""
+    return int(MEMORY_LIMIT)
+
+
+class LocalCluster(Cluster):
+    is_ours = True
+
+    def __init__(self, processes: WorkerProcesses, folder: Path) -> None:
+        self._processes = processes
+        for handler in logging.getLogger("distributed").handlers + logging.getLogger().handlers:
+            handler.addFilter(lambda record: record.threadName != _THREAD)
+        loop = asyncio.new_event_loop()
+        threading.Thread(target=loop.run_forever, name=_THREAD, daemon=True).start()
+        super().__init__(asyncio.run_coroutine_threadsafe(self._open(folder), loop).result(ANSWER_SECONDS))
+
+    async def _open(self, folder: Path) -> Client:
+        security = Security.temporary()
+        with dask.config.set({**_DASK_SETTINGS, "temporary-directory": str(folder)}):
+            self._scheduler = Scheduler(
+                host="127.0.0.1",
+                port=0,
+                protocol="tls",
+                security=security,
+                dashboard=False,
+                dashboard_address="127.0.0.1:0",
+                allowed_failures=0,  # Dask's retries would multiply ours
+                plugins=[_Arrivals(self)],
+            )
+        await self._scheduler
+        self._scheduler.http_server.stop()
+        address = self._scheduler.address
+        client = await Client(address, security=security, asynchronous=True, set_as_default=False)
+        keys = {
+            name: getattr(security, name) for name in ("tls_ca_file", "tls_worker_key", "tls_worker_cert")
+        }
+        self._processes.introduce({"address": address, "folder": str(folder), "keys": keys})
+        return client
+
+    def apply(self, count: int, settings: Settings) -> None:
+        self._processes.count = count
+        self._processes.memory = self.memory_for_each_task(settings)[0]
+        self._processes.try_again()
+        self._processes.adjust()
+
+    def welcome(self, name: str) -> None:
+        self._processes.joined(name)
+        self.slots.wake_next()
+
+    def describe(self) -> str:
+        count = self._processes.count
+        return f"local cluster, {count} worker{'s' * (count != 1)}"
+
+    def threads(self) -> int:
+        return self._processes.count
+
+    def memory_for_each_task(self, settings: Settings) -> tuple[int, int]:
+        return settings.worker_memory or int(machine_memory() * _MEMORY_SHARE / self._processes.count), 1
+
+    def workers(self) -> list[WorkerStatus]:
+        live = [replace(worker, memory_limit=self._processes.memory) for worker in super().workers()]
+        losses = dict(self._processes.losses)
+        lost = [WorkerStatus(name, lost=loss.reason) for name, loss in losses.items()]
+        return [worker for worker in live if worker.name not in losses] + lost
+
+    def check(self, paths: Sequence[tuple[str, Location]]) -> None:
+        """Our workers run this code and see what we see."""
+
+    def raise_if_broken(self) -> None:
+        if self._processes.problem:
+            raise ClusterError(self._processes.problem)
+
+    def restart(self) -> None:
+        for name in self._processes.names():
+            self._processes.end(name, Loss("restarted on request", on_purpose=True))
+        self._processes.adjust()
+
+    def force_stop(self, launch_ids: Sequence[str]) -> None:
+        for launch_id in launch_ids:
+            task = self._scheduler.tasks.get(task_key(launch_id))
+            if worker := task and task.processing_on:
+                self._processes.end(str(worker.name), Loss("restarted to stop a job", on_purpose=True))
+
+    def close(self) -> None:
+        self._processes.close()
+        with contextlib.suppress(Exception):  # the process is ending, and the workers are gone
+            self._wait(self._close())
+
+    async def _close(self) -> None:
+        await self._client.close()
+        await self._scheduler.close()
+
+    def _capacity(self) -> int:
+        return len(set(self._processes.names()) & {worker.name for worker in self._scheduler.running.copy()})
+
+    def _report_death(self, launch_id: str, worker: str) -> Report:
+        loss = self._processes.loss_of(worker)
+        error = f"{worker} died: {loss.reason}"
+        return Report(launch_id, worker, error=error, blameless=loss.on_purpose)
+
+
+class _Arrivals(SchedulerPlugin):
+    def __init__(self, cluster: LocalCluster) -> None:
+        self._cluster = cluster
+
+    def add_worker(self, scheduler: Any, worker: str) -> None:
+        self._cluster.welcome(str(scheduler.workers[worker].name))

@@ -1,0 +1,159 @@
+"""Packs a job's code, with the notebook's variables as they are now, into scratch."""
+
+from __future__ import annotations
+
+import ast
+import contextlib
+import os
+import pickle
+import shutil
+from collections.abc import Iterable, Sequence
+from importlib.machinery import PathFinder
+from pathlib import Path, PurePath
+from types import ModuleType
+from typing import Any
+
+from mr_magics.engine.code.parcel import LABEL, Code, Label
+from mr_magics.engine.code.pickler import CodePickler, SplittingPickler, load, own_modules_by_value
+from mr_magics.engine.code.variables import Uses
+from mr_magics.errors import UsageError
+from mr_magics.modules import is_installed
+from mr_magics.pickling import register_class
+from mr_magics.programs.program import Programs
+from mr_magics.settings import Settings
+from mr_magics.storage.location import Location
+from mr_magics.storage.paths import find_resource
+
+LARGE_VARIABLE = 10**6
+
+
+def pack(
+    programs: Sequence[Programs],
+    uses: Uses,
+    classes: Iterable[type],
+    files: Sequence[str],
+    folder: Location,
+    settings: Settings,
+) -> frozenset[type]:
+    """Returns the classes that went by value, of which the job's result may hold instances."""
+    with own_modules_by_value() as modules:
+        large, found = _pack_variables(uses, modules, folder)
+        classes = {*classes, *found, *_pickled(programs, modules, large).classes}
+        code = Code(programs, {register_class(cls): cls for cls in classes})
+        pickled = _pickled(code, modules, large).buffer.getvalue()
+    names, in_place = _pack_files(files, folder, settings)
+    sources = _sources(uses.imports) if settings.scheduler is not None else {}
+    with (folder / LABEL).open("wb") as stream:
+        pickle.dump(Label(pickled, names, in_place, sources), stream)
+    return frozenset(classes)
+
+
+def copy_here(programs: Programs, uses: Uses) -> Programs:
+    """A copy with its own variables, as a task has, for running in the kernel. Classes stay themselves."""
+    with own_modules_by_value() as modules:
+        for name, value in uses.variables.values():
+            _pickled_variable(name, value, modules)
+        classes: list[type] = []
+
+        def set_aside(value: object) -> int | None:
+            if not isinstance(value, type):
+                return None
+            classes.append(value)
+            return len(classes) - 1
+
+        pickler = SplittingPickler(modules, set_aside)
+        pickler.dump(programs)
+    copy: Programs = load(pickler.buffer.getvalue(), classes.__getitem__)
+    return copy
+
+
+def _cannot_send(what: str, error: Exception) -> UsageError:
+    return UsageError(
+        f"{what} cannot be sent to the workers ({error}); create it inside the function, or in mapper_init"
+    )
+
+
+def _pickled_variable(name: str, value: Any, modules: list[ModuleType]) -> CodePickler:
+    pickler = CodePickler(modules)
+    try:
+        pickler.dump(value)
+    except Exception as error:
+        raise _cannot_send(f"the variable {name!r}", error) from None
+    return pickler
+
+
+def _pickled(code: object, modules: list[ModuleType], large: dict[int, int]) -> CodePickler:
+    pickler = SplittingPickler(modules, lambda value: large.get(id(value)))
+    try:
+        pickler.dump(code)
+    except Exception as error:
+        raise _cannot_send("something that the job's functions use", error) from None
+    return pickler
+
+
+def _pack_variables(
+    uses: Uses, modules: list[ModuleType], folder: Location
+) -> tuple[dict[int, int], set[type]]:
+    """Writes each large variable that no function changes. Returns their numbers by identity."""
+    large: dict[int, int] = {}
+    classes: set[type] = set()
+    for identity, (name, value) in uses.variables.items():
+        pickler = _pickled_variable(name, value, modules)
+        classes |= pickler.classes
+        if pickler.buffer.tell() > LARGE_VARIABLE and name not in uses.changes:
+            large[identity] = len(large)
+            with (folder / f"variable-{large[identity]}").open("wb") as stream:
+                stream.write(pickler.buffer.getbuffer())
+    return large, classes
+
+
+def _pack_files(files: Sequence[str], folder: Location, settings: Settings) -> tuple[list[list[str]], bool]:
+    all_names: list[list[str]] = []
+    owners: dict[str, Location] = {}
+    for number, entry in enumerate(dict.fromkeys(files)):
+        path, _, alias = (
+            entry.rpartition("#") if "#" in entry and not os.path.exists(entry) else (entry, "", "")
+        )
+        source = find_resource(path, settings)
+        all_names.append([alias] if alias else list(dict.fromkeys(filter(_is_inside, [source.name, path]))))
+        for name in all_names[-1]:
+            if not _is_inside(name) or owners.setdefault(name, source) != source:
+                raise UsageError(
+                    f"files: {entry} cannot have the name {name!r}; give another as '{path}#name'"
+                )
+        with source.open() as original, (folder / f"file-{number}").open("wb") as copy:
+            shutil.copyfileobj(original, copy)
+    in_place = all(s.is_local and Path(s.path) == Path(settings.folder, name) for name, s in owners.items())
+    return all_names, in_place
+
+
+def _is_inside(name: str) -> bool:
+    return "://" not in name and not PurePath(name).anchor and ".." not in PurePath(name).parts
+
+
+def _sources(imports: Iterable[str]) -> dict[str, bytes]:
+    """The user's own modules that functions import as they run, and those that these import."""
+    sources: dict[str, bytes] = {}
+    pending, seen = list(imports), set()
+    while pending:
+        name = pending.pop().partition(".")[0]
+        spec = PathFinder.find_spec(name) if name and name not in seen else None
+        seen.add(name)
+        if not spec or not (root := next(iter(spec.submodule_search_locations or ()), spec.origin)):
+            continue
+        for file in [] if is_installed(root) else sorted(Path(root).rglob("*.py")) or [Path(root)]:
+            if file.suffix == ".py":
+                source = sources[file.relative_to(Path(root).parent).as_posix()] = file.read_bytes()
+                pending += _imported_by(source)
+    return sources
+
+
+def _imported_by(source: bytes) -> list[str]:
+    names: list[str] = []
+    with contextlib.suppress(SyntaxError):  # the worker's import reports it
+        for node in ast.walk(ast.parse(source)):
+            if isinstance(node, ast.Import):
+                names += [alias.name for alias in node.names]
+            elif isinstance(node, ast.ImportFrom) and node.module and not node.level:
+                names.append(node.module)
+    return names

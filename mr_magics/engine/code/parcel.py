@@ -1,0 +1,80 @@
+"""A job's code, variables and files in scratch, as a worker opens them."""
+
+from __future__ import annotations
+
+import os
+import pickle
+import shutil
+import threading
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from mr_magics.engine.code.pickler import load
+from mr_magics.pickling import register_class
+from mr_magics.programs.program import Programs
+from mr_magics.storage.location import Location
+
+LABEL = "label"
+
+
+@dataclass(frozen=True)
+class Code:
+    programs: Sequence[Programs]
+    classes: Mapping[str, type]  # by the token that pickled values name them with
+
+
+@dataclass(frozen=True)
+class Label:
+    """What is in a parcel. Large variables and files lie beside it, as `variable-N` and `file-N`."""
+
+    code: bytes
+    files: Sequence[Sequence[str]]  # each file's names in the working folder
+    files_are_in_place: bool  # the notebook's folder has them all under those names
+    modules: Mapping[str, bytes]  # source files by relative path
+
+
+class Parcel:
+    """Large variables are loaded once; everything else is fresh on each `load`."""
+
+    def __init__(self, location: Location, folder: str) -> None:
+        self.label: Label = pickle.loads((location / LABEL).read())
+        self._location, self._folder = location, folder
+        self._variables: dict[int, Any] = {}
+        self._lock = threading.RLock()
+
+    def load(self) -> Code:
+        with self._lock:
+            code: Code = load(self.label.code, self._variable)
+        for token, cls in code.classes.items():
+            register_class(cls, token)
+        return code
+
+    def unpack_files(self) -> str:
+        folder = os.path.join(self._folder, "files")
+        for number, names in enumerate(self.label.files):
+            for path in (os.path.join(folder, name) for name in names):
+                if not os.path.exists(path):
+                    self._fetch(f"file-{number}", path)
+        return folder
+
+    def unpack_modules(self) -> str:
+        folder = os.path.join(self._folder, "modules")
+        for name, source in self.label.modules.items():
+            os.makedirs(os.path.dirname(path := os.path.join(folder, name)), exist_ok=True)
+            with open(path, "wb") as stream:
+                stream.write(source)
+        return folder
+
+    def _fetch(self, name: str, path: str) -> None:
+        os.makedirs(os.path.dirname(path), exist_ok=True)
+        with (self._location / name).open() as source, open(f"{path}.part", "wb") as copy:
+            shutil.copyfileobj(source, copy)
+        os.chmod(copy.name, 0o700)  # it may be a program
+        os.replace(copy.name, path)
+
+    def _variable(self, number: int) -> Any:
+        if number not in self._variables:
+            with (self._location / f"variable-{number}").open() as stream:
+                self._variables[number] = pickle.load(stream)
+        return self._variables[number]

@@ -1,0 +1,93 @@
+"""One step, as the user wrote it."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, fields, replace
+from typing import Any
+
+from mr_magics.errors import UsageError
+from mr_magics.formats.schema import Schema, parse_schema
+from mr_magics.programs.signature import Function
+from mr_magics.settings import parse_count
+from mr_magics.task import Limits
+
+ROLES = ("mapper", "combiner", "reducer", "mapper_init", "mapper_final", "reducer_init", "reducer_final")
+
+
+@dataclass(frozen=True)
+class Step:
+    """A mapper and a reducer, with their options.
+
+    script            a .py or .js file, or an MRJob class, in place of the functions
+    schema            names and types for the result's columns, such as "word, count:long"
+    mapper            (key, value[, context]) yields pairs; without one, records pass through
+    combiner          (key, values[, context]) shrinks a map's output, and keeps the key
+    reducer           (key, values[, context]) yields pairs; without one, the step is map only
+    mapper_init, mapper_final, reducer_init, reducer_final
+                      hooks that take nothing or a context, and may yield
+    reducers          how many reduce tasks, and so output parts
+    sort_values       True, or a key function, to give the reducer its values in order
+    skip_bad_records  how many records may fail before the job does
+    files             files to put in each task's working folder; "path#name" renames one
+    conf              settings that functions read from `context.conf`
+    """
+
+    script: Any = None
+    schema: str | None = None
+    _: KW_ONLY
+    mapper: Function | None = None
+    combiner: Function | None = None
+    reducer: Function | None = None
+    mapper_init: Function | None = None
+    mapper_final: Function | None = None
+    reducer_init: Function | None = None
+    reducer_final: Function | None = None
+    reducers: int | None = None
+    sort_values: bool | Function | None = None
+    skip_bad_records: int | None = None
+    files: Sequence[str] | None = None
+    conf: Mapping[str, Any] | None = None
+
+    def __post_init__(self) -> None:
+        if callable(self.script) and not isinstance(self.script, type):
+            raise UsageError("pass functions by name, as in map_reduce(mapper=..., reducer=...)")
+        if self.script is not None and self.functions:
+            raise UsageError(f"give a script or a {next(iter(self.functions))}, not both")
+        if not isinstance(self.sort_values, bool | None) and not callable(self.sort_values):
+            raise UsageError(f"sort_values is True or a key function, not {self.sort_values!r}")
+        if not isinstance(self.conf, Mapping | None):
+            raise UsageError(f"conf is a dict of names to values, not {self.conf!r}")
+        self.parsed_schema()
+        files = [self.files] if isinstance(self.files, str | os.PathLike) else self.files or ()
+        tidy = {name: _count(name, getattr(self, name)) for name in ("reducers", "skip_bad_records")}
+        for name, value in {
+            **tidy,
+            "files": tuple(map(os.fspath, files)),
+            "conf": dict(self.conf or {}),
+        }.items():
+            object.__setattr__(self, name, value)
+        Limits().under(self.conf or {})
+
+    @property
+    def functions(self) -> dict[str, Function]:
+        return {role: getattr(self, role) for role in ROLES if getattr(self, role) is not None}
+
+    def parsed_schema(self) -> Schema | None:
+        return None if self.schema is None else parse_schema(self.schema)
+
+    def with_options_of(self, other: Step) -> Step:
+        """This step's code, with the options that the other one sets."""
+        names = [field.name for field in fields(self) if field.name not in ("script", *ROLES)]
+        options = {name: getattr(other, name) for name in names if getattr(other, name) is not None}
+        options["files"] = (*(self.files or ()), *(other.files or ()))
+        options["conf"] = {**(self.conf or {}), **(other.conf or {})}
+        return replace(self, **options)
+
+
+def _count(name: str, value: object) -> int | None:
+    try:
+        return None if value is None else parse_count(value, least=0)
+    except UsageError as error:
+        raise UsageError(f"{name}: {error}") from None

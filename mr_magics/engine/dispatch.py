@@ -1,0 +1,184 @@
+"""Runs the tasks of one phase: launches them in order, retries faults, and stops what is no longer wanted."""
+
+from __future__ import annotations
+
+import contextlib
+import heapq
+import math
+import queue
+import threading
+import time
+import uuid
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+import cloudpickle
+
+from mr_magics.engine.messages import Heartbeat, JobSpec, Report
+from mr_magics.engine.monitor import Monitor
+from mr_magics.engine.progress import PhaseProgress
+from mr_magics.engine.worker.attempt import Assignment, Work
+from mr_magics.errors import Failure, TaskCancelled, TaskFailed
+from mr_magics.shuffle.blocks import DamagedFile
+from mr_magics.task import over_allowance
+
+if TYPE_CHECKING:
+    from mr_magics.engine.cluster.base import Cluster
+
+_POLL_SECONDS = 0.05
+_STOP_SECONDS = 1.2
+_EARLIER_FAILURE_SECONDS = 1.5
+"""How long a failure waits for the tasks before it, one of which may hold the first bad record."""
+
+
+class Dispatcher:
+    def __init__(
+        self, cluster: Cluster, job: JobSpec, monitor: Monitor, attempts: int, stopping: threading.Event
+    ) -> None:
+        self.cluster, self.job, self.monitor = cluster, job, monitor
+        self.attempts, self.stopping = attempts, stopping
+        self.allowances: dict[int, int] = {}  # of bad records, by step
+        self.events: queue.SimpleQueue[Report | Heartbeat | None] = queue.SimpleQueue()
+
+    def wake(self) -> None:
+        self.events.put(None)
+
+    def run(
+        self,
+        phase: PhaseProgress,
+        work: Callable[[int], Work],
+        *,
+        enough: Callable[[], bool] = lambda: False,
+        input_of: Callable[[int], str | None] = lambda task: None,
+    ) -> None:
+        """Run the phase's tasks that have no accepted attempt, or until `enough` says so."""
+        run = _PhaseRun(self, phase, work, input_of)
+        try:
+            while run.has_work() and not enough():
+                run.step()
+        finally:
+            self.cluster.slots.leave_queue(self.wake)
+            run.stop_all()
+        run.raise_failure()
+        phase.end()
+
+
+class _PhaseRun:
+    def __init__(
+        self,
+        dispatcher: Dispatcher,
+        phase: PhaseProgress,
+        work: Callable[[int], Work],
+        input_of: Callable[[int], str | None],
+    ) -> None:
+        self._dispatcher, self._cluster, self._monitor = dispatcher, dispatcher.cluster, dispatcher.monitor
+        self._phase, self._work, self._input_of = phase, work, input_of
+        self._pending = [task for task in range(len(phase.sizes)) if task not in phase.accepted]
+        self._running: dict[str, int] = {}
+        self._failures: dict[int, Failure] = {}
+        self._give_up_at = math.inf
+        self._retry_at = 0.0
+        self._skipped = Counter(failure.step for failure in self._monitor.bad_records())
+
+    def has_work(self) -> bool:
+        if self._failures:
+            earlier = any(task < min(self._failures) for task in self._running.values())
+            return earlier and time.monotonic() < self._give_up_at
+        return bool(self._pending or self._running)
+
+    def step(self) -> None:
+        if self._dispatcher.stopping.is_set():
+            raise TaskCancelled
+        self._cluster.raise_if_broken()
+        while self._may_launch() and self._cluster.slots.take(self._dispatcher.wake):
+            self._launch(heapq.heappop(self._pending))
+        if not self._may_launch():
+            self._cluster.slots.leave_queue(self._dispatcher.wake)
+        if report := self._next_report():
+            self._settle(report)
+        self._monitor.cluster = self._cluster.describe()
+        self._monitor.publish_if_due()
+
+    def raise_failure(self) -> None:
+        if self._failures:
+            raise TaskFailed(self._failures[min(self._failures)])
+
+    def stop_all(self) -> None:
+        """Return only when nothing writes to scratch any more, as far as that is in our power."""
+        for stop in (self._cluster.ask_to_stop, self._cluster.force_stop):
+            if self._running:
+                stop(list(self._running))
+            deadline = time.monotonic() + _STOP_SECONDS
+            while self._running and time.monotonic() < deadline:
+                if report := self._next_report():
+                    self._drop(report)
+        for launch_id in list(self._running):
+            self._drop(Report(launch_id))
+
+    def _drop(self, report: Report) -> None:
+        del self._running[report.launch_id]
+        self._phase.reject(report, "killed", None)
+
+    def _may_launch(self) -> bool:
+        return bool(self._pending) and not self._failures and time.monotonic() >= self._retry_at
+
+    def _launch(self, task: int) -> None:
+        try:
+            payload = cloudpickle.dumps(
+                Assignment(self._dispatcher.job, self._phase.name, task, self._work(task))
+            )
+        except BaseException:
+            self._cluster.slots.give_back()
+            raise
+        launch_id = uuid.uuid4().hex
+        self._running[launch_id] = task
+        self._phase.launched(launch_id, task)
+        self._cluster.launch(launch_id, payload, self._dispatcher.events.put)
+
+    def _next_report(self) -> Report | None:
+        with contextlib.suppress(queue.Empty):
+            event = self._dispatcher.events.get(timeout=_POLL_SECONDS)
+            if isinstance(event, Heartbeat):
+                self._phase.heard(event)
+            elif event and event.launch_id in self._running:
+                return event
+        return None
+
+    def _settle(self, report: Report) -> None:
+        task = self._running.pop(report.launch_id)
+        if failure := report.failure or (None if report.error else self._one_too_many(report)):
+            self._phase.reject(report, "failed", "\n".join([failure.reason, *failure.whereabouts()]))
+            self._fail(task, failure)
+        elif report.error:
+            self._retry(task, report)
+        else:
+            self._phase.accept(report)
+
+    def _one_too_many(self, report: Report) -> Failure | None:
+        """Each task keeps within the step's allowance of bad records; together they must too."""
+        for failure in report.bad_records:
+            self._skipped[failure.step] += 1
+            allowed = self._dispatcher.allowances[failure.step or 0]
+            if self._skipped[failure.step] > allowed:
+                return over_allowance(failure, allowed)
+        return None
+
+    def _retry(self, task: int, report: Report) -> None:
+        phase, heard = self._phase, self._phase.last_heard(report.launch_id)
+        phase.reject(report, "killed" if report.blameless else "failed", report.error)
+        if report.damaged_file and phase.name == "reduce":
+            raise DamagedFile(report.damaged_file)
+        phase.failures[task] += not report.blameless
+        if phase.failures[task] >= self._dispatcher.attempts:
+            times = "once" if phase.failures[task] == 1 else f"{phase.failures[task]} times"
+            reason = f"{phase.name} task {task} failed {times}; the last time, {report.error}"
+            self._fail(task, Failure(reason, file=(heard and heard.input_file) or self._input_of(task)))
+            return
+        heapq.heappush(self._pending, task)
+        self._retry_at = time.monotonic() + 0.2 * max(0, phase.failures[task] - 1) ** 2  # let a store recover
+
+    def _fail(self, task: int, failure: Failure) -> None:
+        self._failures[task] = replace(failure, step=failure.step or self._phase.step)
+        self._give_up_at = min(self._give_up_at, time.monotonic() + _EARLIER_FAILURE_SECONDS)

@@ -1,0 +1,50 @@
+"""Things about a job that its user should see on the card."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from mr_magics import counters
+from mr_magics.engine.code.languages import BuiltStep
+from mr_magics.engine.code.variables import Uses, uses_of
+from mr_magics.engine.worker.part_output import Part
+
+_HOT_SHARE, _HOT_LEAST = 0.3, 1000
+_HOOKS = ("mapper_init", "mapper_final", "reducer_init", "reducer_final")
+
+
+def skew_notes(parts: Sequence[Part], step: int) -> list[str]:
+    groups = [part.largest_group for part in parts if part.largest_group]
+    key, records = max(groups, key=lambda group: group[1], default=("", 0))
+    total = sum(part.records_in for part in parts)
+    if records < max(_HOT_LEAST, total * _HOT_SHARE):
+        return []
+    return [f"Step {step}: the key {key} holds {records / total:.0%} of the shuffled records"]
+
+
+def join_notes(parts: Sequence[Part], counts: counters.Counters) -> list[str]:
+    if counters.MATCHED_KEYS not in counts:
+        return []
+    left, right = counts[counters.UNMATCHED_LEFT], counts[counters.UNMATCHED_RIGHT]
+    if counts[counters.MATCHED_KEYS] or not left or not right:
+        return [f"Join: {left:,} left and {right:,} right records are unmatched"] if left or right else []
+    examples = {name: key for part in reversed(parts) for name, key in part.examples.items()}
+    left_key, right_key = (examples[name] for _, name in (counters.UNMATCHED_LEFT, counters.UNMATCHED_RIGHT))
+    return [
+        f"Join: nothing matched, of {left:,} left and {right:,} right records. "
+        f"A left key is {left_key} and a right key is {right_key}"
+    ]
+
+
+def variable_notes(uses: Uses, steps: Sequence[BuiltStep]) -> list[str]:
+    """State that hooks share is meant to stay in the task."""
+    hooks = uses_of(
+        built.step.functions[role] for built in steps for role in _HOOKS if role in built.step.functions
+    )
+    shared = {*hooks.changes, *(name for name, _ in hooks.variables.values())}
+    return [
+        f"{function} changes {name}, but each task has its own copy: the notebook will not see the change. "
+        "Emit pairs, or use context.count"
+        for name, function in uses.changes.items()
+        if name not in shared
+    ]

@@ -1,0 +1,97 @@
+"""Private folders for temporary files. Each kernel has its own, and sweeps away those of dead kernels."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import shutil
+import threading
+import uuid
+import weakref
+from pathlib import Path
+
+from filelock import BaseFileLock, FileLock
+
+from mr_magics.engine import ending
+from mr_magics.settings import Settings, cache_folder
+from mr_magics.storage.location import Location
+from mr_magics.storage.paths import locate_outside
+
+_PREFIX = "mr-magics-"
+_LOCK = "owner.lock"
+
+_kernel_folders: dict[Location, tuple[Location, BaseFileLock | None]] = {}
+_creating = threading.Lock()
+
+
+class ScratchFolder:
+    """A folder that goes when this object does, or on `remove`."""
+
+    def __init__(self, settings: Settings, name: str) -> None:
+        self.location = _kernel_folder(scratch_root(settings)) / f"{name}-{uuid.uuid4().hex[:8]}"
+        if self.location.is_local:
+            os.makedirs(self.location.path, mode=0o700)
+        self.remove = weakref.finalize(self, _remove, self.location)
+        self.remove.atexit = False
+
+    def __getstate__(self) -> dict[str, Location]:
+        return {"location": self.location}  # a copy owns nothing
+
+
+def scratch_root(settings: Settings) -> Location:
+    return locate_outside(settings.scratch or cache_folder() / "scratch", settings)
+
+
+def private_folder() -> Path:
+    """This kernel's folder on the local disk, whatever the setting."""
+    return Path(_kernel_folder(scratch_root(Settings(folder=os.sep))).path)
+
+
+def _kernel_folder(root: Location) -> Location:
+    with _creating:
+        if root not in _kernel_folders or (
+            root.is_local and not os.path.isdir(_kernel_folders[root][0].path)
+        ):
+            folder = root / f"{_PREFIX}{uuid.uuid4().hex}"
+            _kernel_folders[root] = folder, _claim(Path(folder.path)) if root.is_local else None
+            ending.at_exit(ending.SCRATCH, _remove_all)
+        return _kernel_folders[root][0]
+
+
+def _claim(folder: Path) -> BaseFileLock:
+    try:
+        folder.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        folder.mkdir(mode=0o700)
+    except OSError as error:
+        advice = f"{error.strerror}; name another folder in the setting scratch"
+        raise type(error)(f"cannot keep temporary files in {folder.parent}: {advice}") from None
+    lock = FileLock(folder / _LOCK, thread_local=False)
+    lock.acquire()
+    (folder / "owned").touch()  # only now does a free lock mean a dead owner
+    _sweep(folder)
+    return lock
+
+
+def _sweep(own: Path) -> None:
+    for folder in own.parent.glob(f"{_PREFIX}*"):
+        with contextlib.suppress(OSError):  # its owner lives, or is another user
+            if folder != own and not folder.is_symlink() and (folder / "owned").exists():
+                FileLock(folder / _LOCK).acquire(timeout=0).lock.release()
+                shutil.rmtree(folder, ignore_errors=True)
+
+
+def _remove(folder: Location) -> None:
+    if not ending.is_owner():
+        return
+    if folder.is_local:
+        shutil.rmtree(folder.path, ignore_errors=True)
+        return
+    with contextlib.suppress(Exception):  # nothing was written, or the store is out of reach
+        folder.fs.rm(folder.path, recursive=True)
+
+
+def _remove_all() -> None:
+    for folder, lock in _kernel_folders.values():
+        if lock:
+            lock.release()
+        _remove(folder)

@@ -1,0 +1,49 @@
+"""How many tasks a stage gets. Splits depend on the input alone; their packing follows the cluster."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from mr_magics.batch import Split
+
+MOST_MAPS = 2000
+"""Every reducer reads from every map, so beyond this number tasks grow instead."""
+
+_LEAST_SPLIT, _USUAL_SPLIT = 2 << 20, 32 << 20
+_LEAST_TASK, _USUAL_TASK = 16 << 10, 128 << 20
+_FILE_COST = 2 << 10  # opening a file takes as long as mapping this much
+_TASKS_FOR_EACH_THREAD = 4
+_REDUCER_BYTES = 64 << 20
+_LEAST_FOLDED_BYTES = 4 << 20
+
+
+def _ceiling(total: int, size: int) -> int:
+    return -(-total // size)
+
+
+def default_split_size(total: int) -> int:
+    return max(min(max(_ceiling(total, 64), _LEAST_SPLIT), _USUAL_SPLIT), _ceiling(total, MOST_MAPS))
+
+
+def pack(splits: Sequence[Split], threads: int, chosen_size: int | None) -> list[list[Split]]:
+    """Consecutive splits in tasks of about equal size."""
+    costs = [split.size + (0 if chosen_size else _FILE_COST) for split in splits]
+    total = sum(costs)
+    size = chosen_size or min(
+        max(_ceiling(total, threads * _TASKS_FOR_EACH_THREAD), _LEAST_TASK), _USUAL_TASK
+    )
+    size = max(size, _ceiling(total, MOST_MAPS))
+    tasks: dict[int, list[Split]] = {}
+    before = 0
+    for split, cost in zip(splits, costs, strict=True):
+        tasks.setdefault((before + cost // 2) // size, []).append(split)
+        before += cost
+    return list(tasks.values())
+
+
+def reducer_count(size: int, distinct_samples: int, threads: int, folded: bool) -> int:
+    """A reducer in Python may be slow on little data, so it gets every thread. Totals are quick."""
+    if folded and size < _LEAST_FOLDED_BYTES:
+        return 1
+    rounds = min(_ceiling(size, _REDUCER_BYTES * threads), _TASKS_FOR_EACH_THREAD)
+    return max(1, min(rounds * threads, distinct_samples))

@@ -1,0 +1,1 @@
+"""Runs on a worker: one attempt at one task."""

@@ -1,0 +1,172 @@
+"""Runs one attempt: its heartbeat, its log, its stopping, and the report of how it ended."""
+
+from __future__ import annotations
+
+import contextlib
+import ctypes
+import errno
+import pickle
+import threading
+import time
+import uuid
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Protocol
+
+from mr_magics.engine.code.parcel import Code
+from mr_magics.engine.messages import Heartbeat, JobSpec, Report, StepCounters, StepSpec
+from mr_magics.engine.worker.capture import printing_to
+from mr_magics.engine.worker.workspace import Workspace, workspace_for
+from mr_magics.errors import Failure, TaskCancelled, TaskFailed
+from mr_magics.programs.sink import SinkFault
+from mr_magics.shuffle.blocks import DamagedFile
+from mr_magics.task import Log, Task
+
+_HEARTBEAT_SECONDS = 0.2
+
+_running: dict[str, Attempt] = {}
+_cancelled: deque[str] = deque(maxlen=10_000)  # the request may overtake its task
+
+
+class Work(Protocol):
+    def run(self, attempt: Attempt) -> Any: ...
+
+
+@dataclass(frozen=True)
+class Assignment:
+    job: JobSpec
+    phase: str
+    index: int
+    work: Work
+
+
+@dataclass(frozen=True)
+class Host:
+    name: str
+    folder: str
+    send: Callable[[dict[str, bytes]], None]
+
+
+class Attempt:
+    def __init__(self, launch_id: str, assignment: Assignment, host: Host) -> None:
+        # Dask may run one task twice, so the name of its files is made here.
+        self.id = uuid.uuid4().hex[:12]
+        self.bytes_done = 0
+        self.input_file: str | None = None
+        self.cancelled = threading.Event()
+        self._launch_id, self._assignment, self._host = launch_id, assignment, host
+        self._tasks: dict[int, Task] = {}
+        self._log = Log()
+        self._code: Code | None = None
+        self._workspace: Workspace
+
+    def task(self, step: StepSpec) -> Task:
+        if step.number not in self._tasks:
+            job = self._assignment.job
+            self._tasks[step.number] = Task(
+                job_id=job.id,
+                phase=self._assignment.phase,
+                index=self._assignment.index,
+                step=step.number,
+                attempt_id=self.id,
+                conf=step.conf,
+                limits=job.limits.under(step.conf),
+                temp_folder=self._workspace.folder,
+                skip_bad_records=step.skip_bad_records,
+                log=self._log,
+                cancelled=self.cancelled,
+            )
+        return self._tasks[step.number]
+
+    def load_code(self) -> Code:
+        """A fresh copy of the job's programs and the notebook variables that they use."""
+        self._code = self._workspace.parcel.load()  # kept, as values name its classes
+        return self._code
+
+    def run(self) -> Report:
+        started, report = time.monotonic(), Report(self._launch_id, self._host.name)
+        try:
+            self._workspace = workspace_for(self._assignment.job, self._host.folder)
+            with printing_to(self._log), self._workspace.entered(self._check), self._watched():
+                report = replace(report, output=self._assignment.work.run(self))
+        except BaseException as error:
+            report = _with_error(report, error)
+        bad_records = tuple(failure for task in self._tasks.values() for failure in task.bad_records)
+        seconds = time.monotonic() - started
+        return replace(
+            report, seconds=seconds, counters=self._counters(), bad_records=bad_records, log=str(self._log)
+        )
+
+    def _check(self) -> None:
+        if self.cancelled.is_set() or self._launch_id in _cancelled:
+            raise TaskCancelled
+
+    def _counters(self) -> StepCounters:
+        return {number: dict(task.counters) for number, task in self._tasks.copy().items()}
+
+    @contextlib.contextmanager
+    def _watched(self) -> Iterator[None]:
+        ended, interrupting = threading.Event(), threading.Lock()
+        thread = ctypes.c_ulong(threading.get_ident())
+
+        def watch() -> None:
+            ignored_for = 0
+            while not ended.wait(_HEARTBEAT_SECONDS):
+                self._host.send({"heartbeat": pickle.dumps(self._heartbeat())})
+                ignored_for += self.cancelled.is_set()
+                with interrupting:
+                    if ignored_for > 1 and not ended.is_set():  # a loop in the user's code checks no flag
+                        ctypes.pythonapi.PyThreadState_SetAsyncExc(thread, ctypes.py_object(TaskCancelled))
+
+        self._check()
+        threading.Thread(target=watch, daemon=True).start()
+        try:
+            yield
+        finally:
+            with interrupting:
+                ended.set()
+
+    def _heartbeat(self) -> Heartbeat:
+        return Heartbeat(
+            self._assignment.job.id,
+            self._launch_id,
+            self._host.name,
+            self.bytes_done,
+            self._counters(),
+            str(self._log),
+            self.input_file,
+        )
+
+
+def _with_error(report: Report, error: BaseException) -> Report:
+    if isinstance(error, SinkFault) and error.__cause__:
+        error = error.__cause__
+    if isinstance(error, TaskFailed):
+        return replace(report, failure=error.failure)
+    if isinstance(error, TaskCancelled):
+        return replace(report, error="stopped", blameless=True)
+    if isinstance(error, DamagedFile):
+        return replace(report, error=str(error), damaged_file=error.name)
+    if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
+        reason = "the disk for temporary files is full; free some space, or change the setting scratch"
+        return replace(report, failure=Failure(reason))
+    return replace(report, error=f"{type(error).__name__}: {error}")
+
+
+def run_attempt(launch_id: str, payload: bytes, host: Host) -> bytes:
+    """Never raises: Dask would log the task's arguments, and they may hold credentials."""
+    try:
+        attempt = _running[launch_id] = Attempt(launch_id, pickle.loads(payload), host)
+        return pickle.dumps(attempt.run())
+    except BaseException as error:
+        return pickle.dumps(_with_error(Report(launch_id, host.name), error))
+    finally:
+        _running.pop(launch_id, None)
+
+
+def cancel(launch_ids: Sequence[str]) -> None:
+    _cancelled.extend(launch_ids)
+    for launch_id in launch_ids:
+        if attempt := _running.get(launch_id):
+            attempt.cancelled.set()

@@ -1,0 +1,173 @@
+"""A map task: splits, through one mapper or several fused ones, into sorted runs or a part."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+
+import polars as pl
+
+from mr_magics import columns, counters
+from mr_magics.batch import Batch, PairBatch, Split
+from mr_magics.engine.code.parcel import Code
+from mr_magics.engine.messages import Link
+from mr_magics.engine.worker.attempt import Attempt
+from mr_magics.engine.worker.part_output import Enough, Part, PartOutput, PartSpec
+from mr_magics.engine.worker.shuffle_output import ABANDONED, CannotFold, Runs, ShuffleOutput
+from mr_magics.errors import TaskFailed
+from mr_magics.formats.splits import read_splits
+from mr_magics.programs.passing import PassingMapper
+from mr_magics.programs.program import Mapper
+from mr_magics.programs.sink import Sink
+from mr_magics.shuffle.blocks import BlockWriter
+from mr_magics.storage.location import Location
+from mr_magics.task import Task
+
+Consume = Callable[[pl.DataFrame], None]
+
+
+@dataclass(frozen=True)
+class MapToRuns:
+    splits: Sequence[Split]
+    links: Sequence[Link]
+    shuffle: Link
+    folder: Location
+    may_fold: bool
+
+    def run(self, attempt: Attempt) -> Runs:
+        code = attempt.load_code()
+        programs = code.programs[self.shuffle.programs]
+        fold = programs.fold if self.may_fold else None
+        with BlockWriter(self.folder / f"run-{attempt.id}") as blocks:
+            output = ShuffleOutput(programs, fold, blocks, attempt.task(self.shuffle.step))
+            try:
+                Chain(attempt, code, self.links, output.add, programs.groups_by_key).run(self.splits)
+            except CannotFold:
+                return Runs(None, [], ABANDONED)
+            return output.finish()
+
+
+@dataclass(frozen=True)
+class MapToPart:
+    splits: Sequence[Split]
+    links: Sequence[Link]
+    part: PartSpec
+
+    def run(self, attempt: Attempt) -> Part:
+        code = attempt.load_code()
+        with BlockWriter(self.part.folder / f"part-{attempt.id}") as blocks:
+            output = PartOutput(self.part, blocks, attempt.task(self.links[-1].step))
+            chain = Chain(attempt, code, self.links, output.add, grouped=False)
+            if self.part.head and not self.part.head.order:
+                return self._take(chain, output)
+            chain.run(self.splits)
+            return output.finish()
+
+    def _take(self, chain: Chain, output: PartOutput) -> Part:
+        def stop_if_full() -> None:
+            chain.flush()
+            if output.is_full:
+                raise Enough
+
+        try:
+            chain.run(self.splits, stop_if_full)
+        except Enough:
+            pass
+        except TaskFailed as failed:
+            chain.salvage()
+            return replace(output.finish(), failure=failed.failure)
+        return output.finish()
+
+
+class Chain:
+    """Each mapper's sink feeds the next mapper."""
+
+    def __init__(
+        self, attempt: Attempt, code: Code, links: Sequence[Link], output: Consume, grouped: bool
+    ) -> None:
+        self._attempt, self._code, self._first = attempt, code, links[0]
+        self._tasks = [attempt.task(link.step) for link in links]
+        self._sinks: list[Sink] = []
+        for link, task in reversed(list(zip(links, self._tasks, strict=True))):
+            sink = Sink(_counting_output(output, task), task, grouped)
+            self._sinks.insert(0, sink)
+            output, grouped = _feeding(_mapper(code, link), sink, task), False
+
+    def run(self, splits: Sequence[Split], after_progress: Callable[[], None] = lambda: None) -> None:
+        task, sink = self._tasks[0], self._sinks[0]
+        mapper = _mapper(self._code, self._first)
+        readings = (
+            self._read(split, batches, after_progress) for split, batches in read_splits(splits, task)
+        )
+        if mapper.per_split:
+            for number, (split, batches) in enumerate(zip(splits, readings, strict=True)):
+                self._enter(split)
+                mapper = _mapper(self._attempt.load_code(), self._first) if number else mapper
+                mapper.run(batches, sink, task)
+        else:
+            mapper.run((batch for batches in readings for batch in batches), sink, task)
+        self.flush()
+
+    def flush(self) -> None:
+        for sink in self._sinks:
+            sink.flush()
+
+    def salvage(self) -> None:
+        """Pass on what was emitted before a failure."""
+        for sink in self._sinks:
+            try:
+                sink.flush()
+            except TaskFailed:
+                continue
+
+    def _enter(self, split: Split) -> None:
+        self._attempt.input_file = self._tasks[0].input_file = split.file
+
+    def _read(
+        self, split: Split, batches: Iterable[Batch], after_progress: Callable[[], None]
+    ) -> Iterator[Batch]:
+        attempt, task = self._attempt, self._tasks[0]
+        self._enter(split)
+        end = attempt.bytes_done + split.size
+        for batch in batches:
+            task.on_progress = _progress(batch, attempt, task, after_progress)
+            yield batch
+            task.reached(1.0)
+        task.on_progress = lambda share: None
+        attempt.bytes_done = end
+        if split.file:
+            task.counters[counters.BYTES_READ] += split.size
+
+
+def _progress(
+    batch: Batch, attempt: Attempt, task: Task, then: Callable[[], None]
+) -> Callable[[float], None]:
+    bytes_before, records_before = attempt.bytes_done, task.counters[counters.MAP_INPUT_RECORDS]
+
+    def advance(share: float) -> None:
+        attempt.bytes_done = bytes_before + int(batch.size * share)
+        task.counters[counters.MAP_INPUT_RECORDS] = records_before + round(len(batch) * share)
+        then()
+
+    return advance
+
+
+def _mapper(code: Code, link: Link) -> Mapper:
+    return code.programs[link.programs].mapper or PassingMapper()
+
+
+def _counting_output(consume: Consume, task: Task) -> Consume:
+    def counted(pairs: pl.DataFrame) -> None:
+        task.counters[counters.MAP_OUTPUT_RECORDS] += pairs.height
+        task.counters[counters.MAP_OUTPUT_BYTES] += columns.size_of(pairs)
+        consume(pairs)
+
+    return counted
+
+
+def _feeding(mapper: Mapper, sink: Sink, task: Task) -> Consume:
+    def feed(pairs: pl.DataFrame) -> None:
+        task.counters[counters.MAP_INPUT_RECORDS] += pairs.height
+        mapper.run([PairBatch(pairs)], sink, task)
+
+    return feed

@@ -1,0 +1,115 @@
+"""Buffers a map's pairs, folds or combines them, and spills them as sorted runs."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import polars as pl
+
+from mr_magics import columns, counters
+from mr_magics.errors import TaskAbort
+from mr_magics.programs.program import Programs
+from mr_magics.programs.sink import Sink
+from mr_magics.shuffle import ordering
+from mr_magics.shuffle.blocks import BlockFile, BlockWriter
+from mr_magics.shuffle.fold import Fold
+from mr_magics.shuffle.ranges import Sample
+from mr_magics.shuffle.runs import RunWriter
+from mr_magics.task import Task
+
+UNFOLDED, ABANDONED = "unfolded", "abandoned"
+
+
+class CannotFold(TaskAbort):
+    """Values that do not fold came after others were folded."""
+
+
+@dataclass(frozen=True)
+class Runs:
+    file: BlockFile | None
+    samples: list[Sample]
+    folded_as: str | None  # a `Fold.kind`, UNFOLDED or ABANDONED; `None` if there were no pairs
+
+
+class _Frames(list[pl.DataFrame]):
+    size = 0
+
+    def add(self, frame: pl.DataFrame) -> None:
+        self.append(frame)
+        self.size += columns.size_of(frame)
+
+    def drain(self) -> list[pl.DataFrame]:
+        frames, self[:], self.size = list(self), [], 0
+        return frames
+
+
+class ShuffleOutput:
+    def __init__(self, programs: Programs, fold: Fold | None, blocks: BlockWriter, task: Task) -> None:
+        self._programs, self._fold, self._blocks, self._task = programs, fold, blocks, task
+        self._runs = RunWriter(blocks, programs.shuffle, task.limits)
+        self._pairs, self._folded = _Frames(), _Frames()
+        self._folded_as: str | None = None
+
+    def add(self, pairs: pl.DataFrame) -> None:
+        self._note_kind(pairs)
+        self._pairs.add(pairs)
+        limits = self._task.limits
+        if self._fold and self._pairs.size >= min(limits.buffer // 2, 16 * limits.chunk):
+            self._fold_pairs(self._fold)
+        elif self._pairs.size >= limits.buffer:
+            self._spill_pairs()
+
+    def finish(self) -> Runs:
+        if self._fold:
+            self._fold_pairs(self._fold, last=True)
+        else:
+            self._spill_pairs()
+        file = self._blocks.finish()
+        self._task.counters[counters.MAP_MATERIALIZED_BYTES] += file.stored_size
+        return Runs(file, self._runs.samples, self._folded_as)
+
+    def _note_kind(self, pairs: pl.DataFrame) -> None:
+        kind = (self._fold and self._fold.kind(pairs)) or UNFOLDED
+        if self._folded_as not in (None, kind):
+            if self._folded or self._runs.runs:
+                raise CannotFold
+            kind = UNFOLDED
+        self._folded_as = kind
+        if kind == UNFOLDED:
+            self._fold = None
+
+    def _fold_pairs(self, fold: Fold, last: bool = False) -> None:
+        if self._pairs:
+            self._folded.add(fold.apply(*self._pairs.drain()))
+        room = self._task.limits.buffer // 2
+        if len(self._folded) > 1 and (last or self._folded.size >= room):
+            self._folded.add(fold.apply(*self._folded.drain()))
+        if last or (self._folded.size >= room // 2 and len(self._folded) == 1):
+            self._spill(self._folded.drain())
+
+    def _spill_pairs(self) -> None:
+        frames = self._pairs.drain()
+        if frames and self._programs.combiner:
+            frames = self._combined(columns.concat(frames))
+        if add_columns := self._programs.add_sort_columns:
+            frames = [add_columns(frame, self._task) for frame in frames]
+        self._spill(frames)
+
+    def _combined(self, pairs: pl.DataFrame) -> list[pl.DataFrame]:
+        assert self._programs.combiner
+        frames: list[pl.DataFrame] = []
+        sink = Sink(frames.append, self._task, grouped=True)
+        self._programs.combiner.combine(pairs, sink, self._task)
+        sink.flush()
+        self._task.counters[counters.COMBINE_INPUT_RECORDS] += pairs.height
+        self._task.counters[counters.COMBINE_OUTPUT_RECORDS] += sink.count
+        return frames
+
+    def _spill(self, frames: list[pl.DataFrame]) -> None:
+        order = self._programs.shuffle.order
+        if any(frame.height for frame in frames):
+            frame = ordering.concat(frames, order).rechunk()
+            frames.clear()
+            frame = ordering.sort(frame, order)
+            self._runs.add_run(frame)
+            self._task.counters.update({counters.SPILLS: 1, counters.SPILLED_RECORDS: frame.height})

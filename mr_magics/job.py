@@ -1,0 +1,179 @@
+"""A job that runs or has ended."""
+
+from __future__ import annotations
+
+import threading
+import traceback
+import weakref
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, Protocol
+
+from mr_magics.counters import Counters
+from mr_magics.engine import ending
+from mr_magics.engine.failure_text import describe
+from mr_magics.errors import Failure, JobFailed, TaskCancelled, TaskFailed, UsageError
+from mr_magics.snapshot import Observer, Snapshot, State, StepSnapshot
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from mr_magics.engine.code.languages import BuiltStep
+    from mr_magics.engine.monitor import Monitor
+    from mr_magics.engine.result import Result
+
+observers: list[Observer] = []
+
+_jobs: weakref.WeakValueDictionary[str, Job] = weakref.WeakValueDictionary()
+_newest: Job | None = None
+
+
+class Runner(Protocol):
+    """What a job runs in its thread. It raises `TaskCancelled` soon after `stopping` is set."""
+
+    monitor: Monitor
+    stopping: threading.Event
+
+    def run(self) -> Result: ...
+
+    def user_step(self, number: int | None) -> BuiltStep | None: ...
+
+
+class Job:
+    """A running or finished job. Its result's temporary files go when it does."""
+
+    def __init__(self, runner: Runner) -> None:
+        self.failure: Failure | None = None
+        self.failed_step: BuiltStep | None = None
+        self._monitor, self._stopping = runner.monitor, runner.stopping
+        self._result: Result | None = None
+        self._ended = threading.Event()
+
+    @property
+    def snapshot(self) -> Snapshot:
+        return self._monitor.latest
+
+    @property
+    def id(self) -> str:
+        return self.snapshot.id
+
+    @property
+    def name(self) -> str:
+        return self.snapshot.name
+
+    @property
+    def state(self) -> State:
+        """One of running, succeeded, failed and killed."""
+        return self.snapshot.state
+
+    @property
+    def counters(self) -> Counters:
+        return self.snapshot.counters
+
+    @property
+    def steps(self) -> tuple[StepSnapshot, ...]:
+        return self.snapshot.steps
+
+    @property
+    def log(self) -> str:
+        """What the tasks printed."""
+        return self.snapshot.log
+
+    @property
+    def result(self) -> Result:
+        self.wait()
+        if self._result is None:
+            raise JobFailed(f"{self.id} was killed, so it has no result", job=self)
+        return self._result
+
+    @cached_property
+    def df(self) -> pd.DataFrame:
+        """The whole result. Waits for the job to end."""
+        return self.result.to_pandas()
+
+    def to_dask(self) -> Any:
+        """The result as a lazy Dask DataFrame, for one that is larger than memory."""
+        return self.result.to_dask()
+
+    @property
+    def bad_records(self) -> pd.DataFrame:
+        """The records that `skip_bad_records` let pass. For a reducer, the record is the key's values."""
+        import pandas as pd
+
+        self._ended.wait()
+        rows = [
+            (failure.step, failure.role, failure.file, failure.line, *failure.load_pair(), failure.reason)
+            for failure in self._monitor.bad_records()
+        ]
+        names = ["step", "function", "file", "line", "key", "record", "error"]
+        return pd.DataFrame(rows, columns=names, dtype=object).astype({"step": "int64", "line": "Int64"})
+
+    def wait(self, timeout: float | None = None) -> Job:
+        """Wait for the end, and raise `JobFailed` if it failed. An interrupt kills the job."""
+        try:
+            if not self._ended.wait(timeout):
+                raise TimeoutError(f"{self.id} is still running after {timeout} s")
+        except KeyboardInterrupt:
+            self.kill()
+            raise KeyboardInterrupt from None
+        if self.failure:
+            raise JobFailed(self.snapshot.error or "", self.failure, self)
+        return self
+
+    def kill(self) -> None:
+        """Stop the job, and return when its workers are free."""
+        self._stopping.set()
+        self._ended.wait()
+
+    def __repr__(self) -> str:
+        rows = "" if self.snapshot.rows is None else f", {self.snapshot.rows:,} rows"
+        return f"<Job {self.id} {self.name!r}: {self.state}{rows}>"
+
+    def _run(self, runner: Runner) -> None:
+        try:
+            self._result = runner.run()
+        except TaskCancelled:
+            self._monitor.finish("killed")
+        except BaseException as error:
+            self.failure = _failure_of(error)
+            self.failed_step = runner.user_step(self.failure.step)
+            self._monitor.finish("failed", describe(self.failure))
+        else:
+            self._monitor.finish("succeeded", rows=self._result.rows.count)
+        finally:
+            self._ended.set()
+
+
+def _failure_of(error: BaseException) -> Failure:
+    if isinstance(error, TaskFailed):
+        return error.failure
+    if isinstance(error, OSError | UsageError) or type(error).__module__.startswith("mr_magics."):
+        return Failure(str(error))
+    return Failure("".join(traceback.format_exception(error)).strip())
+
+
+def start(runner: Runner, wait: bool) -> Job:
+    global _newest
+    job = Job(runner)
+    watchers = [observe(job.snapshot, wait) for observe in observers]
+    runner.monitor.watchers += filter(None, watchers)
+    _newest = _jobs[job.id] = job
+    ending.at_exit(ending.JOBS, _kill_all)
+    threading.Thread(target=job._run, args=(runner,), name=job.id, daemon=True).start()
+    return job.wait() if wait else job
+
+
+def last_job() -> Job:
+    """The newest job of this kernel."""
+    if _newest is None:
+        raise UsageError("no job has run yet")
+    return _newest
+
+
+def find_job(job_id: str) -> Job | None:
+    """A job of this kernel that still runs, or that something still holds."""
+    return _jobs.get(job_id)
+
+
+def _kill_all() -> None:
+    for job in list(_jobs.values()):
+        job.kill()

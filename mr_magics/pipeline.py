@@ -1,0 +1,179 @@
+"""The lazy, immutable description of a job, and the functions that begin one."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, fields
+from itertools import groupby
+from typing import TYPE_CHECKING, Any
+
+from mr_magics import settings
+from mr_magics.engine import graph
+from mr_magics.engine.code.step import Step
+from mr_magics.engine.driver import Destination, Driver
+from mr_magics.engine.planner import make_plan
+from mr_magics.engine.row_order import RowOrder
+from mr_magics.errors import UsageError, brief, unknown_name
+from mr_magics.formats.memory import plan_dataframe, plan_records
+from mr_magics.formats.options import ReadOptions
+from mr_magics.formats.output_reader import read_output
+from mr_magics.formats.schema import parse_schema
+from mr_magics.formats.writers import WriteOptions
+from mr_magics.job import Job, start
+from mr_magics.programs.join import HOWS
+from mr_magics.storage.listing import list_inputs
+from mr_magics.storage.secrets import mask
+from mr_magics.trace import Trace, trace_plan
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+PathName = str | os.PathLike[str]
+
+
+class Explanation(str):
+    """Text that a notebook shows as it is."""
+
+    def _repr_pretty_(self, printer: Any, cycle: bool) -> None:
+        printer.text(self)
+
+
+@dataclass(frozen=True, repr=False)
+class Pipeline:
+    """Inputs and steps. Each method returns a new pipeline; nothing runs before `run` or `to`."""
+
+    node: graph.Node
+
+    def map_reduce(self, script: Any = None, schema: str | None = None, **options: Any) -> Pipeline:
+        """Add a step. It takes an `mr.Step`, or the same arguments as one."""
+        names = [field.name for field in fields(Step)]
+        for name in options.keys() - set(names):
+            raise unknown_name("keyword", name, names[2:])
+        if isinstance(script, Step):
+            step = script.with_options_of(Step(None, schema, **options))
+        else:
+            step = Step(script, schema, **options)
+        return Pipeline(graph.Apply((self.node,), step))
+
+    def order_by(self, terms: str) -> Pipeline:
+        """Sort by columns, as in "count DESC, word". The sort is stable, and missing values come last."""
+        node = self.node
+        if isinstance(node, graph.Apply) and (node.step.schema or not node.step.script):
+            RowOrder.parse(terms, node.step.parsed_schema())
+        return Pipeline(graph.OrderBy((node,), terms))
+
+    def take(self, n: int) -> Pipeline:
+        """Keep the first `n` rows."""
+        try:
+            return Pipeline(graph.Take((self.node,), settings.parse_count(n, least=0)))
+        except UsageError as error:
+            raise UsageError(f"take: {error}") from None
+
+    def join(self, other: Any, on: str | Sequence[str | None] | None = None, how: str = "inner") -> Pipeline:
+        """Give `key, (left, right)` for records with equal keys, or with equal fields `on`.
+
+        `on` names a field of dict records, or one for each side. `how` is inner, left, right or outer.
+        """
+        if how not in HOWS:
+            raise unknown_name("kind of join", how, HOWS)
+        sides = (on, on) if isinstance(on, str | None) else tuple(on)
+        if len(sides) != 2:
+            raise UsageError(f"on names one field, or one for each side, not {brief(on)}")
+        return Pipeline(graph.Join((self.node, from_(other).node), (sides[0], sides[1]), how))
+
+    def union(self, *others: Any) -> Pipeline:
+        """These records, and then the others'."""
+        return from_(self, *others)
+
+    def run(self, name: str | None = None, wait: bool = True, *, source: str | None = None) -> Job:
+        """Run it. `source` is the code that the history shows, by default that of the functions."""
+        return start(Driver(self.node, settings.current(), name, None, source), wait)
+
+    def to(
+        self,
+        path: PathName,
+        format: str | None = None,
+        compression: str | None = None,
+        overwrite: bool = False,
+        name: str | None = None,
+        wait: bool = True,
+        *,
+        source: str | None = None,
+    ) -> Job:
+        """Run it, and write the result to a new folder as text, jsonl or parquet."""
+        destination = Destination(os.fspath(path), WriteOptions(format, compression), overwrite)
+        return start(Driver(self.node, settings.current(), name, destination, source), wait)
+
+    def trace(self, records: int | None = None) -> Trace:
+        """Run a sample in this process, and keep what each step did with it."""
+        current = settings.current()
+        return trace_plan(self.node, current, None if records is None else settings.parse_count(records))
+
+    def explain(self) -> str:
+        """The steps, and whether each function is compiled or interpreted."""
+        current = settings.current()
+        return Explanation(mask(make_plan(self.node, current).explain(), current))
+
+    def __repr__(self) -> str:
+        return "<Pipeline: .run() runs it, .explain() shows its steps>"
+
+
+def from_(
+    *inputs: Any,
+    format: str | None = None,
+    encoding: str | Mapping[str, str] | None = None,
+    encoding_errors: str | None = None,
+    skip_lines: int | None = None,
+    delimiter: str | None = None,
+    columns: str | Sequence[str] | None = None,
+    split_size: int | str | None = None,
+) -> Pipeline:
+    """A pipeline over files, folders, globs, URLs, pandas or Dask DataFrames, jobs or other pipelines.
+
+    format           text (the default), csv, tsv, jsonl or wholefile; Parquet and SequenceFile are recognised
+    encoding         a codec (UTF-8), or a map from name patterns to codecs
+    encoding_errors  such as "replace", for bytes that do not decode
+    skip_lines       lines to drop at the start of each file
+    delimiter        of CSV fields
+    columns          names for the fields of a file with no header
+    split_size       bytes for each map task, such as "64MB"
+    """
+    options = ReadOptions(format, encoding, encoding_errors, skip_lines or 0, delimiter, columns, split_size)  # type: ignore[arg-type]
+    flat = [item for given in inputs for item in (given if isinstance(given, list | tuple) else [given])]
+    nodes: list[graph.Node] = []
+    for are_paths, items in groupby(flat, lambda item: isinstance(item, str | os.PathLike)):
+        if are_paths:
+            nodes.append(graph.Files((), tuple(map(os.fspath, items)), options))
+        else:
+            nodes += (_node_of(item, options.split_size) for item in items)
+    if not nodes:
+        raise UsageError("name an input: a file, a folder, a glob, a URL, a DataFrame or a job")
+    return Pipeline(nodes[0] if len(nodes) == 1 else graph.Union(tuple(nodes)))
+
+
+def _node_of(item: Any, split_size: int | None) -> graph.Node:
+    if isinstance(item, Pipeline):
+        return item.node
+    if isinstance(item, Job):
+        return graph.Held((), item.id, lambda: item.result, split_size)
+    if hasattr(item, "columns") and type(item).__module__.startswith(("pandas", "dask", "geopandas")):
+        plan = plan_dataframe(item)
+        return graph.Held((), "DataFrame", lambda: plan, split_size)
+    raise UsageError(
+        f"{brief(item)} is not an input; give a path, a pandas or Dask DataFrame or a job, "
+        "or use mr.from_records for values in memory"
+    )
+
+
+def from_records(values: Iterable[Any], *, split_size: int | str | None = None) -> Pipeline:
+    """A pipeline over values in memory. Each one's key is its position."""
+    plan = plan_records(values)
+    size = None if split_size is None else settings.parse_size(split_size)
+    return Pipeline(graph.Held((), "records", lambda: plan, size))
+
+
+def read(path: PathName, schema: str | None = None, *, encoding: str | None = None) -> pd.DataFrame:
+    """An output folder as a DataFrame."""
+    parsed = None if schema is None else parse_schema(schema)
+    return read_output(list_inputs(path, settings.current()), parsed, encoding)
