@@ -21,11 +21,9 @@ from mr_magics.formats.plan import Dtypes, RunAll
 from mr_magics.formats.records import can_name_fields, dict_dtype
 from mr_magics.formats.sequencefile import sequencefile_dtypes
 from mr_magics.formats.source import Source
-from mr_magics.formats.splits import FileSplit, format_of, read_splits
+from mr_magics.formats.splits import FileSplit, format_of
 from mr_magics.storage.location import InputFile
 from mr_magics.task import Task
-
-__all__ = ["FilePlan", "plan_files", "read_splits"]
 
 _HINTS = {".csv": "csv", ".tsv": "tsv", ".jsonl": "jsonl", ".ndjson": "jsonl"}
 

@@ -1,0 +1,128 @@
+"""The formats through real jobs on the cluster."""
+
+import gzip
+from collections import Counter
+from pathlib import Path
+
+import dask.dataframe as dd
+import pandas as pd
+import pytest
+
+import mr_magics as mr
+from tests.formats.reading import saved
+
+
+def pairs(pipeline):
+    return list(pipeline.run().df.itertuples(index=False, name=None))
+
+
+def one_for_each_line(key, line):
+    yield line, 1
+
+
+def total(key, values):
+    yield key, sum(values)
+
+
+def test_lines_and_offsets_with_splits_of_one_byte():
+    saved("aa\r\nb\r\n\r\nccc", "in/1")
+    saved("x\ry\nz", "in/2")
+    expected = [(0, "aa"), (4, "b"), (7, ""), (9, "ccc"), (0, "x"), (2, "y"), (4, "z")]
+    assert pairs(mr.from_("in", split_size=1)) == expected
+
+
+def test_byte_order_marks_and_gzip_members():
+    saved("\ufefffig\nfig\n", "in/a")
+    saved(gzip.compress("\ufefffig\n".encode()) + gzip.compress(b"fig\n"), "in/b.GZ")
+    assert pairs(mr.from_("in").map_reduce(mapper=one_for_each_line, reducer=total)) == [("fig", 4)]
+
+
+@pytest.mark.parametrize("split_size", [1, 9, None])
+def test_csv_with_quoted_line_breaks(split_size):
+    def mapper(number, row):
+        yield number, int(row["id"])
+
+    for name in ("in/a.csv", "in/b.csv"):
+        saved('id,note\n1,"x\n2,y"\n3,z\n', name)
+    rows = mr.from_("in", format="csv", split_size=split_size)
+    assert pairs(rows.map_reduce(mapper=mapper, reducer=total)) == [(0, 2), (1, 6)]
+
+
+@pytest.mark.parametrize("split_size", [4, None])
+def test_a_bad_header_fails_the_job_with_its_line(split_size):
+    saved("\na,a\n1,2\n", "x.csv")
+    with pytest.raises(mr.JobFailed, match="duplicate") as caught:
+        mr.from_("x.csv", format="csv", split_size=split_size).run()
+    assert (caught.value.file, caught.value.line) == ("x.csv", 2)
+
+
+def test_a_bad_json_line_fails_the_job_or_is_kept_aside():
+    def mapper(key, record):
+        yield "n", record["n"]
+
+    saved('{"n":1}\n{oops\n{"n":2}\n', "x.jsonl")
+    records = mr.from_("x.jsonl", format="jsonl")
+    with pytest.raises(mr.JobFailed) as caught:
+        records.map_reduce(mapper=mapper, reducer=total).run()
+    assert (caught.value.line, caught.value.record) == (2, "{oops")
+    job = records.map_reduce(mapper=mapper, reducer=total, skip_bad_records=1).run()
+    assert (job.df["value"].tolist(), len(job.bad_records)) == ([3], 1)
+
+
+def test_books_need_their_encodings(shared_data):
+    def mapper(key, line):
+        yield len(line), 1
+
+    books, expected = shared_data / "books", Counter()
+    with pytest.raises(mr.JobFailed, match="--encoding") as caught:
+        mr.from_(str(books)).map_reduce(mapper=mapper, reducer=total).run()
+    assert caught.value.file.endswith("-8.txt")
+    for path in books.iterdir():
+        with open(path, encoding="latin-1" if path.name.endswith("-8.txt") else "utf-8-sig") as book:
+            expected.update(len(line.removesuffix("\n")) for line in book)
+    job = mr.from_(str(books), encoding="*-8.txt=latin-1").map_reduce(mapper=mapper, reducer=total)
+    assert pairs(job) == sorted(expected.items())
+
+
+def test_sequencefiles(shared_data):
+    found = pairs(mr.from_(str(shared_data / "sequencefile/*.sequencefile")))
+    assert found == [(b"Alice", b"Practice"), (b"Bob", b"Hope")] * 11
+
+
+def test_dataframes_and_parquet_give_the_same_rows():
+    def mapper(key, row):
+        yield row["shop"], row["sold"]
+
+    table = pd.DataFrame({"shop": list("abab"), "sold": [1, 2, 3, 2**53 + 1]})
+    table.to_parquet("sales.parquet", row_group_size=1)
+    for source in (table, dd.from_pandas(table, npartitions=2), "sales.parquet"):
+        assert pairs(mr.from_(source).map_reduce(mapper=mapper, reducer=total)) == [
+            ("a", 4),
+            ("b", 2**53 + 3),
+        ]
+
+
+def test_records_of_a_notebooks_class_come_back_as_that_class():
+    class Point:
+        pass
+
+    assert [type(value) for _, value in pairs(mr.from_records([Point()]))] == [Point]
+
+
+@pytest.mark.parametrize(
+    ("format", "compression", "part"),
+    [
+        ("text", "gzip", "part-00000.gz"),
+        ("jsonl", None, "part-00000.jsonl"),
+        ("parquet", None, "part-00000.parquet"),
+    ],
+)
+def test_output_reads_back(format, compression, part):
+    schema = "word, count:long"
+    counts = mr.from_records(["NA", '"', "NA"]).map_reduce(
+        None, schema, mapper=one_for_each_line, reducer=total
+    )
+    job = counts.to("out", format=format, compression=compression)
+    assert Path("out", part).exists()
+    assert job.df.to_dict("list") == {"word": ['"', "NA"], "count": [1, 2]}
+    pd.testing.assert_frame_equal(mr.read("out", schema), job.df)
