@@ -1,0 +1,1 @@
+"""JavaScript mappers, combiners and reducers, run by V8."""
