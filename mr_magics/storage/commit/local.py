@@ -76,11 +76,14 @@ class LocalCommit:
         from filelock import Timeout
 
         while not self._unlock:
-            os.makedirs(self._staging.path, exist_ok=True)
             try:
+                os.makedirs(self._staging.path, exist_ok=True)
                 self._unlock = _locked((self._staging / "lock").path)
             except Timeout:
                 raise lost_race(self._folder) from None
+            except FileExistsError as error:  # also when another job removes the folder at that moment
+                if os.path.isfile(error.filename) or os.path.islink(error.filename):
+                    raise
 
 
 def _locked(path: str) -> Callable[[], None] | None:

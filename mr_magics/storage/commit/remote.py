@@ -37,6 +37,7 @@ class RemoteCommit:
     def publish(self, parts: Mapping[str, str], verify: Callable[[Location], None]) -> None:
         verify(self._folder)
         existed = self._store.stat(self._folder)
+        self._store.prepare_folder(self._folder)
         was_whole = self._claim()
         try:
             verify(self._folder)

@@ -11,6 +11,10 @@ class HdfsFileSystem(HadoopFileSystem):  # type: ignore[misc]
         """fsspec parses every path as a URL, which cuts a name at `#` or `?`."""
         return path
 
+    def cat_file(self, path: str, start: int | None = None, end: int | None = None, **_: object) -> bytes:
+        """For a range from 0, fsspec would seek in a stream that cannot."""
+        return bytes(super().cat_file(path, start, end, seekable=True))
+
     def rmdir(self, path: str) -> None:
         """pyarrow's would take the folder's content with it."""
         if self.ls(path):
