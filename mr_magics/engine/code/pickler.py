@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import contextlib
 import io
+import marshal
 import pickle
 import sys
 import threading
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from types import ModuleType
+from types import CodeType, ModuleType
 from typing import Any
 
 import cloudpickle
@@ -70,6 +71,8 @@ class CodePickler(cloudpickle.Pickler):  # type: ignore[misc]
         if isinstance(value, ModuleType) and value in self._shells:
             names = {name: item for name, item in vars(value).items() if name not in _IMPORT_MACHINERY}
             return _same, (self._shells[value],), names, None, None, _fill
+        if isinstance(value, CodeType):  # cloudpickle would drop the file name, which errors need
+            return marshal.loads, (marshal.dumps(value),)
         if isinstance(value, io.IOBase) and not isinstance(value, io.BytesIO | io.StringIO):
             raise pickle.PicklingError("it is an open file")
         reduced = super().reducer_override(value)
