@@ -13,6 +13,7 @@ from mr_magics.settings import configure
 from mr_magics.version import __version__
 
 if TYPE_CHECKING:
+    from mr_magics.display import chart
     from mr_magics.engine.code.step import Step
     from mr_magics.job import Job, last_job
     from mr_magics.pipeline import Pipeline, from_, from_records, read
@@ -23,6 +24,7 @@ __all__ = [
     "Pipeline",
     "Step",
     "__version__",
+    "chart",
     "configure",
     "from_",
     "from_records",
@@ -37,7 +39,13 @@ _HOMES = {
 }
 
 
+def load_ipython_extension(shell: Any) -> None:
+    importlib.import_module("mr_magics.magics.extension").load(shell)
+
+
 def __getattr__(name: str) -> Any:
+    if name == "chart":
+        return importlib.import_module("mr_magics.display.chart")
     if name not in _HOMES:
         raise AttributeError(f"module 'mr_magics' has no attribute {name!r}")
     return getattr(importlib.import_module(f"mr_magics.{_HOMES[name]}"), name)

@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 import difflib
+import functools
 import importlib
 import pickle
 import reprlib
 from collections.abc import Iterable
 from dataclasses import dataclass
 from types import ModuleType
-from typing import Any
+from typing import Any, TypeVar
+
+Error = TypeVar("Error", bound=BaseException)
 
 _BRIEF = reprlib.Repr()
 _BRIEF.maxstring = _BRIEF.maxother = 200
@@ -26,6 +29,12 @@ class UsageError(ValueError):
 
     def _render_traceback_(self) -> list[str]:
         return [f"UsageError: {self}"]
+
+
+def shown_as(error: Error, lines: list[str]) -> Error:
+    """Have IPython show these lines in place of the error's traceback."""
+    vars(error)["_render_traceback_"] = functools.partial(list, lines)
+    return error
 
 
 def unknown_name(kind: str, name: str, choices: Iterable[str]) -> UsageError:

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, Protocol
 from mr_magics.counters import Counters
 from mr_magics.engine import ending
 from mr_magics.engine.failure_text import describe
-from mr_magics.errors import Failure, JobFailed, TaskCancelled, TaskFailed, UsageError
+from mr_magics.errors import Failure, JobFailed, TaskCancelled, TaskFailed, UsageError, shown_as
 from mr_magics.snapshot import Observer, Snapshot, State, StepSnapshot
 
 if TYPE_CHECKING:
@@ -114,7 +114,7 @@ class Job:
                 raise TimeoutError(f"{self.id} is still running after {timeout} s")
         except KeyboardInterrupt:
             self.kill()
-            raise KeyboardInterrupt from None
+            raise shown_as(KeyboardInterrupt(), [f"KeyboardInterrupt: {self.id} was stopped"]) from None
         if self.failure:
             raise JobFailed(self.snapshot.error or "", self.failure, self)
         return self

@@ -1,0 +1,1 @@
+"""What the user sees: job cards, the console, the file browser, traces and charts."""

@@ -1,0 +1,143 @@
+"""The magics, as IPython sees them. Each loads its work on first use, so that `%load_ext` returns quickly."""
+
+from __future__ import annotations
+
+import re
+from typing import TYPE_CHECKING, Any
+
+from IPython.core.magic import Magics, line_cell_magic, line_magic, magics_class, no_var_expand
+
+from mr_magics import settings
+from mr_magics.engine.cluster.choice import warm_up
+from mr_magics.magics import options
+from mr_magics.magics.completion import complete
+from mr_magics.magics.line import Word, split, texts
+from mr_magics.magics.tracebacks import one_line_errors
+
+if TYPE_CHECKING:
+    from IPython.core.interactiveshell import InteractiveShell
+
+_MAPREDUCE_HELP = f"""Run the cell's mapper and reducer over files, and give the result as a DataFrame.
+
+    %%mapreduce books --schema "word, count:long" --order-by "count DESC" --take 15 --chart bar
+    def mapper(key, line):
+        for word in line.split():
+            yield word.lower(), 1
+
+    def reducer(word, counts):
+        yield word, sum(counts)
+
+Usage:
+  %%mapreduce INPUT... [options]
+  %mapreduce INPUT... --script FILE [options]
+
+An INPUT is a file, folder, glob or URL, or $name for a path, list, DataFrame, Job or Pipeline.
+$name and ${{name}} come from the notebook, else the environment; single quotes protect a $.
+
+The cell may define, or assign as in `reducer = reducer`:
+  mapper(key, value)      yields pairs; for text, the key is the byte offset and the value the line
+  reducer(key, values)    yields pairs; without one, the job is map only
+  combiner(key, values)   shrinks each map's output, and keeps the key
+  mapper_init, mapper_final, reducer_init, reducer_final
+  steps = [mr.Step(...), ...], or an MRJob class
+A third parameter, context, has .count(group, name, n), .write(key, value), .input_file and .conf.
+{options.reference()}
+
+After a failure, %mr debug replays the record in the debugger. %mr jobs lists all jobs.
+"""
+_CONTINUED = re.compile(r"\s\\\s*$")
+
+
+@magics_class
+class MapReduceMagics(Magics):
+    shell: InteractiveShell
+
+    @no_var_expand
+    @line_cell_magic
+    def mapreduce(self, line: str, cell: str | None = None) -> object:
+        from mr_magics.magics.mapreduce import run_mapreduce
+        from mr_magics.magics.request import Request
+
+        source = None if cell is None else f"%%mapreduce {line}\n{cell}"
+        if cell is not None:
+            line, cell = _line_and_body(line, cell)
+        with one_line_errors():
+            inputs, given = options.parse(self._split(line))
+            if "help" in given:
+                print(_MAPREDUCE_HELP)
+                return None
+            return run_mapreduce(self.shell, Request(inputs, given), cell, source)
+
+    mapreduce.__doc__ = _MAPREDUCE_HELP
+
+    @no_var_expand
+    @line_magic
+    def hdfs(self, line: str) -> object:
+        """Hadoop's file commands, on the local disk, S3, Azure or HDFS.
+
+            %hdfs ls books              a DataFrame, as from du and count
+            %hdfs put notes.txt books   with no source, an upload dialog
+            %hdfs browse                a file browser
+            %hdfs help [COMMAND]        all commands and their options
+
+        $name and ${name} come from the notebook, else the environment; single quotes protect a $.
+        """
+        from mr_magics.magics.hdfs import run_hdfs
+
+        with one_line_errors():
+            return run_hdfs(texts(self._split(line)))
+
+    @no_var_expand
+    @line_magic
+    def hadoop(self, line: str) -> object:
+        """A Hadoop command line, pasted unchanged. It prints what Hadoop prints.
+
+        %hadoop fs -ls books
+        %hadoop jar hadoop-streaming.jar -input books -output counts -mapper cat -reducer wc
+        %hadoop job -list
+        %hadoop classpath
+        """
+        from mr_magics.magics.hadoop import run_hadoop
+
+        with one_line_errors():
+            words = self._split(line)
+            # Tutorials name the jar under $HADOOP_HOME, which no one here has set.
+            kept = [word.typed for word in words[:2]] if words and words[0].typed == "jar" else []
+            return run_hadoop(kept + texts(words[len(kept) :]))
+
+    @no_var_expand
+    @line_magic
+    def mr(self, line: str) -> object:
+        """The console. An ID may be cut to its last number; without one, the newest job is meant.
+
+        %mr jobs                  all jobs, live; choose one to see it
+        %mr job [ID]              one job: its source, counters, tasks and errors
+        %mr log [ID]              what its tasks printed
+        %mr debug [ID]            replay the record that it failed on, in the debugger
+        %mr kill [ID]             stop it
+        %mr cluster [restart]     the workers, their memory and CPU, and the scratch space
+        %mr config [NAME=VALUE]   show or change settings; NAME= restores the default
+        """
+        from mr_magics.magics.console import run_console
+
+        with one_line_errors():
+            return run_console(self.shell, self._split(line))
+
+    def _split(self, line: str) -> list[Word]:
+        return split(line, self.shell.user_ns)
+
+
+def _line_and_body(line: str, cell: str) -> tuple[str, str]:
+    """The line with its continuations; and the body, with a blank line for each line above it."""
+    above = 1
+    while _CONTINUED.search(line) and cell:
+        following, _, cell = cell.partition("\n")
+        line, above = f"{_CONTINUED.sub('', line)} {following}", above + 1
+    return line, "\n" * above + cell
+
+
+def load(shell: Any) -> None:
+    warm_up(settings.current())
+    shell.register_magics(MapReduceMagics)
+    if complete not in shell.Completer.custom_matchers:
+        shell.Completer.custom_matchers.append(complete)
