@@ -81,6 +81,7 @@ class Task:
     index: int = 0
     step: int | None = None
     attempt_id: str = field(default_factory=lambda: uuid.uuid4().hex[:12])
+    attempt_number: int = 0  # how many have failed before it
     conf: Mapping[str, str] = field(default_factory=dict)
     limits: Limits = Limits()
     temp_folder: str | None = None  # on the worker's own disk; goes when the job ends

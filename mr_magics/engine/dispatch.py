@@ -10,7 +10,7 @@ import threading
 import time
 import uuid
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
@@ -40,6 +40,7 @@ class Dispatcher:
         self.cluster, self.job, self.monitor = cluster, job, monitor
         self.attempts, self.stopping = attempts, stopping
         self.allowances: dict[int, int] = {}  # of bad records, by step
+        self.step_attempts: dict[int, Mapping[str, int]] = {}  # by step and phase, in place of `attempts`
         self.events: queue.SimpleQueue[Report | Heartbeat | None] = queue.SimpleQueue()
 
     def wake(self) -> None:
@@ -126,8 +127,9 @@ class _PhaseRun:
 
     def _launch(self, task: int) -> None:
         try:
+            phase = self._phase
             payload = cloudpickle.dumps(
-                Assignment(self._dispatcher.job, self._phase.name, task, self._work(task))
+                Assignment(self._dispatcher.job, phase.name, task, self._work(task), phase.failures[task])
             )
         except BaseException:
             self._cluster.slots.give_back()
@@ -171,7 +173,8 @@ class _PhaseRun:
         if report.damaged_file and phase.name == "reduce":
             raise DamagedFile(report.damaged_file)
         phase.failures[task] += not report.blameless
-        if phase.failures[task] >= self._dispatcher.attempts:
+        own_limit = self._dispatcher.step_attempts.get(phase.step, {}).get(phase.name)
+        if phase.failures[task] >= (own_limit or self._dispatcher.attempts):
             times = "once" if phase.failures[task] == 1 else f"{phase.failures[task]} times"
             reason = f"{phase.name} task {task} failed {times}; the last time, {report.error}"
             self._fail(task, Failure(reason, file=(heard and heard.input_file) or self._input_of(task)))

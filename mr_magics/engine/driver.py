@@ -88,6 +88,7 @@ class Driver:
             cluster="local cluster" if settings.scheduler is None else "Dask cluster",
             source=source or "\n".join(filter(None, dict.fromkeys(built.source for built in steps))),
             steps=tuple(plan.steps),
+            log="".join(built.log for built in steps),
             notes=(
                 *(note for source in plan.inputs for note in source.plan.notes),
                 *variable_notes(uses, steps),
@@ -106,6 +107,7 @@ class Driver:
             dispatcher.allowances = {
                 n: built.step.skip_bad_records or 0 for n, built in self.plan.built.items()
             }
+            dispatcher.step_attempts = {n: built.attempts for n, built in self.plan.built.items()}
             with cluster.serving(dispatcher.job.id, dispatcher.events.put):
                 result = self._run_stages(dispatcher)
                 if staging:

@@ -86,13 +86,14 @@ class Monitor:
         notes = list(self.notes)
         if skipped := totals.get(counters.SKIPPED_RECORDS):
             notes.append(f"Skipped {skipped:,} bad record{'s' * (skipped != 1)}; see job.bad_records")
+        logs = [self._first.log, *(log for phase in self.phases for log in phase.logs())]
         return replace(
             self._first,
             cluster=self.mask(self.cluster),
             steps=steps,
             counters=totals,
             notes=tuple(map(self.mask, notes)),
-            log=_capped(self.mask("".join(_ended(log) for phase in self.phases for log in phase.logs()))),
+            log=_capped(self.mask("".join(map(_ended, logs)))),
         )
 
     def _step(self, step: StepSnapshot) -> StepSnapshot:

@@ -119,6 +119,8 @@ class _Planner:
         programs, step = built.programs, built.step
         if programs.mapper and programs.mapper.per_split and any(feed.links for feed in flow.feeds):
             flow = self._stored(flow)
+        if programs.mapper:
+            programs.mapper.positional_keys = flow.positional_keys
         kind = "map/reduce" if programs.reducer else "map only"
         number = self._add_step(kind, built.title, flow.feeds, programs.explain())
         self.plan.built[number] = built

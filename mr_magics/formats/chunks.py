@@ -92,7 +92,7 @@ class ChunkReader:
         if self.transcodes:
             content, offset = self._as_utf8(content), len("".encode(self.codec))
         in_one_block = end - offset <= size and not (self.transcodes or self.source.compression)
-        blocks = content if in_one_block else _whole_lines(content, limit)
+        blocks = content if in_one_block else whole_lines(content, limit)
         drops_bom = self.form[0] == "utf-8" and not self.piece.start and not self.piece.options.keep_bom
         before = 0
         for data in blocks:
@@ -184,7 +184,7 @@ def _counted_lines(listing: str, name: str) -> dict[int, int]:
     return {0: 0}
 
 
-def _whole_lines(blocks: Iterator[bytes], limit: int) -> Iterator[bytes | None]:
+def whole_lines(blocks: Iterator[bytes], limit: int) -> Iterator[bytes | None]:
     """Blocks that end where a line does; `None`, and no more, for a line that has outgrown the limit."""
     pending: list[bytes | memoryview] = []
     held = 0

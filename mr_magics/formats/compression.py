@@ -1,4 +1,4 @@
-"""gzip, bzip2, xz and zstd, as streams of blocks."""
+"""gzip, deflate, bzip2, xz and zstd, as streams of blocks."""
 
 from __future__ import annotations
 
@@ -61,6 +61,7 @@ COMPRESSIONS = {
         Compression(
             "gzip", (".gz", ".gzip"), lambda: zlib.compressobj(wbits=31), lambda: zlib.decompressobj(31)
         ),
+        Compression("deflate", (".deflate",), zlib.compressobj, zlib.decompressobj),  # Hadoop's default
         Compression("bzip2", (".bz2", ".bzip2"), bz2.BZ2Compressor, bz2.BZ2Decompressor),
         Compression("xz", (".xz",), lzma.LZMACompressor, lzma.LZMADecompressor),
         Compression("zstd", (".zst", ".zstd"), _zstd_compressor, lambda: _zstd().ZstdDecompressor()),

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import uuid
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import polars as pl
 
@@ -25,6 +25,9 @@ from mr_magics.formats.splits import FileSplit, format_of
 from mr_magics.storage.location import InputFile
 from mr_magics.task import Task
 
+HADOOP_BLOCK = 32 << 20
+"""Standalone Hadoop's split. A Streaming command sees where splits start, so it gets no smaller ones."""
+
 _HINTS = {".csv": "csv", ".tsv": "tsv", ".jsonl": "jsonl", ".ndjson": "jsonl"}
 
 
@@ -43,6 +46,8 @@ class FilePlan:
 
     def splits(self, split_size: int, run_all: RunAll) -> list[Split]:
         listing = uuid.uuid4().hex
+        if self.options.raw and not self.options.split_size:
+            split_size = max(split_size, HADOOP_BLOCK)
         files = [self._ranges(file, split_size, listing) for file in self.files]
         large = [ranges for ranges in files if len(ranges) > 1]
         if large and self.options.format in DELIMITED:
@@ -52,7 +57,8 @@ class FilePlan:
                     FileSplit(file, self.options, cut.start, cut.end, listing, cut.first_row, cut.layout)
                     for cut in cuts
                 ]
-        return [split for ranges in files for split in ranges]
+        splits = [split for ranges in files for split in ranges]
+        return [replace(split, number=i) if self.options.raw else split for i, split in enumerate(splits)]
 
     def _ranges(self, file: InputFile, size: int, listing: str) -> list[FileSplit]:
         path, options = file.location.path, self.options

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from mr_magics.formats.options import ReadOptions
 from mr_magics.storage.location import InputFile
@@ -17,6 +17,7 @@ class Piece:
     start: int
     end: int
     listing: str = ""  # the same for pieces that were cut together
+    number: int = field(default=0, kw_only=True)  # among those; only Hadoop Streaming's are numbered
 
     @property
     def file(self) -> str:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import datetime as dt
 import io
@@ -108,11 +109,19 @@ def text_lines(pairs: pl.DataFrame, schema: Schema | None) -> bytes:
 
 
 def raw_lines(pairs: pl.DataFrame, separator: bytes) -> bytes:
-    keys, values = columns.decode(pairs["key"]), columns.decode(pairs["value"])
-    if None in keys or None in values:
-        rows = ([part for part in pair if part is not None] for pair in zip(keys, values, strict=True))
-        return b"".join(separator.join(parts) + b"\n" for parts in rows if parts)
-    return b"\n".join(map(separator.join, zip(keys, values, strict=True))) + b"\n"
+    """Bytes as they are, and anything else as UTF-8 text."""
+    fields = pairs["key"], pairs["value"]
+    if all(field.dtype in (pl.Binary, pl.String, pl.Int64) and not field.has_nulls() for field in fields):
+        with contextlib.suppress(pl.exceptions.PolarsError, UnicodeDecodeError):  # it is not UTF-8
+            keys, values = (field.cast(pl.String) for field in fields)
+            return _joined(
+                [keys, values] if separator == b"\t" else [keys + separator.decode() + values], "\t"
+            )
+    rows = (
+        [part if isinstance(part, bytes) else str(part).encode() for part in pair if part is not None]
+        for pair in columns.decode_pairs(pairs)
+    )
+    return b"".join(separator.join(parts) + b"\n" for parts in rows if parts)
 
 
 def _as_json(value: Any) -> Any:

@@ -21,6 +21,8 @@ from mr_magics.task import Task
 class Mapper(ABC):
     per_split: bool = False
     """Whether it is loaded afresh and run once for each split. If not, `run` may be called many times."""
+    positional_keys: bool = False
+    """Whether its input is keyed by offset or row number. The planner sets it."""
 
     @abstractmethod
     def run(self, batches: Iterable[Batch], sink: Sink, task: Task) -> None: ...

@@ -6,8 +6,8 @@ import contextlib
 import inspect
 import os
 import textwrap
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any, Protocol, runtime_checkable
 
 from mr_magics import compiler
@@ -31,6 +31,8 @@ class BuiltStep:
     title: str
     source: str = ""
     roots: Sequence[object] = ()  # the user's functions and classes, whose variables must travel
+    attempts: Mapping[str, int] = field(default_factory=dict)  # by phase, in place of the setting
+    log: str = ""  # the first lines of the job's log
 
 
 @runtime_checkable

@@ -39,6 +39,7 @@ class Assignment:
     phase: str
     index: int
     work: Work
+    failures: int = 0  # of earlier attempts
 
 
 @dataclass(frozen=True)
@@ -70,6 +71,7 @@ class Attempt:
                 index=self._assignment.index,
                 step=step.number,
                 attempt_id=self.id,
+                attempt_number=self._assignment.failures,
                 conf=step.conf,
                 limits=job.limits.under(step.conf),
                 temp_folder=self._workspace.folder,
