@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import math
 import threading
+import time
 import traceback
 import weakref
 from functools import cached_property
@@ -20,6 +22,8 @@ if TYPE_CHECKING:
     from mr_magics.engine.code.languages import BuiltStep
     from mr_magics.engine.monitor import Monitor
     from mr_magics.engine.result import Result
+
+_WAIT_SECONDS = 0.05
 
 observers: list[Observer] = []
 
@@ -99,7 +103,7 @@ class Job:
         """The records that `skip_bad_records` let pass. For a reducer, the record is the key's values."""
         import pandas as pd
 
-        self._ended.wait()
+        self._has_ended(None)
         rows = [
             (failure.step, failure.role, failure.file, failure.line, *failure.load_pair(), failure.reason)
             for failure in self._monitor.bad_records()
@@ -110,7 +114,7 @@ class Job:
     def wait(self, timeout: float | None = None) -> Job:
         """Wait for the end, and raise `JobFailed` if it failed. An interrupt kills the job."""
         try:
-            if not self._ended.wait(timeout):
+            if not self._has_ended(timeout):
                 raise TimeoutError(f"{self.id} is still running after {timeout} s")
         except KeyboardInterrupt:
             self.kill()
@@ -122,16 +126,24 @@ class Job:
     def kill(self) -> None:
         """Stop the job, and return when its workers are free."""
         self._stopping.set()
-        self._ended.wait()
+        self._has_ended(None)
 
     def __repr__(self) -> str:
         rows = "" if self.snapshot.rows is None else f", {self.snapshot.rows:,} rows"
         return f"<Job {self.id} {self.name!r}: {self.state}{rows}>"
 
+    def _has_ended(self, timeout: float | None) -> bool:
+        # In short waits: under Polars' signal handler, and on Windows, an interrupt does not end a long one.
+        deadline = math.inf if timeout is None else time.monotonic() + timeout
+        while not self._ended.wait(_WAIT_SECONDS):
+            if time.monotonic() > deadline:
+                return False
+        return True
+
     def _run(self, runner: Runner) -> None:
         try:
             self._result = runner.run()
-        except TaskCancelled:
+        except (TaskCancelled, KeyboardInterrupt):  # Polars raises an interrupt in whichever thread calls it
             self._monitor.finish("killed")
         except BaseException as error:
             self.failure = _failure_of(error)

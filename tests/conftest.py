@@ -1,5 +1,6 @@
 """One cluster, one state folder and one rule about skips, for the whole suite."""
 
+import atexit
 import os
 import shutil
 import tempfile
@@ -17,7 +18,7 @@ def pytest_configure(config):
         del os.environ[name]
     home = tempfile.mkdtemp(prefix="mr-magics-tests-")
     os.environ.update(MR_MAGICS_HOME=home, MR_MAGICS_WORKERS="2")
-    config.add_cleanup(lambda: shutil.rmtree(home, ignore_errors=True))
+    atexit.register(shutil.rmtree, home, ignore_errors=True)  # after the cluster has closed
 
 
 @pytest.hookimpl(wrapper=True)

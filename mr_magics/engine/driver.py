@@ -84,7 +84,7 @@ class Driver:
             "running",
             started,
             inputs=inputs,
-            output=destination and destination.path,
+            output=destination.path if destination else None,
             cluster="local cluster" if settings.scheduler is None else "Dask cluster",
             source=source or "\n".join(filter(None, dict.fromkeys(built.source for built in steps))),
             steps=tuple(plan.steps),
@@ -98,7 +98,7 @@ class Driver:
 
     def run(self) -> Result:
         try:
-            staging = self._output and self._output.begin()
+            staging = self._output.begin() if self._output else None
             cluster = cluster_for(self._settings)
             self._check(cluster, staging)
             dispatcher = Dispatcher(

@@ -188,9 +188,12 @@ class StageRun:
         assert self._reduces
         for task in list(self._reduces.accepted):
             self._reduces.retract(task, f"discarded, as {damage}")
-        for task, report in list(self._maps.accepted.items()):
-            if report.output.file.location.name == damage.name:
-                self._maps.retract(task, str(damage))
+        files = [report.output.file for report in self._maps.reports()]
+        # Damage seldom comes alone, and finding it one file a round would use up the attempts.
+        intact = self._scan([file.is_intact for file in files], StepSpec(self._stage.step))
+        for task, file in enumerate(files):
+            if not intact[task]:
+                self._maps.retract(task, str(DamagedFile(file.location.name)))
 
     def _result(self, parts: list[Part], spec: PartSpec, folder: ScratchFolder) -> Result:
         stage = self._stage

@@ -46,7 +46,7 @@ class PythonCombiner(Interpreted, Combiner):
         in_order = ordering.sort(ordering.sortable(pairs, BY_KEY.order), BY_KEY.order)
         for batch in groups([in_order], BY_KEY.grouping, task):
             caller.run(columns.decode(batch.keys), values_of(batch), partial(locate_group, batch))
-            if self._checks_left and task.conf.get(CHECK_SETTING, "true").lower() != "false":
+            if self._checks_left and str(task.conf.get(CHECK_SETTING)).lower() != "false":
                 self._check_largest_groups(batch, task)
 
     def _combine_group(self, task: Task, key: Any, values: Values) -> Iterator[tuple[Any, Any]]:

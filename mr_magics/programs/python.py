@@ -88,7 +88,7 @@ class PythonReducer(Interpreted, Reducer):
 
 
 def _values_at(batch: Batch, rows: Sequence[int]) -> list[Any]:
-    return columns.decode(batch.value_column().gather(rows))
+    return columns.decode(batch.value_column().gather(list(rows)))
 
 
 def locate_record(batch: Batch, failure: Failure, row: int) -> Failure:

@@ -16,6 +16,7 @@ import polars as pl
 
 from mr_magics import columns
 from mr_magics.storage.location import Location
+from mr_magics.task import Task
 
 _READ_AHEAD = 4 << 20
 
@@ -82,6 +83,14 @@ class BlockFile:
             if extent.end - request[0].start >= read_ahead or extent is extents[-1]:
                 yield from map(unpack, self._read(request))
                 request = []
+
+    def is_intact(self, task: Task) -> bool:
+        try:
+            for _ in self.frames():
+                task.check()
+        except DamagedFile:
+            return False
+        return True
 
     def _read(self, extents: Sequence[Extent]) -> list[bytes]:
         offset = extents[0].start

@@ -78,9 +78,10 @@ def reverse_order(encoded: bytes) -> bytes:
 def _encoder(key: Any) -> Callable[[Any], bytes]:
     if isinstance(key, np.generic):
         return lambda scalar: sort_bytes(_python_scalar(scalar))
+    if isinstance(key, datetime) and key != key:  # pandas' NaT
+        raise BadKey(key)
     for base in type(key).__mro__:
-        # pandas' NaT claims to be a datetime, and equals nothing.
-        if base in _ENCODERS and not (base is datetime and key != key):
+        if base in _ENCODERS:
             return _ENCODERS[base]
     raise BadKey(key)
 

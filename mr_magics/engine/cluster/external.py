@@ -28,7 +28,7 @@ class ExternalCluster(Cluster):
 
     def __init__(self, scheduler: Any) -> None:
         self._owns_client = isinstance(scheduler, str)
-        client = (
+        client: Any = (
             Client(scheduler, set_as_default=False, timeout=_CONNECT_SECONDS)
             if self._owns_client
             else scheduler

@@ -66,7 +66,7 @@ class LocalCluster(Cluster):
         await self._scheduler
         self._scheduler.http_server.stop()
         address = self._scheduler.address
-        client = await Client(address, security=security, asynchronous=True, set_as_default=False)
+        client: Client = await Client(address, security=security, asynchronous=True, set_as_default=False)
         keys = {
             name: getattr(security, name) for name in ("tls_ca_file", "tls_worker_key", "tls_worker_cert")
         }

@@ -1,0 +1,148 @@
+"""Random jobs against the plain loop, over split sizes, reducer counts and memory budgets."""
+
+import random
+
+import pytest
+
+import mr_magics as mr
+from tests import oddities, oracle
+
+
+def emit_all(_, pairs):
+    yield from pairs
+
+
+def return_all(_, pairs):
+    return pairs or None
+
+
+def write_and_count(_, pairs, context):
+    for place, pair in enumerate(pairs):
+        context.count("pairs", "seen")
+        if place % 2:
+            context.write(*pair)
+        else:
+            yield pair
+
+
+def collect(key, values):
+    yield key, values
+
+
+def ends(key, values):
+    return [(key, (len(values), values[0], values[-1])), (key, list(values)[1:2])]
+
+
+def count(key, values):
+    yield key, len(values)
+
+
+def total(key, values):
+    yield key, sum(values)
+
+
+def least(key, values):
+    yield key, min(values)
+
+
+def mean(key, values):
+    yield key, sum(values) / len(values)
+
+
+def tuning(rng):
+    memory = {"mapreduce.task.io.sort.mb": rng.choice([0.003, 0.02]), "mapreduce.task.io.sort.factor": 2}
+    return {"reducers": rng.choice([None, 1, 2, 5]), "conf": rng.choice([{}, memory, memory])}
+
+
+def random_input(rng, key, value):
+    records = [[(key(), value()) for _ in range(rng.choice([0, 1, 3, 10]))] for _ in range(rng.randrange(60))]
+    return records, mr.from_records(records, split_size=rng.choice([None, 600, 3000]))
+
+
+def assert_same(job, expected, counts, ignoring=()):
+    assert repr(oracle.pairs_of(job)) == repr([tuple(pair) for pair in expected])
+    names = counts.keys() - set(ignoring)
+    assert {name: job.counters[name] for name in names} == {name: counts[name] for name in names}
+
+
+def without_timestamps(key, values):
+    """pandas shows a column of datetimes as its own type, so the key is compared as text."""
+    yield repr(key), values
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_any_keys_and_values(seed):
+    rng = random.Random(seed)
+    records, source = random_input(rng, oddities.key_maker(rng), oddities.value_maker(rng))
+    mapper = rng.choice([emit_all, return_all, write_and_count])
+    reducer = rng.choice([collect, ends, count, without_timestamps, None])
+    job = source.map_reduce(mapper=mapper, reducer=reducer, **tuning(rng)).run()
+    expected, counts = oracle.run(enumerate(records), emit_all, reducer)
+    assert_same(job, expected, counts)
+    if mapper is write_and_count and counts["Map output records"]:
+        assert job.counters["pairs", "seen"] == counts["Map output records"]
+
+
+@pytest.mark.parametrize("seed", range(25))
+def test_folds_equal_the_loop_whatever_the_values(seed):
+    rng = random.Random(seed)
+    odd_share = rng.choice([0, 0, 0.01, 0.5])
+
+    def value():
+        odd = rng.choice([0.1, True, 2**64, 1e16]) if rng.random() < odd_share else None
+        return odd or rng.choice([1, -7, 2**62])
+
+    records, source = random_input(rng, oddities.key_maker(rng), value)
+    reducer = rng.choice([total, least, mean])
+    job = source.map_reduce(mapper=emit_all, reducer=reducer, **tuning(rng)).run()
+    assert_same(job, *oracle.run(enumerate(records), emit_all, reducer))
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_a_combiner_changes_only_the_reducers_input(seed):
+    rng = random.Random(seed)
+
+    def concatenate(key, lists):
+        yield key, [item for items in lists for item in items]
+
+    function, value = rng.choice(
+        [(total, lambda: rng.randrange(2**62)), (concatenate, lambda: [rng.random()])]
+    )
+    records, source = random_input(rng, oddities.key_maker(rng), value)
+    job = source.map_reduce(mapper=emit_all, combiner=function, reducer=function, **tuning(rng)).run()
+    expected, counts = oracle.run(enumerate(records), emit_all, function)
+    assert_same(job, expected, counts, ignoring=["Reduce input records"])
+    assert job.counters.get("Combine output records", 0) == job.counters["Reduce input records"]
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_hooks_that_hold_pairs_back(seed):
+    rng = random.Random(seed)
+    held = []
+
+    def hold(_, pairs):
+        held.extend(pairs)
+
+    def release():
+        yield from held
+
+    records, source = random_input(rng, oddities.key_maker(rng), oddities.value_maker(rng))
+    job = source.map_reduce(mapper=hold, mapper_final=release, reducer=collect, **tuning(rng)).run()
+    assert_same(job, *oracle.run(enumerate(records), emit_all, collect))
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_order_by_is_a_stable_sort_with_missing_values_last(seed):
+    rng = random.Random(seed)
+    key, tie = oddities.key_maker(rng), lambda: rng.choice([None, 1.5, 2.0, float("nan")])
+    records = [[(oracle.as_key(key()), tie())] for _ in range(150)]
+    directions, take = [rng.random() < 0.5, rng.random() < 0.5], rng.choice([None, 7])
+    expected = [pairs[0] for pairs in records]
+    for column, descending in zip((0, 1), directions, strict=True):  # the last sort is the leading one
+        missing = [pair for pair in expected if pair[column] is None or pair[column] != pair[column]]
+        present = [pair for pair in expected if pair[column] is not None and pair[column] == pair[column]]
+        expected = sorted(present, key=lambda pair: oracle.rank(pair[column]), reverse=descending) + missing
+    pipeline = mr.from_records(records, split_size=2000).map_reduce(mapper=emit_all)
+    pipeline = pipeline.order_by(f"value {'DESC' * directions[1]}, key {'desc' if directions[0] else 'ASC'}")
+    job = (pipeline.take(take) if take else pipeline).run()
+    assert repr(oracle.pairs_of(job)) == repr(expected[:take])

@@ -1,0 +1,50 @@
+import collections
+import enum
+import itertools
+import random
+from fractions import Fraction
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from mr_magics.shuffle.keys import BadKey, normal_key, reverse_order, sort_bytes
+from tests import oddities, oracle
+
+
+def sign(one, other):
+    return (one > other) - (one < other)
+
+
+def test_bytes_compare_as_keys_do():
+    rng = random.Random(0)
+    keys = [key for kind in oddities.KEYS.values() for key in kind]
+    keys += [oddities.key_maker(rng)() for _ in range(200)]
+    encoded = [(oracle.rank(key), sort_bytes(key)) for key in keys]
+    for (rank, data), (other_rank, other_data) in itertools.combinations(encoded, 2):
+        assert sign(data, other_data) == sign(rank, other_rank), (rank, other_rank)
+        assert sign(reverse_order(data), reverse_order(other_data)) == -sign(rank, other_rank)
+
+
+def test_lists_and_numpy_scalars_become_python_keys():
+    key = normal_key([np.int32(1), [np.str_("a"), np.float64(0.5)], np.datetime64("2020-01-01T00:00", "ns")])
+    assert repr(key) == "(1, ('a', 0.5), datetime.datetime(2020, 1, 1, 0, 0))"
+
+
+def test_subclasses_keep_their_type_and_equal_their_base():
+    point = collections.namedtuple("point", "x y")(1, 2)
+    level = enum.IntEnum("level", "low")(1)
+    moment = pd.Timestamp("2020-01-01")
+    assert [type(normal_key(key)) for key in (point, level, moment)] == [
+        type(point),
+        type(level),
+        type(moment),
+    ]
+    assert sort_bytes((point, level, moment)) == sort_bytes(((1, 2), 1, moment.to_pydatetime()))
+    assert sort_bytes(moment) < sort_bytes(moment + pd.Timedelta(1, "ns"))
+
+
+@pytest.mark.parametrize("key", [{1}, {"a": 1}, 1j, Fraction(1, 3), object(), pd.NaT, np.zeros(2)])
+def test_other_types_are_refused_by_name(key):
+    with pytest.raises(BadKey, match=type(key).__name__):
+        normal_key(("fine", key))

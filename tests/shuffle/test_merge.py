@@ -1,0 +1,93 @@
+"""Runs, ranges, the merge and grouping together, against one stable sort."""
+
+import random
+
+import pytest
+
+from mr_magics import columns, counters
+from mr_magics.shuffle import ordering
+from mr_magics.shuffle.blocks import BlockWriter, DamagedFile
+from mr_magics.shuffle.grouping import groups
+from mr_magics.shuffle.merge import merge
+from mr_magics.shuffle.ranges import SAMPLES, balanced_ranges
+from mr_magics.shuffle.runs import RunWriter, runs_in_range
+from mr_magics.shuffle.spec import BY_KEY, ShuffleSpec, SortColumn
+from mr_magics.storage.location import Location
+from mr_magics.task import Limits, Task
+from tests import oddities, oracle
+
+
+def write_runs(path, runs, spec, limits):
+    with BlockWriter(Location(str(path))) as blocks:
+        writer = RunWriter(blocks, spec, limits)
+        for run in runs:
+            frame = columns.pair_frame(*map(columns.encode, zip(*run, strict=True)))
+            writer.add_run(ordering.sort(ordering.sortable(frame, spec.order), spec.order))
+        return blocks.finish(), writer.samples
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_ranges_of_merged_runs_are_one_stable_sort(seed, tmp_path):
+    rng = random.Random(seed)
+    descending = rng.random() < 0.3
+    spec = ShuffleSpec((SortColumn("key", descending),), 1)
+    task = Task(limits=Limits(buffer=rng.choice([2000, 20_000, 10**7]), fan_in=rng.choice([2, 3, 16])))
+    numbers, files, samples, pairs = iter(range(10**6)), [], [], []
+    make_key = oddities.key_maker(rng)
+    for file in range(rng.randrange(1, 5)):
+        make_key = oddities.key_maker(rng) if rng.random() < 0.2 else make_key
+        runs = [
+            [(oracle.as_key(make_key()), next(numbers)) for _ in range(rng.randrange(1, 60))]
+            for _ in range(rng.randrange(1, 4))
+        ]
+        written, sampled = write_runs(tmp_path / str(file), runs, spec, task.limits)
+        files, samples = [*files, written], samples + sampled
+        pairs += [pair for run in runs for pair in run]
+
+    merged, sizes = [], []
+    for keys in balanced_ranges(samples, rng.randrange(1, 5)):
+        runs = [run for file in files for run in runs_in_range(file, keys, spec, task.limits)]
+        for batch in groups(merge(runs, spec.order, task), spec.grouping, task):
+            merged += [pair for frame in batch.frames for pair in columns.decode_pairs(frame)]
+            sizes += batch.sizes.to_list()
+
+    expected = sorted(pairs, key=lambda pair: oracle.rank(pair[0]), reverse=descending)
+    assert repr(merged) == repr(expected)
+    assert sum(sizes) == len(pairs)
+    assert len(sizes) == len({oracle.rank(key) for key, _ in pairs})
+
+
+def test_many_runs_take_several_passes(tmp_path):
+    task = Task(limits=Limits(buffer=2000, fan_in=2))
+    runs = [[(key, run) for key in range(30)] for run in range(8)]
+    file, samples = write_runs(tmp_path / "runs", runs, BY_KEY, task.limits)
+    (everything,) = balanced_ranges(samples, 1)
+    frames = list(merge(runs_in_range(file, everything, BY_KEY, task.limits), BY_KEY.order, task))
+    assert task.counters[counters.MERGE_PASSES] == 2
+    assert max(map(columns.size_of, frames)) <= task.limits.buffer
+    assert [pair for frame in frames for pair in columns.decode_pairs(frame)] == sorted(sum(runs, []))  # noqa: RUF017
+
+
+def test_ranges_balance_bytes_rather_than_keys(tmp_path):
+    run = [(key, "x" * (1000 if key < 100 else 1)) for key in range(2000)]
+    file, samples = write_runs(tmp_path / "runs", [run] * 3, BY_KEY, Limits())
+    sizes = [
+        sum(
+            columns.size_of(frame)
+            for run in runs_in_range(file, keys, BY_KEY, Limits())
+            for frame in run.frames
+        )
+        for keys in balanced_ranges(samples, 4)
+    ]
+    assert len(samples) <= SAMPLES
+    assert max(sizes) < 1.2 * min(sizes)
+
+
+def test_every_flipped_byte_is_noticed(tmp_path):
+    path = tmp_path / "runs"
+    file, _ = write_runs(path, [[("a", 1), ("b", 2)]], BY_KEY, Limits())
+    data = path.read_bytes()
+    for place in range(len(data)):
+        path.write_bytes(data[:place] + bytes([data[place] ^ 1]) + data[place + 1 :])
+        with pytest.raises(DamagedFile):
+            list(file.frames())
