@@ -15,6 +15,7 @@ from mr_magics import columns
 from mr_magics.compiler.builder import Builder, Ended
 from mr_magics.compiler.inputs import Shape
 from mr_magics.compiler.ir import Bail, Plan
+from mr_magics.compiler.lowering.appends import as_generator
 from mr_magics.compiler.lowering.frame import Frame
 from mr_magics.compiler.lowering.statements import inline, run_function
 from mr_magics.compiler.lowering.survey import check_function, gather_helpers
@@ -63,11 +64,17 @@ class CompiledFunction:
         self._function = cast(FunctionType, user.function)
         self._plans: dict[Any, Plan | None] = {}
         self._file: str | None = None
-        self._sources.of(self._function)
+        definition = self._sources.of(self._function)
+        if not user.context:  # whose `write` would come before the returned pairs
+            self._sources.replace(self._function, as_generator(definition))
+        self._knows_types = shapes is not None
         gather_helpers(self._function, self._sources)
         # A plan may end early for want of the real `conf` or column names.
         if shapes is None or Bail(()) in self._lower(shapes, Task(input_file="input")).steps:
             check_function(self._function, self._sources)
+
+    def explain(self) -> str:
+        return "compiled" if self._knows_types else "compiled (where the types allow)"
 
     def plan_for(self, inputs: Inputs, task: Task) -> Plan | None:
         if task.input_file != self._file:

@@ -16,6 +16,7 @@ from mr_magics.compiler.ir import STR, Plan
 from mr_magics.compiler.runtime.execute import Output
 from mr_magics.compiler.runtime.memory import TooLarge
 from mr_magics.errors import TaskAbort
+from mr_magics.formats.text import JsonBatch
 from mr_magics.programs.context import MOST_COUNTERS
 from mr_magics.programs.program import Mapper
 from mr_magics.programs.python import PythonMapper
@@ -65,15 +66,16 @@ class CompiledMapper(Mapper):
         self._tiny_batches = 0
         self._most_rows = 2**31
         self._probing = True
+        self._is_light = False
 
     def explain(self) -> str:
-        return "compiled"
+        return self._function.explain()
 
     def run(self, batches: Iterable[Batch], sink: Sink, task: Task) -> None:
         for batch in batches:
             if not len(batch):
                 continue
-            if self._is_too_small(batch) or self._backoff.is_resting():
+            if self._is_too_small(batch) or self._is_parsed(batch) or self._backoff.is_resting():
                 self._interpreter.run([batch], sink, task)
             else:
                 self._run_batch(batch, sink, task)
@@ -84,12 +86,17 @@ class CompiledMapper(Mapper):
         self._tiny_batches += tiny
         return tiny and self._tiny_batches > _TINY_BATCHES
 
+    def _is_parsed(self, batch: Batch) -> bool:
+        """Parsed JSON takes longer to turn into columns than a mapper without loops takes to run."""
+        return self._is_light and isinstance(batch, JsonBatch) and len(batch) >= _TINY_ROWS
+
     def _run_batch(self, batch: Batch, sink: Sink, task: Task) -> None:
         inputs = {"value": batch.value_column()}
         if self._interpreter.reads_key:
             inputs["key"] = batch.key_column()
         plan, done = self._function.plan_for(inputs, task), 0
         if plan and self._agrees(plan, inputs, task):
+            self._is_light = not plan.makes_lists
             done = self._run_parts(plan, batch, inputs, sink, task)
         if done == len(batch):
             self._backoff.hit()

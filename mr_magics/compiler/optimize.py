@@ -31,6 +31,8 @@ def _rewritten(plan: Plan, rewrite: Callable[[Node, list[Term]], Term | None]) -
         if not isinstance(term, Node):
             return term
         args = list(map(visit, term.args))
+        if term.op == "not":
+            return negate(*args)
         return rewrite(term, args) or node(term.op, term.dtype, *args, **term.options)
 
     steps = [

@@ -70,7 +70,7 @@ class CompiledReducer(Reducer):
         self._backoff = Backoff()
 
     def explain(self) -> str:
-        return "compiled (where the values have one plain type)"
+        return self._function.explain()
 
     def run(self, batches: Iterable[Groups], sink: Sink, task: Task) -> None:
         self._interpreter.run((batch for batch in batches if not self._reduce(batch, sink, task)), sink, task)

@@ -44,6 +44,9 @@ class Sources:
             self._found[function.__code__] = _definition(function)
         return self._found[function.__code__]
 
+    def replace(self, function: FunctionType, equivalent: ast.FunctionDef) -> None:
+        self._found[function.__code__] = equivalent
+
 
 def free_value(function: FunctionType, name: str) -> Any:
     """What a name that is not local to the function stands for now, or `MISSING`."""

@@ -1,5 +1,6 @@
 """Thirty mappers in the styles of tutorials and log analysis, each with the kind of input that it reads."""
 
+# ruff: noqa: E501
 # fmt: off
 
 import textwrap

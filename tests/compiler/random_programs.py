@@ -1,6 +1,6 @@
 """Seeded random mappers, reducers, patterns and hostile text."""
 
-# ruff: noqa: SIM905
+# ruff: noqa: E501, SIM905
 
 import re
 
@@ -9,26 +9,7 @@ WORDS = [
     *"9223372036854775807 -9223372036854775808 9223372036854775808 9007199254740993 4611686018427387904".split(),
     *'é É ß ẞ İ ı ſ K Σ ΟΔΟΣ ς ǅ ﬁ ² ½ ٣ １２ 中文 😀 e\u0301 a\u203fb \ua7cb \U0001e4f0 "q" [x] $0 \\ %s {} a=1 a.b'.split(),
 ]
-GAPS = [
-    " ",
-    " ",
-    " ",
-    ",",
-    ",",
-    "\t",
-    "  ",
-    "",
-    "",
-    ", ",
-    "\n",
-    "\r",
-    "\x1c",
-    "\x85",
-    "\xa0",
-    "\u2003",
-    "\u200b",
-    "\0",
-]
+GAPS = [*"   ,,\t\n\r\x1c\x85\xa0\u2003\u200b\0", "  ", "", "", ", "]
 ATOMS = [*'aab ,1"=é', *r". . \w \w \W \d \d \D \s \S \S [ab] [^a] [a-z] [^,] [\w'] [^\W\d] \. k s".split()]
 ANCHORS = ["^", "$", r"\b", r"\A", r"\Z"]
 REPEATS = ["", "", "", "+", "+", "*", "?", "+?", "*?", "??", "{2}", "{1,2}"]
@@ -59,24 +40,24 @@ TEMPLATES = {
     "str": """
         <str>.lower() | <str>.upper() | <str>.strip() | <str>.lstrip(<text>) | <str>.rstrip(<text>) | <str>.title()
         <str>[<small>:<small>] | <str>[<small>:] | <str>[:<int>] | <str>[<small>] | <str>[<int>] | <str>[::-1]
-        <str>.replace(<text>, <text>) | <str>.replace(<str>, <str>, 1) | <str> + <str> | <str> * 2 | str(<any>)
+        <str>.replace(<text>, <text>) | <str>.replace(<str>, <str>, 1) | (<str> + <str>) | (<str> * 2) | str(<any>)
         <list>[<small>] | <list>[<int>] | <text>.join(<list>) | <str>.join([<str>, <str>]) | min(<list>) | tidy(<str>)
-        f'''{<str>}:{<int>}''' | f'''{<float>:.2f}{<str>!r}''' | "%s-%d" % (<str>, <int>) | "{}/{}".format(<any>, <int>)
+        f"{line}:{len(line)}" | f"{len(line) / 3:.2f}{line!r}" | format(<float>, ".1f") | "%s-%d" % (<str>, <int>) | "{}/{}".format(<any>, <int>)
         <str>.partition(<text>)[<small>] | <str>.rpartition(<text>)[0] | <str>.removeprefix(<str>) | <str>.zfill(3)
         (<str> if <bool> else <str>) | (<str> or <str>) | max(<str>, <str>) | NAMES[<int>] | PLACES.get(<str>, ("", 0))[0]
         re.sub(<pattern>, <text>, <str>) | <match>.group() | (<match> or "-")[0] | (parse(<str>) or "no")[1]
         <str>.removesuffix(<text>) | (<str>, <str>)[<int>]
     """,
     "int": """
-        int(<str>) | len(<str>) | len(<str>) | len(<list>) | int(<float>) | abs(<int>) | -<int> | int(<bool>)
-        (<int> + <int>) | (<int> - <int>) | (<int> * <int>) | (<int> // <int>) | (<int> % <int>) | (<int>) ** 2
+        int(<str>) | len(<str>) | len(<str>) | len(<list>) | int(<float>) | abs(<int>) | (-<int>) | int(<bool>)
+        (<int> + <int>) | (<int> - <int>) | (<int> * <int>) | (<int> // <int>) | (<int> % <int>) | ((<int>) ** 2)
         min(<int>, <int>) | <str>.find(<text>) | <str>.count(<text>) | <str>.rfind(<str>) | <list>.count(<str>)
         SCORES.get(<str>, 0) | SCORES[<str>] | sum(<ints>) | max(<ints>) | round(<float>) | len(set(<list>))
         (<int> if <bool> else <int>) | (<int> & <int>) | (<bool> + <bool>) | <ints>[<small>] | (<int> or <int>)
     """,
     "float": """
         float(<str>) | float(<int>) | (<int> / <int>) | (<float> + <int>) | (<float> * <float>) | (<float> / <float>)
-        (<float> - <float>) | (<float> // <float>) | (<float> % <int>) | -<float> | abs(<float>) | round(<float>, 1)
+        (<float> - <float>) | (<float> // <float>) | (<float> % <int>) | (-<float>) | abs(<float>) | round(<float>, 1)
         max(<float>, <float>) | math.sqrt(<int>) | sum(n / 10 for n in <ints>) | max([n / 3 for n in <ints>])
     """,
     "bool": """
@@ -140,7 +121,10 @@ def pattern(rng, depth=2):
             return rng.choice(ANCHORS)
         if roll < 0.35 and depth:
             branches = "|".join(pattern(rng, depth - 1) for _ in range(rng.choice([1, 1, 2])))
-            return f"{rng.choice(['(', '(', '(?:'])}{branches}){rng.choice(['', '', '', '?', '+', '*?'])}"
+            unbounded = ["+", "*?"] * (not set("*+?{|") & set(branches))  # else Python may backtrack for ever
+            return (
+                f"{rng.choice(['(', '(', '(?:'])}{branches}){rng.choice(['', '', '?', '{1,2}', *unbounded])}"
+            )
         return rng.choice(ATOMS) + rng.choice(REPEATS)
 
     flags = rng.choice(["", "", "", "", "(?i)", "(?a)", "(?s)", "(?m)"]) if depth == 2 else ""

@@ -62,3 +62,13 @@ def located(at: ast.AST) -> Iterator[None]:
     except Unsupported as obstacle:
         obstacle.at = obstacle.at or at
         raise
+
+
+@contextmanager
+def inside(helper: FunctionType) -> Iterator[None]:
+    """Makes an obstacle name the helper, whose line numbers may be another cell's."""
+    try:
+        yield
+    except Unsupported as obstacle:
+        obstacle.function = obstacle.function or (helper.__code__.co_name if obstacle.at else "")
+        raise

@@ -8,14 +8,14 @@ from __future__ import annotations
 import ast
 import contextlib
 import operator
-from collections import Counter
 from collections.abc import Callable
 
 import polars as pl
 
 from mr_magics.compiler.builder import Ended, Path
-from mr_magics.compiler.folds import increment
 from mr_magics.compiler.ir import INT, NULL, Const, Node, node
+from mr_magics.compiler.lowering import carried
+from mr_magics.compiler.lowering.carried import names
 from mr_magics.compiler.lowering.expressions import assign, iterable
 from mr_magics.compiler.lowering.frame import Exits, Frame
 from mr_magics.compiler.rules import lists
@@ -26,14 +26,14 @@ from mr_magics.compiler.source import Unsupported
 from mr_magics.compiler.values import Items, Unset, Value, dtype, is_list, select, term, unpacked
 
 Body = Callable[[], object]
-_CARRIED = Unset("carries a value from one round of a loop to later code")
+_CARRIED = Unset(carried.CARRIED)
 
 
 def lower_for(frame: Frame, loop: ast.For, body: Body) -> None:
     if loop.orelse:
         raise Unsupported("has an else")
     for lazy in (part for part in ast.walk(loop.iter) if isinstance(part, ast.GeneratorExp)):
-        if (_names(ast.Load, lazy).keys() - _names(ast.Store, lazy).keys()) & _names(ast.Store, loop).keys():
+        if (names(ast.Load, lazy).keys() - names(ast.Store, lazy).keys()) & names(ast.Store, loop).keys():
             raise Unsupported("changes what its generator reads")
 
     def over(value: Value) -> Value:
@@ -45,11 +45,6 @@ def lower_for(frame: Frame, loop: ast.For, body: Body) -> None:
         return NULL
 
     frame.b.cases(iterable(frame, loop.iter), over)
-
-
-def _names(use: type, *trees: ast.AST) -> Counter[str]:
-    parts = (part for tree in trees for part in ast.walk(tree))
-    return Counter(part.id for part in parts if isinstance(part, ast.Name) and isinstance(part.ctx, use))
 
 
 def _round(frame: Frame, exits: Exits, body: Body) -> list[Path]:
@@ -77,15 +72,15 @@ def _unroll(frame: Frame, loop: ast.For, items: Items, body: Body) -> None:
 
 def _expand(frame: Frame, loop: ast.For, items: Node, body: Body) -> None:
     b, before = frame.b, frame.b.path()
-    assigned = _names(ast.Store, loop.target, *loop.body)
-    totals = [name for name in _totals(loop) if dtype(before.variables.get(name, NULL)) == INT]
+    assigned = names(ast.Store, loop.target, *loop.body)
+    totals = [name for name in carried.totals(loop) if dtype(before.variables.get(name, NULL)) == INT]
     gains = {}
     with b.aside(), contextlib.suppress(Ended):
         b.variables.update(dict.fromkeys(assigned, _CARRIED) | dict.fromkeys(totals, Const(0)))
         item = lists.enter(b, items)
         start, each = b.scope, b.scope[-1]
         assign(frame, loop.target, item)
-        for name, source in _previous_items(loop).items():
+        for name, source in carried.previous_items(loop).items():
             b.variables[name] = _previous(
                 frame, each, before.variables.get(name, Unset()), b.variables[source]
             )
@@ -96,29 +91,6 @@ def _expand(frame: Frame, loop: ast.For, items: Node, body: Body) -> None:
         if dtype(gain) == INT:
             total = perform(b, sum, node("collect", pl.List(INT), term(gain), each))
             b.variables[name] = perform(b, operator.add, before.variables[name], total)
-
-
-def _totals(loop: ast.For) -> list[str]:
-    """The variables that the loop adds to and does not otherwise touch."""
-    added: Counter[str] = Counter()
-    for statement in ast.walk(loop):
-        if found := increment(statement):
-            added[found[0]] += 1 if isinstance(statement, ast.AugAssign) else 2
-    uses = _names(ast.expr_context, loop.target, *loop.body)
-    return [name for name, count in added.items() if uses[name] == count]
-
-
-def _previous_items(loop: ast.For) -> dict[str, str]:
-    """The variables that every round sets to one of its targets, as in `last = item`."""
-    if any(isinstance(part, ast.Continue) for part in ast.walk(loop)):
-        return {}
-    targets, assigned, found = _names(ast.Store, loop.target), _names(ast.Store, *loop.body), {}
-    for statement in loop.body:
-        match statement:
-            case ast.Assign([ast.Name(name)], ast.Name(source)) if name not in targets:
-                if source in targets and not assigned[source] and assigned[name] == 1:
-                    found[name] = source
-    return found
 
 
 def _previous(frame: Frame, each: Node, initial: Value, current: Value) -> Value:

@@ -13,7 +13,7 @@ from types import FunctionType
 from mr_magics.compiler.builder import Ended
 from mr_magics.compiler.ir import NULL, Const
 from mr_magics.compiler.lowering.expressions import OPERATORS, assign, evaluate, iterable, keepable, test
-from mr_magics.compiler.lowering.frame import Frame, located
+from mr_magics.compiler.lowering.frame import Frame, inside, located
 from mr_magics.compiler.lowering.loops import lower_for
 from mr_magics.compiler.lowering.survey import check_fallback, imported
 from mr_magics.compiler.rules import lists
@@ -62,11 +62,8 @@ def inline(
     if inspect.isgeneratorfunction(helper):
         raise Unsupported("calls a generator")
     frame = replace(caller, function=helper, depth=caller.depth + 1, emits=False, returned=[], loops=[])
-    try:
+    with inside(helper):
         return run_function(frame, args, keywords)
-    except Unsupported as obstacle:
-        obstacle.function = obstacle.function or (helper.__code__.co_name if obstacle.at else "")
-        raise
 
 
 def _block(frame: Frame, statements: Sequence[ast.stmt]) -> Value:
@@ -79,9 +76,9 @@ def _block(frame: Frame, statements: Sequence[ast.stmt]) -> Value:
 def _statement(frame: Frame, statement: ast.stmt) -> None:
     b = frame.b
     match statement:
-        case ast.Expr(ast.Yield(pair)) if pair:
+        case ast.Expr(ast.Yield(pair)) if pair and frame.emits:
             emit(b, evaluate(frame, pair))
-        case ast.Expr(ast.YieldFrom(pairs)):
+        case ast.Expr(ast.YieldFrom(pairs)) if frame.emits:
             b.cases(iterable(frame, pairs), partial(_emit_all, frame))
         case ast.Expr(value):
             evaluate(frame, value)

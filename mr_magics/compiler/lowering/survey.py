@@ -13,7 +13,8 @@ from types import FunctionType
 from typing import Any
 
 from mr_magics.compiler.lowering.calls import has_rule, is_helper
-from mr_magics.compiler.lowering.frame import static_attribute
+from mr_magics.compiler.lowering.carried import CARRIED, other_carried
+from mr_magics.compiler.lowering.frame import inside, static_attribute
 from mr_magics.compiler.rules.table import METHODS
 from mr_magics.compiler.source import MISSING, Sources, Unsupported, bound_names, free_value
 
@@ -43,11 +44,11 @@ def imported(statement: ast.Import | ast.ImportFrom) -> dict[str, Any]:
 
 
 def check_function(function: FunctionType, sources: Sources) -> None:
-    _Survey(function, sources, {function}, may_print=False).visit_all(sources.of(function).body)
+    _Survey(function, sources, {function}, is_fallback=False).visit_all(sources.of(function).body)
 
 
 def check_fallback(function: FunctionType, sources: Sources, trees: Iterable[ast.AST]) -> None:
-    _Survey(function, sources, {function}, may_print=True).visit_all(trees)
+    _Survey(function, sources, {function}, is_fallback=True).visit_all(trees)
 
 
 def gather_helpers(function: FunctionType, sources: Sources) -> None:
@@ -77,8 +78,10 @@ def _resolve(function: FunctionType, expression: ast.AST, imports: dict[str, Any
 
 
 class _Survey(ast.NodeVisitor):
-    def __init__(self, function: FunctionType, sources: Sources, seen: set[Any], *, may_print: bool) -> None:
-        self._function, self._sources, self._seen, self._may_print = function, sources, seen, may_print
+    def __init__(
+        self, function: FunctionType, sources: Sources, seen: set[Any], *, is_fallback: bool
+    ) -> None:
+        self._function, self._sources, self._seen, self._is_fallback = function, sources, seen, is_fallback
         self._imports: dict[str, Any] = {}
         for part in ast.walk(sources.of(function)):
             if isinstance(part, ast.Import | ast.ImportFrom):
@@ -89,32 +92,56 @@ class _Survey(ast.NodeVisitor):
             self.visit(tree)
 
     def generic_visit(self, node: ast.AST) -> None:
-        if isinstance(node, _NEVER):
+        if isinstance(node, _NEVER) or (isinstance(node, ast.Starred) and isinstance(node.ctx, ast.Load)):
             raise Unsupported(at=node)
         if isinstance(node, ast.Subscript | ast.Attribute) and isinstance(node.ctx, ast.Store):
             raise Unsupported("changes an object", node)
-        if self._may_print and isinstance(node, ast.AugAssign) and not isinstance(node.value, ast.Constant):
+        if self._is_fallback and isinstance(node, ast.AugAssign) and not isinstance(node.value, ast.Constant):
             raise Unsupported("may change an object", node)
         super().generic_visit(node)
 
-    def visit_ExceptHandler(self, node: ast.ExceptHandler) -> None:
-        before, self._may_print = self._may_print, True
+    def visit_For(self, node: ast.For) -> None:
         self.generic_visit(node)
-        self._may_print = before
+        fixed = (
+            isinstance(node.iter, ast.Tuple | ast.List | ast.Constant)
+            or self._resolve(node.iter) is not MISSING
+        )
+        if fixed or self._is_fallback:
+            return
+        if use := other_carried(node):
+            raise Unsupported(CARRIED, use)
+        inner = {
+            part
+            for loop in ast.walk(node)
+            if isinstance(loop, ast.For) and loop is not node
+            for part in ast.walk(loop)
+        }
+        for part in ast.walk(node):
+            if isinstance(part, ast.Return) or (isinstance(part, ast.Break) and part not in inner):
+                raise Unsupported("leaves a loop early", part)
+
+    def _resolve(self, expression: ast.expr) -> Any:
+        return _resolve(self._function, expression, self._imports)
+
+    def visit_ExceptHandler(self, node: ast.ExceptHandler) -> None:
+        before, self._is_fallback = self._is_fallback, True
+        self.generic_visit(node)
+        self._is_fallback = before
 
     def visit_Call(self, node: ast.Call) -> None:
-        callee = _resolve(self._function, node.func, self._imports)
+        callee = self._resolve(node.func)
         if is_helper(callee) and not has_rule(callee):
             if callee not in self._seen:
                 self._seen.add(callee)
-                survey = _Survey(callee, self._sources, self._seen, may_print=self._may_print)
-                survey.visit_all(self._sources.of(callee).body)
-        elif not self._is_harmless(node.func, callee):
+                survey = _Survey(callee, self._sources, self._seen, is_fallback=self._is_fallback)
+                with inside(callee):
+                    survey.visit_all(self._sources.of(callee).body)
+        elif not self._is_harmless(node.func, callee) or any(part.arg == "key" for part in node.keywords):
             raise Unsupported(at=node)
         self.generic_visit(node)
 
     def _is_harmless(self, expression: ast.expr, callee: Any) -> bool:
-        if has_rule(callee) or callee is map or (self._may_print and callee in (print, type)):
+        if has_rule(callee) or callee is map or (self._is_fallback and (callee is print or callee is type)):
             return True
         if isinstance(callee, type):
             return issubclass(callee, BaseException)

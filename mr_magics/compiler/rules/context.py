@@ -10,14 +10,14 @@ import polars as pl
 
 from mr_magics import columns
 from mr_magics.compiler.builder import Builder
-from mr_magics.compiler.ir import NULL, OPAQUE, Const, Count, Emit, Plan
+from mr_magics.compiler.ir import NULL, OPAQUE, Const, Count, Emit, Plan, made_by
 from mr_magics.compiler.rules.numbers import integer
 from mr_magics.compiler.rules.packing import opened, pack
 from mr_magics.compiler.rules.subscripts import unpack
 from mr_magics.compiler.rules.table import method, owner_of, perform
 from mr_magics.compiler.rules.text import text
 from mr_magics.compiler.source import Unsupported
-from mr_magics.compiler.values import Choice, Items, Object, Record, Value, dtype
+from mr_magics.compiler.values import Choice, Items, Object, Record, Value, dtype, is_list
 
 _ONE = Const(1)
 
@@ -47,6 +47,8 @@ def _is_key(value: Value) -> bool:
         return all(_is_key(option) for _, option in value.options)
     if isinstance(value := opened(value), Items):
         return all(map(_is_key, value.items))
+    if is_list(value) and made_by(value, "source"):  # a reducer's values only look like a list
+        return False
     return not isinstance(value, Record) and not _holds_dict(dtype(value))
 
 
@@ -59,7 +61,7 @@ def _write(b: Builder, key: Value, value: Value) -> Value:
 
 def emit(b: Builder, pair: Value) -> Value:
     def emit_one(option: Value) -> Value:
-        if owner_of(opened(option)) is not list:
+        if owner_of(opened(option)) is not list or made_by(option, "source"):
             raise Unsupported("emits something that is not a pair")
         return _write(b, *unpack(b, option, 2).items)
 

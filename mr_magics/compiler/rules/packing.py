@@ -9,29 +9,25 @@ import polars as pl
 
 from mr_magics import columns
 from mr_magics.compiler.ir import OPAQUE, Const, Term, choose, column, node
-from mr_magics.compiler.runtime.lists import Column, Lists
+from mr_magics.compiler.runtime.lists import Column, Lists, as_series
 from mr_magics.compiler.source import Unsupported
 from mr_magics.compiler.values import Choice, Items, Record, Value, one_of
 
 MOST_UNROLLED = 32
 
 
-def _series(part: Column) -> pl.Series:
-    return part.to_series() if isinstance(part, Lists) else part
-
-
 def struct(*parts: Column, names: tuple[str, ...]) -> pl.Series:
-    return pl.DataFrame(dict(zip(names, map(_series, parts), strict=True))).to_struct()
+    return pl.DataFrame(dict(zip(names, map(as_series, parts), strict=True))).to_struct()
 
 
 def _uniform_lists(*parts: Column) -> Lists:
-    fields = list(map(_series, parts))
+    fields = list(map(as_series, parts))
     return Lists.across(fields, np.full(len(fields[0]), len(fields)))
 
 
 def _mixed_lists(*parts: Column) -> pl.Series:
     return columns.pickled(
-        list(map(list, zip(*(columns.decode(_series(part)) for part in parts), strict=True)))
+        list(map(list, zip(*(columns.decode(as_series(part)) for part in parts), strict=True)))
     )
 
 

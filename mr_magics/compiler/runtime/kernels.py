@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from functools import wraps
+from functools import lru_cache, wraps
 from itertools import chain, repeat
 from typing import Any
 
@@ -11,8 +11,8 @@ import numpy as np
 import polars as pl
 
 from mr_magics import columns
-from mr_magics.compiler.ir import DTYPE_OF, INT, STR, dtype_of
-from mr_magics.compiler.runtime.lists import Column, Integers, Lists
+from mr_magics.compiler.ir import DTYPE_OF, INT, STR, Const, dtype_of
+from mr_magics.compiler.runtime.lists import Column, Integers, Lists, as_series
 
 _KIND_OF = {dtype: kind for kind, dtype in DTYPE_OF.items()}
 _WORTH_DEDUPLICATING = 200
@@ -23,14 +23,22 @@ def expression(build: Callable[..., pl.Expr]) -> Callable[..., pl.Series]:
 
     @wraps(build)
     def operation(*args: Any, **options: Any) -> pl.Series:
-        frame, inputs = {}, []
-        for name, arg in zip(map(str, range(len(args))), args, strict=True):
-            if isinstance(arg, Column):
-                frame[name] = arg.to_series() if isinstance(arg, Lists) else arg
-            inputs.append(pl.col(name) if name in frame else pl.lit(arg, DTYPE_OF[type(arg)]))
-        return pl.DataFrame(frame).select(build(*inputs, **options)).to_series()
+        first, *others = (
+            as_series(arg).alias(str(i)) for i, arg in enumerate(args) if isinstance(arg, Column)
+        )
+        constants = tuple(None if isinstance(arg, Column) else Const(arg) for arg in args)
+        frame = first.to_frame().hstack(others) if others else first.to_frame()
+        return frame.select(_built(build, constants, **options)).to_series()
 
     return operation
+
+
+@lru_cache(maxsize=1024)
+def _built(build: Callable[..., pl.Expr], constants: tuple[Const | None, ...], **options: Any) -> pl.Expr:
+    inputs = (
+        pl.lit(known.value, known.dtype) if known else pl.col(str(i)) for i, known in enumerate(constants)
+    )
+    return build(*inputs, **options)
 
 
 def is_null(column: pl.Series) -> pl.Series:

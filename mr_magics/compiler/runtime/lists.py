@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -46,7 +47,7 @@ class Lists:
     def lengths(self) -> Integers:
         return self._lengths
 
-    @property
+    @cached_property
     def starts(self) -> Integers:
         return np.cumsum(self.lengths) - self.lengths if self._starts is None else self._starts
 
@@ -82,3 +83,7 @@ class Lists:
 
 
 Column = pl.Series | Lists
+
+
+def as_series(column: Column) -> pl.Series:
+    return column.to_series() if isinstance(column, Lists) else column

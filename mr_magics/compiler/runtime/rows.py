@@ -12,7 +12,7 @@ import polars as pl
 from mr_magics import columns
 from mr_magics.compiler.ir import OPAQUE, Const, Node, Term, column, narrowed, negate
 from mr_magics.compiler.runtime import memory
-from mr_magics.compiler.runtime.lists import Column, Integers, Lists, positions
+from mr_magics.compiler.runtime.lists import Column, Integers, Lists, as_series, positions
 
 _BOUND_TO_A_LOOP = ("item", "position", "previous")
 
@@ -50,8 +50,7 @@ class Rows:
             child.release()
 
     def series(self, term: Term) -> pl.Series:
-        result = self.evaluate(column(term))
-        return result.to_series() if isinstance(result, Lists) else result
+        return as_series(self.evaluate(column(term)))
 
     def evaluate(self, term: Term) -> Any:
         if isinstance(term, Const):
@@ -174,5 +173,4 @@ class Loop(Rows):
         return pl.Series(positions(self.lists.lengths))
 
     def _previous(self, _: Node, each: Term, term: Term) -> pl.Series:
-        shifted: pl.Series = self.series(term).shift()
-        return shifted
+        return self.series(term).shift()
