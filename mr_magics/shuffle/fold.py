@@ -51,6 +51,8 @@ class Fold:
         if not self.aggregates and not is_folded(frames[0]):
             frames = tuple(frame.with_columns(value=None) for frame in frames)  # spares aligning them
         frame = ordering.concat(frames, BY_KEY.order)
+        if frame["key"].dtype in (pl.String, pl.Int64):  # equal keys are then identical
+            return frame.lazy().group_by("key").agg(self._reductions(frame)).collect(engine="streaming")
         by = [leaf.alias(f"by {i}") for i, leaf in enumerate(ordering.leaves(frame, "key"))]
         by = by or [pl.zeros(frame.height, eager=True).alias("by 0")]
         keys = [pl.col(name).first() for name in frame.columns if name.startswith("key")]

@@ -7,7 +7,9 @@ that holds those bytes.
 from __future__ import annotations
 
 import bisect
+import os
 from collections.abc import Sequence
+from typing import cast
 
 import numpy as np
 import numpy.typing as npt
@@ -19,6 +21,7 @@ from mr_magics.shuffle.spec import SortColumn
 
 Order = Sequence[SortColumn]
 Rows = npt.NDArray[np.int64]
+_ROUGH_ROWS = 1000
 
 
 def _companion(name: str) -> str:
@@ -74,10 +77,34 @@ def sort(frame: pl.DataFrame, order: Order) -> pl.DataFrame:
     by = [(leaf, descending) for leaf, descending in by if not _all_false(leaf)]
     if not by or frame.height < 2:
         return frame
+    rough = _rough_order(*by[0])
+    if rough is None:
+        return frame[_arg_sort(by)]
+    return frame[rough.gather(_arg_sort([(leaf.gather(rough), descending) for leaf, descending in by]))]
+
+
+def _arg_sort(by: Sequence[tuple[pl.Series, bool]]) -> pl.Series:
     table = pl.DataFrame({str(i): leaf for i, (leaf, _) in enumerate(by)})
     descending = [descending for _, descending in by]
     rows = pl.arg_sort_by(table.columns, descending=descending, nulls_last=descending, maintain_order=True)
-    return frame[table.select(rows).to_series()]
+    return table.select(rows).to_series()
+
+
+def _rough_order(leaf: pl.Series, descending: bool) -> pl.Series | None:
+    """A stable order by the first bytes that differ, read as an integer.
+
+    It changes no result. Integers sort ten times faster than text, and so does text that is nearly in order.
+    """
+    if leaf.dtype not in (pl.String, pl.Binary) or len(leaf) < _ROUGH_ROWS or leaf.has_nulls():
+        return None
+    data = leaf.cast(pl.Binary)
+    shared = len(os.path.commonprefix([cast(bytes, data.min()), cast(bytes, data.max())]))
+    sizes = data.bin.size()
+    width, dtype = (8, pl.UInt64) if cast(int, sizes.max()) - shared <= 12 else (16, pl.UInt128)
+    heads = data.bin.slice(shared, width)
+    if cast(int, sizes.min()) - shared < width:
+        heads = (heads + pl.Series([bytes(width)])).bin.slice(0, width)
+    return _arg_sort([(heads.bin.reinterpret(dtype=dtype, endianness="big"), descending)])
 
 
 def _all_false(leaf: pl.Series) -> bool:

@@ -57,6 +57,17 @@ def test_ranges_of_merged_runs_are_one_stable_sort(seed, tmp_path):
     assert len(sizes) == len({oracle.rank(key) for key, _ in pairs})
 
 
+@pytest.mark.parametrize("descending", [False, True])
+@pytest.mark.parametrize("stem", ["", "a shared beginning/"])
+@pytest.mark.parametrize("longest", [3, 11, 30])
+def test_long_text_columns_sort_stably(descending, stem, longest):
+    rng = random.Random(longest)
+    keys = [stem + "".join(rng.choices("\0aaaaaaaaaaé", k=rng.randrange(longest))) for _ in range(3000)]
+    frame = columns.pair_frame(columns.encode(keys), columns.encode(range(3000)))
+    in_order = columns.decode_pairs(ordering.sort(frame, [SortColumn("key", descending)]))
+    assert in_order == sorted(columns.decode_pairs(frame), key=lambda pair: pair[0], reverse=descending)
+
+
 def test_many_runs_take_several_passes(tmp_path):
     task = Task(limits=Limits(buffer=2000, fan_in=2))
     runs = [[(key, run) for key in range(30)] for run in range(8)]
