@@ -6,16 +6,20 @@ Names load on first use, so that importing is quick and a worker never loads wha
 from __future__ import annotations
 
 import importlib
+import logging
 from typing import TYPE_CHECKING, Any
 
+from mr_magics import job as _job
+from mr_magics import snapshot as _snapshot
 from mr_magics.errors import JobFailed
+from mr_magics.job import Job, last_job
 from mr_magics.settings import configure
 from mr_magics.version import __version__
 
 if TYPE_CHECKING:
     from mr_magics.display import chart
     from mr_magics.engine.code.step import Step
-    from mr_magics.job import Job, last_job
+    from mr_magics.history import jobs
     from mr_magics.pipeline import Pipeline, from_, from_records, read
 
 __all__ = [
@@ -28,28 +32,60 @@ __all__ = [
     "configure",
     "from_",
     "from_records",
+    "jobs",
     "last_job",
     "read",
 ]
 
 _HOMES = {
     "Step": "engine.code.step",
-    **dict.fromkeys(["Job", "last_job"], "job"),
+    "jobs": "history",
     **dict.fromkeys(["Pipeline", "from_", "from_records", "read"], "pipeline"),
 }
 
 
-def load_ipython_extension(shell: Any) -> None:
-    importlib.import_module("mr_magics.magics.extension").load(shell)
+def _load(module: str) -> Any:
+    return importlib.import_module(f"mr_magics.{module}")
 
 
 def __getattr__(name: str) -> Any:
     if name == "chart":
-        return importlib.import_module("mr_magics.display.chart")
+        return _load("display.chart")
     if name not in _HOMES:
         raise AttributeError(f"module 'mr_magics' has no attribute {name!r}")
-    return getattr(importlib.import_module(f"mr_magics.{_HOMES[name]}"), name)
+    return getattr(_load(_HOMES[name]), name)
 
 
 def __dir__() -> list[str]:
     return __all__
+
+
+def load_ipython_extension(shell: Any) -> None:
+    _load("magics.extension").load(shell)
+
+
+def _show(first: _snapshot.Snapshot, waits: bool) -> Any:
+    return _load("display.progress").observe(first, waits)
+
+
+def _record(first: _snapshot.Snapshot, waits: bool) -> Any:
+    def kill() -> None:
+        if job := _job.find_job(first.id):
+            job.kill()
+
+    return _load("history").record(first, kill)
+
+
+def _harmless(observe: _snapshot.Observer) -> _snapshot.Observer:
+    def guarded(first: _snapshot.Snapshot, waits: bool) -> _snapshot.Watcher | None:
+        try:
+            return observe(first, waits)
+        except Exception:  # a broken card or history must not fail the job
+            logging.getLogger(__name__).exception("a view of %s could not start", first.id)
+            return None
+
+    return guarded
+
+
+_job.observers += map(_harmless, [_show, _record])
+_snapshot.renderers["trace"] = lambda trace: _load("display.trace").render(trace)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Any, Literal
 
 from mr_magics.counters import Counters
 
@@ -103,3 +103,6 @@ Watcher = Callable[[Snapshot], None]
 
 Observer = Callable[[Snapshot, bool], Watcher | None]
 """Called in the user's thread as a job starts, with its first snapshot and whether the caller waits."""
+
+renderers: dict[str, Callable[[Any], dict[str, str]]] = {}
+"""By name, what gives an object's MIME bundle. The package root fills it, since the display is above us."""

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import islice
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, Any
 
 import polars as pl
 
@@ -29,6 +29,7 @@ from mr_magics.programs.sink import Sink
 from mr_magics.settings import Settings
 from mr_magics.shuffle import ordering
 from mr_magics.shuffle.grouping import groups
+from mr_magics.snapshot import renderers
 from mr_magics.task import Task
 
 if TYPE_CHECKING:
@@ -56,9 +57,6 @@ class TracedStep:
 class Trace:
     """What each step did with a sample, and the result as `df`."""
 
-    render: ClassVar[Callable[[Trace], dict[str, str]]]
-    """Gives the notebook's forms of it. The package root supplies this."""
-
     def __init__(
         self, steps: list[TracedStep], totals: counters.Counters, load: Callable[[], pd.DataFrame]
     ) -> None:
@@ -69,7 +67,10 @@ class Trace:
         return self._load()
 
     def _repr_mimebundle_(self, **_: object) -> dict[str, str]:
-        return type(self).render(self)
+        return renderers["trace"](self)
+
+    def __repr__(self) -> str:
+        return self._repr_mimebundle_()["text/plain"]
 
 
 class _OneRecord(PairBatch):

@@ -19,7 +19,7 @@ _LAUNCHER = re.compile(r"if __name__ == '__main__':\n +\w+\.run\(\)")
 def run_body(shell: InteractiveShell, body: str) -> str:
     """Gives the plain Python that ran. Blank lines at the start are kept, so that line numbers hold."""
     code = re.sub(r"\A(?:[^\S\n]*\n)+", "", body)
-    source = "\n" * (body.count("\n") - code.count("\n")) + shell.transform_cell(code)
+    source: str = "\n" * (body.count("\n") - code.count("\n")) + shell.transform_cell(code)
     running = shell.displayhook.exec_result
     name = shell.compile.cache(source, (running and running.execution_count) or shell.execution_count)
     compiled = _compile(shell, source, name)
@@ -37,7 +37,7 @@ def _compile(shell: InteractiveShell, source: str, name: str) -> Any:
     except SyntaxError as error:
         # IPython would show a SyntaxError from inside a magic under all of our frames.
         mistake = UsageError(f"{type(error).__name__} in line {error.lineno}: {error.msg}")
-        raise shown_as(mistake, shell.SyntaxTB.structured_traceback(type(error), error, [])) from error
+        raise shown_as(mistake, shell.SyntaxTB.structured_traceback(type(error), error, None)) from error
 
 
 def _is_launcher(node: ast.stmt) -> bool:

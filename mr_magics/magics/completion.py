@@ -19,7 +19,7 @@ _VALUES = {
 }
 
 
-@context_matcher(priority=100, identifier="mr_magics")
+@context_matcher(priority=100, identifier="mr_magics")  # type: ignore[untyped-decorator]
 def complete(context: CompletionContext) -> SimpleMatcherResult:
     magic = _MAGIC.fullmatch(context.text_until_cursor)
     last = magic and _LAST_WORD.fullmatch(magic[2])

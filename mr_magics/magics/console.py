@@ -1,1 +1,165 @@
-COMMANDS: dict[str, object] = {}
+"""`%mr`: the tracker, one job, the debugger, the cluster and the settings."""
+
+from __future__ import annotations
+
+import inspect
+import sys
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+from typing import TYPE_CHECKING
+
+from mr_magics import history, settings
+from mr_magics.display.config import show_settings
+from mr_magics.display.tracker import JobView, Tracker
+from mr_magics.errors import UsageError, unknown_name
+from mr_magics.job import Job, find_job, last_job
+from mr_magics.magics.line import Word, as_text, texts
+from mr_magics.magics.tracebacks import users_frames_only
+
+if TYPE_CHECKING:
+    from IPython.core.interactiveshell import InteractiveShell
+
+_KILL_SECONDS = 15
+
+
+def run_console(shell: InteractiveShell, words: list[Word]) -> None:
+    name = words[0].typed.lstrip("-") if words else "help"
+    if name not in COMMANDS:
+        raise unknown_name("command", name, COMMANDS)
+    COMMANDS[name](shell, words[1:])
+
+
+def _job_id(words: list[Word]) -> str:
+    """Of the job that the words name: by its id, the end of that, or `$job`. By default, the newest."""
+    if words[1:]:
+        raise UsageError("name one job")
+    given = words[0].value if words else None
+    if isinstance(given, Job):
+        return given.id
+    newest = None
+    with suppress(UsageError):
+        newest = last_job().id
+    if not words and newest:
+        return newest
+    ids = [entry.id for entry in history.entries()]
+    if not words:
+        if not ids:
+            raise UsageError("no job has run yet")
+        return ids[0]
+    text = as_text(given, words[0].typed)
+    found = [job_id for job_id in ids if job_id == text or job_id.endswith(f"_{text.zfill(4)}")]
+    ours = [job_id for job_id in found if newest and job_id.startswith(newest.rpartition("_")[0])]
+    if len(ours or found) != 1:
+        problem = (
+            f"several kernels have a job {text}; give its whole id" if found else f"there is no job {text}"
+        )
+        raise UsageError(f"{problem}; %mr jobs lists them")
+    return (ours or found)[0]
+
+
+def _jobs(shell: InteractiveShell, words: list[Word]) -> None:
+    (JobView(_job_id(words)) if words else Tracker()).show()
+
+
+def _job(shell: InteractiveShell, words: list[Word], whole_log: bool = False) -> None:
+    JobView(_job_id(words), whole_log=whole_log).show()
+
+
+def _kill(shell: InteractiveShell, words: list[Word]) -> None:
+    job_id = _job_id(words)
+    job = find_job(job_id)
+
+    def state() -> str:
+        found = job or history.find(job_id)
+        return found.state if found else "ended"
+
+    if state() != "running":
+        print(f"{job_id} is not running: {state()}")
+        return
+    if job:
+        job.kill()
+    else:
+        history.ask_to_kill(job_id)
+    deadline = time.monotonic() + _KILL_SECONDS
+    while state() == "running" and time.monotonic() < deadline:
+        time.sleep(0.2)
+    print(f"{job_id}: {'its kernel has been asked to kill it' if state() == 'running' else state()}")
+
+
+def _debug(shell: InteractiveShell, words: list[Word]) -> None:
+    from mr_magics.replay import replay
+
+    job_id = _job_id(words)
+    if not (job := find_job(job_id)):
+        raise UsageError(f"this kernel does not hold the code of {job_id}; run it again, and then %mr debug")
+    if not job.failure:
+        raise UsageError(
+            f"{job_id} has not failed, so there is nothing to replay; --trace shows how a job works"
+        )
+    if not job.failed_step:
+        raise UsageError(f"{job_id} did not fail in a mapper, combiner or reducer; %mr job shows its error")
+    print(f"Replaying the {job.failure.role} of {job_id}")
+    try:
+        with users_frames_only(shell):
+            replay(job.failed_step, job.failure)
+    except Exception as error:
+        if isinstance(error, UsageError) or not _takes_input(shell):
+            raise
+        shell.showtraceback()
+        if not shell.call_pdb:  # else it has just run
+            shell.debugger(force=True)
+    else:
+        print("It did not fail here. The cause may be an earlier record, or something on the worker.")
+
+
+def _takes_input(shell: InteractiveShell) -> bool:
+    kernel = getattr(shell, "kernel", None)
+    return bool(getattr(kernel, "_allow_stdin", False) if kernel else sys.stdin and sys.stdin.isatty())
+
+
+def _cluster(shell: InteractiveShell, words: list[Word]) -> None:
+    from mr_magics.display.cluster import ClusterView
+
+    asked = [word.lstrip("-") for word in texts(words)]
+    if asked not in ([], ["restart"]):
+        raise UsageError("write %mr cluster, or %mr cluster restart")
+    view = ClusterView(settings.current())
+    if asked:
+        view.restart()
+    view.wait_for_workers()
+    view.show()
+
+
+def _config(shell: InteractiveShell, words: list[Word]) -> None:
+    changes, names = {}, []
+    for word in words:
+        typed, equals, _ = word.typed.partition("=")
+        name = typed.replace("-", "_")
+        if not name.isidentifier():  # it may be part of a secret, so it is not repeated
+            raise UsageError("write NAME=VALUE, with no spaces, and quotes around a value that has any")
+        if name not in settings.NAMES:
+            raise unknown_name("setting", name, settings.NAMES)
+        names.append(name)
+        if equals:
+            value = word.after(len(typed) + 1).value
+            changes[name] = None if isinstance(value, str) and value in ("", "None") else value
+    settings.configure(**changes)
+    show_settings(names or settings.NAMES)
+
+
+def _help(shell: InteractiveShell, words: list[Word]) -> None:
+    print(inspect.getdoc(shell.find_line_magic("mr")))
+
+
+COMMANDS: dict[str, Callable[[InteractiveShell, list[Word]], None]] = {
+    "jobs": _jobs,
+    "job": _job,
+    "log": partial(_job, whole_log=True),
+    "debug": _debug,
+    "kill": _kill,
+    "cluster": _cluster,
+    "config": _config,
+    "help": _help,
+}

@@ -107,7 +107,7 @@ class MapReduceMagics(Magics):
 
     @no_var_expand
     @line_magic
-    def mr(self, line: str) -> object:
+    def mr(self, line: str) -> None:
         """The console. An ID may be cut to its last number; without one, the newest job is meant.
 
         %mr jobs                  all jobs, live; choose one to see it
@@ -121,7 +121,7 @@ class MapReduceMagics(Magics):
         from mr_magics.magics.console import run_console
 
         with one_line_errors():
-            return run_console(self.shell, self._split(line))
+            run_console(self.shell, self._split(line))
 
     def _split(self, line: str) -> list[Word]:
         return split(line, self.shell.user_ns)

@@ -10,7 +10,7 @@ from IPython.display import display
 from mr_magics.display import chart
 from mr_magics.engine.code.script import steps_defined
 from mr_magics.engine.code.step import Step
-from mr_magics.errors import UsageError
+from mr_magics.errors import JobFailed, UsageError
 from mr_magics.job import Job
 from mr_magics.magics.body import run_body
 from mr_magics.magics.line import as_text
@@ -102,4 +102,8 @@ def _run_java(request: Request, source: str) -> Job:
 
 
 def _value_of(job: Job, given: dict[str, Any]) -> Any:
-    return job if given.keys() & {"output", "background"} else job.df
+    if "background" in given:
+        return job
+    if job.state == "killed":
+        raise JobFailed(f"{job.id} was killed", job=job)
+    return job if "output" in given else job.df

@@ -1,0 +1,168 @@
+"""`%hdfs browse`: folders page by page, with breadcrumbs, a filter, a preview and the store's capacity."""
+
+from __future__ import annotations
+
+from contextlib import suppress
+
+from mr_magics import settings
+from mr_magics.display import markup as m
+from mr_magics.display.file_preview import file_preview
+from mr_magics.display.view import View
+from mr_magics.display.wording import columns, counted, dotted, moment, size
+from mr_magics.storage.commands.looking import Space, space
+from mr_magics.storage.commands.shell import Shell, path_error
+from mr_magics.storage.globs import Match
+from mr_magics.storage.location import Location
+from mr_magics.storage.stores import store_of
+from mr_magics.storage.stores.entry import Entry
+from mr_magics.storage.tree import stat
+
+_PAGE, _MOST_AS_TEXT = 15, 100
+_TITLES = ("Name", "Size", "Modified")
+
+
+def browse(path: str) -> None:
+    Browser(path).show()
+
+
+class Browser(View):
+    _file: Entry | None
+    _listed: list[int]  # the places of the entries that pass the filter
+
+    def __init__(self, path: str) -> None:
+        current = settings.current()
+        shell = Shell(current)
+        if not (entry := stat(shell.locate(path, current))):
+            raise path_error(FileNotFoundError, path)
+        top = shell.locate(".", current)
+        is_inside = top.holds(entry.location)
+        self._top = top if is_inside else _root_of(entry.location)
+        self._top_name = str(self._top) if not is_inside else "/" if current.default_fs else top.name or "/"
+        self._visit = 0  # tells a late second click from one on the new listing
+        self._enter(entry.location if entry.is_folder else entry.location.parent)
+        if not entry.is_folder:
+            self._look_at(entry)
+
+    def text(self) -> str:
+        path = self._path()
+        if self._file:
+            return f"{path} · {self._about_file()}\n{self._preview}"
+        rows = [(_name(entry), *_facts(entry)) for entry in self._entries[:_MOST_AS_TEXT]]
+        more = len(self._entries) - len(rows)
+        lines = [path, columns([_TITLES, *rows], "<>>"), more and f"and {more:,} more; %hdfs ls lists all"]
+        return "\n".join(line for line in [*lines, dotted(self._contents, self._capacity())] if line)
+
+    def html(self) -> m.Html:
+        crumbs: list[object] = []
+        trail = self._trail()
+        for depth, (name, _) in enumerate(trail):
+            is_here = depth == len(trail) - 1 and not self._file
+            crumbs += [
+                m.strong(name) if is_here else m.link(name, "up", depth),
+                not is_here and m.muted(" › "),
+            ]
+        if self._file:
+            top = m.heading([crumbs, m.strong(self._file.name)], [m.muted(self._about_file())])
+            return m.joined([top, m.code(self._preview)])
+        search = m.tag(
+            "input",
+            placeholder="Filter",
+            value=self._filter,
+            data_action="filter",
+            data_key=f"at {self._visit}",
+        )
+        places = self._listed[self._page * _PAGE : (self._page + 1) * _PAGE]
+        table = m.table(_TITLES, map(self._row, places), "<>>")
+        return m.joined(
+            [
+                m.heading(crumbs, [search, m.button("Refresh", "refresh")]),
+                table
+                if places
+                else m.muted("No name matches." if self._entries else "This folder is empty."),
+                m.pager(self._page, _PAGE, len(self._listed)),
+                self._footer(),
+            ]
+        )
+
+    def act(self, action: str, argument: str) -> None:
+        if action == "page":
+            self._page = max(0, min(int(argument), (len(self._listed) - 1) // _PAGE))
+        elif action == "filter":
+            self._filter, self._page, wanted = argument, 0, argument.casefold()
+            self._listed = [place for place, one in enumerate(self._entries) if wanted in one.name.casefold()]
+        elif action == "refresh":
+            self._enter(self._folder)
+        elif action == "up":
+            folder = self._trail()[: int(argument) + 1][-1][1]
+            self._file = None
+            if folder != self._folder:
+                self._enter(folder)
+        elif action == "open" and argument.startswith(f"{self._visit}:"):
+            entry = self._entries[int(argument.partition(":")[2])]
+            self._enter(entry.location) if entry.is_folder else self._look_at(entry)
+
+    def _enter(self, folder: Location) -> None:
+        self._entries = sorted(store_of(folder).children(folder), key=lambda entry: not entry.is_folder)
+        self._folder, self._listed = folder, list(range(len(self._entries)))
+        self._file = None
+        self._page, self._filter, self._visit = 0, "", self._visit + 1
+        sizes = [entry.size for entry in self._entries if not entry.is_folder]
+        folders = len(self._entries) - len(sizes)
+        self._contents = dotted(
+            folders and counted(folders, "folder"), counted(len(sizes), "file"), size(sum(sizes))
+        )
+        self._space: Space | None = None
+        if folder.protocol in ("file", "webhdfs"):  # the others would have to list all that they hold
+            with suppress(OSError):
+                self._space = space(folder)
+
+    def _look_at(self, entry: Entry) -> None:
+        self._preview, self._remark = file_preview(Match(entry.name, entry))
+        self._file = entry
+
+    def _trail(self) -> list[tuple[str, Location]]:
+        trail = [(self._top_name, self._top)]
+        for name in filter(None, self._folder.path[len(self._top.path) :].split("/")):
+            trail.append((name, trail[-1][1] / name))
+        return trail
+
+    def _path(self) -> str:
+        names = [name.rstrip("/") for name, _ in self._trail()]
+        return "/".join([*names, self._file.name if self._file else ""])
+
+    def _about_file(self) -> str:
+        return dotted(*_facts(self._file), self._remark) if self._file else ""
+
+    def _row(self, place: int) -> list[object]:
+        entry = self._entries[place]
+        name = m.strong(_name(entry)) if entry.is_folder else _name(entry)
+        amount, modified = _facts(entry)
+        return [m.link(name, "open", f"{self._visit}:{place}"), amount, m.muted(modified)]
+
+    def _capacity(self) -> str:
+        found = self._space
+        return (
+            f"{size(found.available or 0)} free of {size(found.capacity)}" if found and found.capacity else ""
+        )
+
+    def _footer(self) -> m.Html:
+        found = self._space
+        gauge = found and found.capacity and m.bar(1 - (found.available or 0) / found.capacity, width="90px")
+        style = f"border-top:{m.RULE};margin-top:8px;padding-top:6px"
+        return m.row(
+            m.div("flex:1", m.muted(self._contents)), m.muted(self._capacity()), gauge or None, style=style
+        )
+
+
+def _root_of(location: Location) -> Location:
+    while location != location.parent:
+        location = location.parent
+    return location
+
+
+def _name(entry: Entry) -> str:
+    return entry.name + "/" * entry.is_folder
+
+
+def _facts(entry: Entry) -> tuple[str, str]:
+    return "" if entry.is_folder else size(entry.size), moment(entry.modified)

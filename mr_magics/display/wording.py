@@ -1,0 +1,56 @@
+"""Numbers, times and tables as plain text."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from datetime import datetime
+
+
+def printable(text: str) -> str:
+    """A file name or a record need not be valid Unicode."""
+    return text if text.isascii() else text.encode(errors="backslashreplace").decode()
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
+def size(amount: float) -> str:
+    if amount < 1000:
+        return f"{amount:.0f} B"
+    for unit in ("kB", "MB", "GB", "TB"):
+        amount /= 1000
+        if amount < 999.5 or unit == "TB":
+            break
+    return f"{amount:.{int(amount < 99.95)}f} {unit}"
+
+
+def duration(seconds: float) -> str:
+    if seconds < 59.95:
+        return f"{max(0, seconds):.{2 if seconds < 0.995 else 1}f} s"
+    minutes, seconds = divmod(round(seconds), 60)
+    return f"{minutes} min {seconds:02} s" if minutes < 60 else f"{minutes // 60} h {minutes % 60:02} min"
+
+
+def moment(time: float | None) -> str:
+    return "" if time is None else f"{datetime.fromtimestamp(time):%Y-%m-%d %H:%M:%S}"
+
+
+def shortened(text: str, most: int) -> str:
+    return text if len(text) <= most else text[: most - 1] + "…"
+
+
+def dotted(*facts: object) -> str:
+    return " · ".join(str(fact) for fact in facts if fact)
+
+
+def columns(rows: Iterable[Sequence[object]], align: str) -> str:
+    """`align` has a `<` or a `>` for each column."""
+    cells = [[str(cell) for cell in row] for row in rows]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    return "\n".join(
+        "  ".join(
+            f"{cell:{side}{width}}" for cell, side, width in zip(row, align, widths, strict=True)
+        ).rstrip()
+        for row in cells
+    )
