@@ -138,5 +138,7 @@ class CompiledFunction:
             with contextlib.suppress(Ended):
                 run_function(Frame(b, self._sources, self._function, inline), args, keywords)
             return optimize(b.plan)
-        except RecursionError:
-            raise Unsupported("it is too deeply nested") from None
+        except Unsupported:
+            raise
+        except Exception as error:  # such as too deep a recursion; the interpreter can still run the job
+            raise Unsupported(f"the compiler met {error!r}") from error

@@ -24,7 +24,7 @@ from mr_magics.programs.sink import Sink
 from mr_magics.task import Task
 
 _VERIFIED_ROWS, _VERIFIED_CHARACTERS = 64, 1000
-_PROBED_ROWS = 256
+_PROBED_ROWS, _MANY_ROWS = 256, 10_000
 _TINY_ROWS, _TINY_BYTES, _TINY_BATCHES = 200, 16_000, 50
 _LIST_BYTES = 8  # for each byte of text that is cut into a list, at worst: a view for every other byte
 
@@ -57,6 +57,13 @@ class _Part(Batch):
 
 class _Overflow(TaskAbort):
     """The interpreted records emit more than can be held until their turn."""
+
+
+def _is_wasteful(bailed: int, records: int) -> bool:
+    """Interpreting some records among the others costs about four times as much as interpreting in bulk."""
+    return (records >= _PROBED_ROWS and bailed > records / 2) or (
+        records >= _MANY_ROWS and bailed > records / 4
+    )
 
 
 class CompiledMapper(Mapper):
@@ -121,7 +128,7 @@ class CompiledMapper(Mapper):
                     continue
                 self._interpreter.run([part], sink, task)
             else:
-                if output is None or (len(part) >= _PROBED_ROWS and 2 * len(output.bailed) > len(part)):
+                if output is None or _is_wasteful(len(output.bailed), len(part)):
                     break
                 self._deliver(output, part, sink, task)
             done, self._probing = done + len(part), False

@@ -46,10 +46,10 @@ TEMPLATES = {
         <str>.partition(<text>)[<small>] | <str>.rpartition(<text>)[0] | <str>.removeprefix(<str>) | <str>.zfill(3)
         (<str> if <bool> else <str>) | (<str> or <str>) | max(<str>, <str>) | NAMES[<int>] | PLACES.get(<str>, ("", 0))[0]
         re.sub(<pattern>, <text>, <str>) | <match>.group() | (<match> or "-")[0] | (parse(<str>) or "no")[1]
-        <str>.removesuffix(<text>) | (<str>, <str>)[<int>]
+        <str>.removesuffix(<text>) | <str>.translate(str.maketrans("aé", "éb", "$.1")) | (<str>, <str>)[<int>]
     """,
     "int": """
-        int(<str>) | len(<str>) | len(<str>) | len(<list>) | int(<float>) | abs(<int>) | (-<int>) | int(<bool>)
+        int(<str>) | len(<str>) | len(<str>) | len(<list>) | int(<float>) | abs(+<int>) | (-<int>) | int(<bool>)
         (<int> + <int>) | (<int> - <int>) | (<int> * <int>) | (<int> // <int>) | (<int> % <int>) | ((<int>) ** 2)
         min(<int>, <int>) | <str>.find(<text>) | <str>.count(<text>) | <str>.rfind(<str>) | <list>.count(<str>)
         SCORES.get(<str>, 0) | SCORES[<str>] | sum(<ints>) | max(<ints>) | round(<float>) | len(set(<list>))

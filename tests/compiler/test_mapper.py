@@ -111,9 +111,9 @@ def test_an_explosion_of_pairs_stays_within_the_buffer(body):
     assert check_mapper(text, lines, limits=limits) in (1, len(lines))
 
     sizes, task = [], unverified_task(limits=limits)
-    compiled(text)[1].run(
-        [batch_of(lines)], Sink(lambda frame: sizes.append(columns.size_of(frame)), task), task
-    )
+    sink = Sink(lambda frame: sizes.append(columns.size_of(frame)), task)
+    compiled(text)[1].run([batch_of(lines)], sink, task)
+    sink.flush()
     assert max(sizes) < limits.buffer < sum(sizes)
 
 

@@ -16,7 +16,9 @@ pytestmark = pytest.mark.filterwarnings("ignore::SyntaxWarning", "ignore::Future
 def native_share(text, lines):
     """Asserts exactness. Returns the share of the lines that the compiled code handled."""
     function, task = cell(text)["mapper"], unverified_task()
-    outcome = run(compile_mapper(PythonMapper(function), TEXT), [batch_of(lines)], task)
+    program = compile_mapper(PythonMapper(function), TEXT)
+    assert "the compiler met" not in program.explain()
+    outcome = run(program, [batch_of(lines)], task)
     assert outcome == plain_loop(function, enumerate(lines)), text.removeprefix(randomly.PRELUDE)
     assert not str(task.log), text.removeprefix(randomly.PRELUDE)
     return 1 - task.counters[counters.MAP_INTERPRETED_RECORDS] / len(lines)
@@ -54,6 +56,17 @@ def one_pattern(rng):
 def test_random_mappers_are_exact(make, count, least_share):
     shares = [native_share(*make(random.Random(seed))) for seed in range(count)]
     assert sum(shares) / count > least_share  # or the test would only compare the interpreter with itself
+
+
+@pytest.mark.parametrize("expression", ["int(line)", "float(line)", "int(float(line))"])
+def test_random_numerals_are_read_as_python_reads_them(expression):
+    rng = random.Random(0)
+    pieces = [*"0123456789" * 2, *"+-..eE_ xd", "inf", "nan", "0" * 20, "9" * 18, "e-32", "e30"]
+    lines = ["".join(rng.choices(pieces, k=rng.randint(1, 4))) for _ in range(5000)]
+    lines += ["0" * 5000 + "1", str(2**63), repr(2.0**63), repr(-(2.0**63))]
+    text = f"def mapper(key, line):\n    yield key, {expression}"
+    shares = [native_share(text, lines[i : i + 250]) for i in range(0, len(lines), 250)]
+    assert min(shares[:-1]) > 0.25
 
 
 def test_random_reducers_are_exact():

@@ -14,16 +14,23 @@ from mr_magics.compiler.rules import text
 from mr_magics.compiler.rules.numbers import arithmetic, cast, integer, real
 from mr_magics.compiler.rules.packing import opened, pack
 from mr_magics.compiler.rules.table import function, method
+from mr_magics.compiler.runtime.kernels import expression
 from mr_magics.compiler.source import Unsupported
 from mr_magics.compiler.values import Items, Value, constant, dtype, term
 
 _EMPTY = Const("")
+_MOST_DIGITS = 640  # Python may refuse more, even if they are leading zeros
+
+
+@expression
+def _read_numbers(digits: pl.Expr, *, to: pl.DataType) -> pl.Expr:
+    return pl.when(digits.str.len_bytes() < _MOST_DIGITS).then(digits.cast(to, strict=False))
 
 
 def _parse(digits: pl.Series, *, to: pl.DataType) -> pl.Series:
     """Polars reads a subset of what Python does, and reads it alike."""
-    numbers = digits.cast(to, strict=False)
-    return digits.str.strip_chars(" \t\r\n").cast(to, strict=False) if numbers.has_nulls() else numbers
+    numbers = _read_numbers(digits, to=to)
+    return _read_numbers(digits.str.strip_chars(" \t\r\n"), to=to) if numbers.has_nulls() else numbers
 
 
 @function(int)

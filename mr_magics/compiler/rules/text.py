@@ -45,7 +45,7 @@ _ASCII_TESTS = {
     "isupper": r"\A[^a-zA-Z]*[A-Z][^a-z]*\z",
 }
 _IN_PYTHON = {
-    STR: "title capitalize swapcase casefold zfill ljust rjust center expandtabs translate",
+    STR: "title capitalize swapcase casefold zfill ljust rjust center expandtabs",
     INT: "rfind index rindex",
     BOOL: "istitle isascii isprintable isidentifier",
 }
@@ -164,6 +164,21 @@ def _replace(b: Builder, value: Value, old: Value, new: Value, /, *count: Value)
     if count or not _is_literal(old) or not isinstance(new, Const):
         return _python_method("replace", STR, b, value, old, new, *count)
     return node(native, STR, text(value), text(old), text(new), name="replace_all", literal=True)
+
+
+@expression
+def _replace_characters(text: pl.Expr, *, pairs: tuple[tuple[str, str], ...]) -> pl.Expr:
+    return text.str.replace_many(dict(pairs))
+
+
+@method(str, "translate")
+def _translate(b: Builder, value: Value, table: Value, /) -> Value:
+    entries = constant(table, dict)
+    codes = [*entries, *(new for new in entries.values() if new is not None)]
+    if type(entries) is not dict or not codes or not all(type(c) is int and 0 <= c < 0xD800 for c in codes):
+        return _python_method("translate", STR, b, value, table)
+    pairs = tuple((chr(old), "" if new is None else chr(new)) for old, new in entries.items())
+    return node(_replace_characters, STR, text(value), pairs=pairs)
 
 
 @method(str, "count")

@@ -155,7 +155,7 @@ class Loop(Rows):
     def __init__(self, parent: Rows, each: Node) -> None:
         self.number: int = each.options["number"]
         self.lists: Lists = parent.evaluate(each.args[0])
-        self._items = self.lists.flat()
+        self._items: pl.Series = self.lists.flat()
         memory.reserve(len(self._items) * memory.ROW_BYTES)
         super().__init__(len(self._items), parent, self)
 
