@@ -2,10 +2,22 @@
 
 from __future__ import annotations
 
+import os
+import re
 from collections.abc import Callable
+from typing import TYPE_CHECKING
 
+from IPython.core.getipython import get_ipython
+
+from mr_magics import settings
 from mr_magics.errors import UsageError, unknown_name
 from mr_magics.magics.hadoop_fs import run_fs
+from mr_magics.magics.line import Word, as_text
+from mr_magics.storage.paths import find_resource
+from mr_magics.version import __version__
+
+if TYPE_CHECKING:
+    from mr_magics.job import Job
 
 
 class CommandFailed(Exception):
@@ -17,6 +29,13 @@ class CommandFailed(Exception):
 
     def _render_traceback_(self) -> list[str]:
         return [f"CommandFailed: {self}"]
+
+
+class _Unshown(str):
+    """A value that has been printed already."""
+
+    def _ipython_display_(self) -> None:
+        pass
 
 
 def run_hadoop(arguments: list[str]) -> object:
@@ -38,4 +57,62 @@ def _fs(arguments: list[str]) -> bool | None:
     return None
 
 
-_COMMANDS: dict[str, Callable[[list[str]], object]] = {"fs": _fs, "dfs": _fs}
+def _jar(arguments: list[str]) -> Job:
+    if not arguments:
+        raise UsageError("name a jar: hadoop jar JAR [CLASS] ARGUMENT..., or hadoop-streaming.jar OPTION...")
+    jar, *rest = arguments
+    if _is_streaming(jar, rest):
+        from mr_magics.magics.hadoop_streaming import run_streaming
+
+        return run_streaming(rest)
+    from mr_magics.magics.hadoop_java import run_jar
+
+    return run_jar(_expanded(jar), rest)
+
+
+def _expanded(jar: str) -> str:
+    """The magic leaves this word as it was typed, since Streaming's jar need not be anywhere."""
+    shell = get_ipython()
+    return as_text(Word(((jar, False),), shell.user_ns if shell else {}).value, jar)
+
+
+def _is_streaming(jar: str, arguments: list[str]) -> bool:
+    """By its name; or, as in `hadoop jar $STREAM -input ...`, by its options, unless it is the user's jar."""
+    if re.search(r"hadoop[^/]*streaming[^/]*$", jar, re.IGNORECASE):
+        return True
+    if not {"-input", "-mapper", "-reducer"} & set(arguments) or not arguments[0].startswith("-"):
+        return False
+    try:
+        return "streaming" in find_resource(_expanded(jar), settings.current()).name.lower()
+    except (OSError, UsageError):
+        return True
+
+
+def _job(arguments: list[str]) -> None:
+    from mr_magics.magics.hadoop_job import run_job
+
+    run_job(arguments)
+
+
+def _classpath(arguments: list[str]) -> str:
+    """It is returned too, for `!javac -cp {path}`."""
+    from mr_magics.engine.java.toolchain import hadoop_jars
+
+    if arguments not in ([], ["--glob"]):
+        raise UsageError("classpath takes no arguments")
+    print(path := os.pathsep.join(hadoop_jars()))
+    return _Unshown(path)
+
+
+def _version(arguments: list[str]) -> None:
+    print(f"mr-magics {__version__}, which takes Hadoop 3 command lines")
+
+
+_COMMANDS: dict[str, Callable[[list[str]], object]] = {
+    "fs": _fs,
+    "dfs": _fs,
+    "jar": _jar,
+    "job": _job,
+    "classpath": _classpath,
+    "version": _version,
+}

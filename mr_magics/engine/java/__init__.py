@@ -1,0 +1,1 @@
+"""Java jobs, on Hadoop's own LocalJobRunner in one JVM on this machine."""

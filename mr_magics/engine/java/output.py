@@ -1,0 +1,61 @@
+"""A Java job's output folder: as a result, or cleared away after a failure."""
+
+from __future__ import annotations
+
+import contextlib
+import shutil
+from pathlib import Path
+
+from mr_magics import columns
+from mr_magics.batch import Batch
+from mr_magics.engine.result import Result
+from mr_magics.engine.rows import Rows
+from mr_magics.engine.scratch import ScratchFolder
+from mr_magics.engine.worker.part_output import PartOutput, PartSpec
+from mr_magics.formats.options import ReadOptions
+from mr_magics.formats.schema import Schema
+from mr_magics.formats.sequencefile import MAGICS
+from mr_magics.formats.splits import FileSplit
+from mr_magics.formats.text import RawLineBatch
+from mr_magics.programs.streaming.records import LineFormat, readable
+from mr_magics.settings import Settings
+from mr_magics.shuffle.blocks import BlockWriter
+from mr_magics.storage.location import InputFile, Location
+from mr_magics.task import Task
+
+
+def output_files(folder: Path | None) -> list[Path]:
+    """In name order, without markers and checksums."""
+    found = sorted(folder.rglob("*")) if folder else []
+    return [path for path in found if path.is_file() and not path.name.startswith(("_", "."))]
+
+
+def as_result(
+    files: list[Path], separator: str, schema: Schema | None, settings: Settings, task: Task
+) -> Result:
+    """Lines are cut at their first separator, and SequenceFiles keep their types."""
+    folder = ScratchFolder(settings, "java-result")
+    lines, names = LineFormat(separator.encode() or b"\t"), len(schema.names) if schema else 2
+    with BlockWriter(folder.location / "part") as blocks:
+        output = PartOutput(PartSpec(folder.location, schema), blocks, task)
+        batches: filter[Batch] = filter(len, (batch for file in files for batch in _split(file).read(task)))
+        for batch in batches:
+            if isinstance(batch, RawLineBatch):
+                output.add(readable(lines.pairs(batch.terminated()), names))
+            else:
+                output.add(columns.pair_frame(batch.key_column(), batch.value_column()))
+        part = output.finish()
+    return Result(Rows.of([part.file]), folder, schema, frozenset(), part.kinds)
+
+
+def _split(path: Path) -> FileSplit:
+    file = InputFile(Location(path.as_posix()), path.stat().st_size, path.name)
+    is_text = not file.location.read_range(0, len(MAGICS[0])).startswith(MAGICS)
+    return FileSplit(file, ReadOptions(raw=is_text, keep_bom=True), 0, file.size)
+
+
+def clear_unfinished(folder: Path) -> None:
+    """Hadoop leaves the folder behind, and would then refuse to run the job again."""
+    shutil.rmtree(folder / "_temporary", ignore_errors=True)
+    with contextlib.suppress(OSError):
+        folder.rmdir()

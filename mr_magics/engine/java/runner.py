@@ -1,0 +1,161 @@
+"""Runs a Java program's `main`, and follows the Hadoop jobs that it submits."""
+
+from __future__ import annotations
+
+import contextlib
+import subprocess
+import threading
+import time
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from mr_magics.engine.java import paths
+from mr_magics.engine.java.failures import failure_in
+from mr_magics.engine.java.jvm import STATUS, Printed, start_jvm
+from mr_magics.engine.java.output import as_result, clear_unfinished, output_files
+from mr_magics.engine.java.program import Program
+from mr_magics.engine.java.status import HadoopJob, JavaMonitor, read_status
+from mr_magics.engine.java.toolchain import hadoop_jars, our_classes
+from mr_magics.engine.monitor import Monitor, new_job_id
+from mr_magics.engine.result import Result
+from mr_magics.engine.scratch import ScratchFolder
+from mr_magics.errors import TaskFailed, UsageError
+from mr_magics.formats.schema import Schema
+from mr_magics.programs.streaming.family import how_it_ended
+from mr_magics.settings import Settings
+from mr_magics.snapshot import Snapshot, StepSnapshot
+from mr_magics.storage.output import OutputFolder
+from mr_magics.task import Task
+
+_POLL_SECONDS = 0.1
+
+
+def java_folder(settings: Settings) -> ScratchFolder:
+    """For the program and the JVM's own files. It is on this machine, wherever `scratch` is."""
+    return ScratchFolder(
+        replace(settings, scratch=None) if "://" in (settings.scratch or "") else settings, "java"
+    )
+
+
+@dataclass(frozen=True)
+class JavaRun:
+    program: Program
+    arguments: Sequence[str]
+    folder: ScratchFolder
+    name: str
+    source: str
+    conf: Mapping[str, str] = field(default_factory=dict)
+    schema: Schema | None = None
+    inputs: tuple[str, ...] = ()
+    output: str | None = None
+
+
+class JavaRunner:
+    """The result is the output of the last job."""
+
+    def __init__(self, run: JavaRun, settings: Settings) -> None:
+        self.stopping = threading.Event()
+        self.stdout = ""
+        self._run, self._settings, self._root = run, settings, paths.local_root(settings)
+        self._folder = Path(run.folder.location.path)
+        self._jobs: list[HadoopJob] = []
+        our_classes(hadoop_jars())  # what is missing is said before the job starts
+        first = Snapshot(
+            new_job_id(),
+            run.name,
+            "running",
+            time.time(),
+            inputs=run.inputs,
+            output=run.output,
+            cluster="one JVM on this machine",
+            source=run.source,
+            steps=(StepSnapshot(1, "map/reduce", run.program.main_class, inputs=run.inputs),),
+        )
+        self._monitor = JavaMonitor(first, settings)
+        self.monitor: Monitor = self._monitor
+
+    def run(self) -> Result:
+        try:
+            return self._produce()
+        finally:
+            self._run.folder.remove()
+
+    def user_step(self, number: int | None) -> None:
+        return None
+
+    def _produce(self) -> Result:
+        self._run_main(self._run.arguments)
+        return self._result(self._last_output())
+
+    def _run_main(self, arguments: Sequence[str]) -> None:
+        run, task = self._run, Task(cancelled=self.stopping)
+        jvm = start_jvm(run.program, arguments, run.conf, self._root, self._folder, self._settings.folder)
+        stdout, stderr = Printed(jvm.process.stdout), Printed(jvm.process.stderr)
+        try:
+            while jvm.process.poll() is None:
+                task.check()
+                self._look(stdout, stderr)
+                with contextlib.suppress(subprocess.TimeoutExpired):
+                    jvm.process.wait(_POLL_SECONDS)
+        finally:
+            jvm.end()
+            for printed in (stdout, stderr):
+                printed.reader.join(1)
+            self._look(stdout, stderr)
+            for folder in (self._on_disk(job) for job in self._jobs if not job.succeeded):
+                if folder:
+                    clear_unfinished(folder)
+        code = jvm.process.returncode
+        step = next((number for number, job in enumerate(self._jobs, 1) if not job.succeeded), None)
+        if code or step:
+            ending = how_it_ended(code) + " before its job had succeeded" * bool(step)
+            raise TaskFailed(failure_in(stderr.end, stdout.end, run.program, ending, step))
+
+    def _look(self, stdout: Printed, stderr: Printed) -> None:
+        self._jobs, self.stdout = read_status(self._folder / STATUS), str(stdout.start)
+        self._monitor.show(self._jobs, f"{stderr.start}{self.stdout}")
+
+    def _on_disk(self, job: HadoopJob) -> Path | None:
+        location = paths.on_disk(job.output, self._root)
+        return Path(location.path) if location else None
+
+    def _last_output(self) -> Path | None:
+        if not self._jobs:
+            self._monitor.notes.append(f"{self._run.program.main_class} submitted no job")
+        return self._on_disk(self._jobs[-1]) if self._jobs else None
+
+    def _result(self, folder: Path | None) -> Result:
+        separator = self._jobs[-1].separator if self._jobs else "\t"
+        task = Task(step=len(self._jobs), cancelled=self.stopping)
+        return as_result(output_files(folder), separator, self._run.schema, self._settings, task)
+
+
+class JavaCellRunner(JavaRunner):
+    """Gives `main` a private folder as its last argument, and publishes that only after success."""
+
+    def __init__(self, run: JavaRun, settings: Settings, output: OutputFolder | None) -> None:
+        super().__init__(run, settings)
+        self._output = output
+
+    def _produce(self) -> Result:
+        try:
+            staging = self._output.begin() if self._output else self._run.folder.location
+            self._run_main([*self._run.arguments, paths.as_argument(staging / "output")])
+            return self._publish(Path(staging.path))
+        finally:
+            if self._output:
+                self._output.abort()
+
+    def _publish(self, staging: Path) -> Result:
+        written, last = staging / "output", self._last_output()
+        # A chain of jobs may keep its stages in subfolders, or the code may name a folder of its own.
+        result = self._result(last if last and last.exists() else written)
+        if self._output:
+            if not written.is_dir():
+                raise UsageError(
+                    f"the Java code wrote nothing to its last argument, so there is no {self._run.output}"
+                )
+            entries = [path for path in written.iterdir() if not path.name.startswith(("_SUCCESS", "."))]
+            self._output.commit({path.name: f"output/{path.name}" for path in entries})
+        return result

@@ -1,0 +1,1 @@
+"""Hadoop Streaming: any executable as a mapper, combiner or reducer."""

@@ -1,0 +1,64 @@
+"""A child process that never outlives its use, and neither do its own children."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import signal
+import subprocess
+import sys
+from collections.abc import Sequence
+from typing import Any, Self
+
+import psutil
+
+# It leads the group, and ends it when its stdin closes, as it does however this process dies.
+_GUARD = ("/bin/sh", "-c", "read line; kill -s KILL 0")
+
+
+class Family:
+    """In a process group of its own, which also keeps Jupyter's interrupt away. Pipes are the caller's."""
+
+    def __init__(self, arguments: Sequence[str], **options: Any) -> None:
+        self._guard: subprocess.Popen[bytes] | None = None
+        if sys.platform == "win32":
+            options["creationflags"] = subprocess.CREATE_NEW_PROCESS_GROUP
+        else:
+            silent = subprocess.DEVNULL
+            self._guard = subprocess.Popen(
+                _GUARD, stdin=subprocess.PIPE, stdout=silent, stderr=silent, process_group=0
+            )
+            options["process_group"] = self._guard.pid
+        try:
+            self.process: subprocess.Popen[bytes] = subprocess.Popen(arguments, **options)
+        except BaseException:
+            self._end_group()
+            raise
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.end()
+
+    def end(self) -> None:
+        descendants: list[psutil.Process] = []  # some may have left the group
+        if self.process.poll() is None:
+            with contextlib.suppress(psutil.Error):
+                descendants = psutil.Process(self.process.pid).children(recursive=True)
+        self._end_group()
+        self.process.kill()
+        for descendant in descendants:
+            with contextlib.suppress(psutil.Error):
+                descendant.kill()
+        self.process.wait()
+
+    def _end_group(self) -> None:
+        guard, self._guard = self._guard, None
+        if guard:
+            with guard, contextlib.suppress(OSError):
+                os.killpg(guard.pid, signal.SIGKILL)
+
+
+def how_it_ended(code: int) -> str:
+    return f"exited with code {code}" if code >= 0 else f"was ended by signal {-code}"
