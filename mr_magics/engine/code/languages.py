@@ -21,6 +21,7 @@ from mr_magics.programs.python import PythonMapper, PythonReducer
 from mr_magics.programs.signature import Function
 from mr_magics.programs.value_order import ValueOrder
 from mr_magics.settings import Settings
+from mr_magics.storage.location import Location
 from mr_magics.storage.paths import find_resource
 
 
@@ -54,6 +55,10 @@ def build(step: Step, settings: Settings, dtypes: Dtypes | None) -> list[BuiltSt
 
 
 def _from_file(name: str, step: Step, settings: Settings, dtypes: Dtypes | None) -> list[BuiltStep]:
+    if name.lower().endswith(".js"):
+        from mr_magics.engine.code.javascript import JavaScript  # which imports this module
+
+        return JavaScript(_text_of(find_resource(name, settings)), name).build(step, settings)
     if not name.lower().endswith(".py"):
         raise UsageError(f"a script is a .py or .js file, not {name!r}")
     source, namespace = run_script(find_resource(name, settings))
@@ -62,6 +67,13 @@ def _from_file(name: str, step: Step, settings: Settings, dtypes: Dtypes | None)
         raise UsageError(f"{name} defines no mapper, reducer, steps or MRJob class")
     built = [one for i, inner in enumerate(steps) for one in build(inner, settings, None if i else dtypes)]
     return [replace(one, source="" if i else source) for i, one in enumerate(built)]
+
+
+def _text_of(script: Location) -> str:
+    try:
+        return script.read().decode("utf-8-sig")
+    except UnicodeDecodeError as error:
+        raise UsageError(f"{script} is not UTF-8 ({error}); save it as UTF-8") from None
 
 
 def _python_step(step: Step, settings: Settings, dtypes: Dtypes | None) -> BuiltStep:
