@@ -81,6 +81,7 @@ class Failure:
     shown_key: str | None = None
     shown_record: str | None = None
     pair: bytes | None = None
+    encoded_pair: bytes | None = None  # what the program was given, if it decodes that for the user's code
 
     def whereabouts(self) -> list[str]:
         """Lines that name the input."""

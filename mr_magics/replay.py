@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 import polars as pl
 
 from mr_magics import columns
@@ -19,7 +21,7 @@ from mr_magics.task import Task
 def replay(step: BuiltStep, failure: Failure) -> None:
     """Raises the user's own exception, for a debugger. Returns if the record does not fail this time."""
     programs = copy_here(_interpreted(step), uses_of(step.roots))
-    key, record = failure.load_pair()
+    key, record = replace(failure, pair=failure.encoded_pair or failure.pair).load_pair()
     task = Task(step=failure.step, conf=step.step.conf or {}, input_file=failure.file, in_kernel=True)
     sink = Sink(
         lambda pairs: None, task, grouped=failure.role.startswith("mapper") and bool(programs.reducer)

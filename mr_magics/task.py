@@ -49,6 +49,11 @@ class Limits:
         """How much is held as Python objects at a time, which take several times more."""
         return max(1, min(2 << 20, self.buffer // 8))
 
+    @property
+    def loose_frames(self) -> int:
+        """How many frames may be held uncompacted. A small one may keep a whole batch's text alive."""
+        return max(2, self.buffer // (4 * self.chunk))
+
     def too_large(self, what: str) -> str:
         return (
             f"{what} is larger than the limit of {self.record:,} bytes; "
@@ -86,6 +91,7 @@ class Task:
     limits: Limits = Limits()
     temp_folder: str | None = None  # on the worker's own disk; goes when the job ends
     input_file: str | None = None  # the file being read
+    split: object = None  # the `Split` being read
     skip_bad_records: int = 0
     in_kernel: bool = False  # a trace: the user's exceptions pass unwrapped, for the debugger
     counters: Counter[counters.Name] = field(default_factory=Counter)

@@ -166,7 +166,7 @@ class _Tracer:
         frames: list[pl.DataFrame] = []
         for split in source.plan.splits(_WHOLE, lambda calls: [call(task) for call in calls]):
             if not has_enough():
-                task.input_file = split.file
+                task.input_file, task.split = split.file, split
                 frames += self._map(link, split.read(task), grouped, has_enough)
         return frames
 

@@ -11,8 +11,8 @@ from dataclasses import dataclass, field, replace
 from typing import Any, Protocol, runtime_checkable
 
 from mr_magics import compiler
-from mr_magics.engine.code.script import run_script, steps_defined
-from mr_magics.engine.code.step import Step
+from mr_magics.engine.code.script import is_mrjob_class, run_script, steps_defined
+from mr_magics.engine.code.step import ARGS, Step
 from mr_magics.errors import UsageError, brief
 from mr_magics.formats.plan import Dtypes
 from mr_magics.programs.combiner import PythonCombiner
@@ -45,6 +45,10 @@ class Script(Protocol):
 
 def build(step: Step, settings: Settings, dtypes: Dtypes | None) -> list[BuiltStep]:
     """One or more steps. `dtypes` are those of the first one's input, if known."""
+    if is_mrjob_class(step.script):
+        return _mrjob_steps(step, settings, None)
+    if ARGS in (step.conf or {}) and not str(step.script).lower().endswith(".py"):
+        raise UsageError("args are for an MRJob class; give other jobs their settings with conf= or -D")
     if step.script is None:
         return [_python_step(step, settings, dtypes)]
     if isinstance(step.script, str | os.PathLike):
@@ -65,8 +69,19 @@ def _from_file(name: str, step: Step, settings: Settings, dtypes: Dtypes | None)
     steps = steps_defined(source, namespace, replace(step, script=None))
     if not any(inner.functions or inner.script for inner in steps):
         raise UsageError(f"{name} defines no mapper, reducer, steps or MRJob class")
-    built = [one for i, inner in enumerate(steps) for one in build(inner, settings, None if i else dtypes)]
+    built: list[BuiltStep] = []
+    for inner in steps:
+        if is_mrjob_class(inner.script) and inner.script.__module__ == namespace["__name__"]:
+            built += _mrjob_steps(inner, settings, namespace["__file__"])
+        else:
+            built += build(inner, settings, None if built else dtypes)
     return [replace(one, source="" if i else source) for i, one in enumerate(built)]
+
+
+def _mrjob_steps(step: Step, settings: Settings, file: str | None) -> list[BuiltStep]:
+    from mr_magics.engine.code.mrjob_steps import MRJobClass  # which imports this module
+
+    return MRJobClass(step.script, file).build(step, settings)
 
 
 def _text_of(script: Location) -> str:

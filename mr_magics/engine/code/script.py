@@ -12,6 +12,7 @@ from typing import Any
 
 from mr_magics.engine.code.step import ROLES, Step
 from mr_magics.errors import UsageError
+from mr_magics.programs.mrjob.importing import stand_ins_for
 from mr_magics.storage.location import Location
 
 _USUAL_NAMES = {"map": "mapper", "reduce": "reducer", "combine": "combiner"}
@@ -91,7 +92,8 @@ def run_script(location: Location) -> tuple[str, dict[str, Any]]:
     path = list(sys.path)
     sys.path.insert(0, location.parent.path)
     try:
-        exec(compile(source, name, "exec", dont_inherit=True), namespace)
+        with stand_ins_for(source):
+            exec(compile(source, name, "exec", dont_inherit=True), namespace)
     finally:
         sys.path[:] = path
     return source, namespace

@@ -13,6 +13,7 @@ from mr_magics.programs.signature import Function
 from mr_magics.settings import parse_count
 from mr_magics.task import Limits
 
+ARGS = "mr.args"
 ROLES = ("mapper", "combiner", "reducer", "mapper_init", "mapper_final", "reducer_init", "reducer_final")
 
 
@@ -32,6 +33,7 @@ class Step:
     skip_bad_records  how many records may fail before the job does
     files             files to put in each task's working folder; "path#name" renames one
     conf              settings that functions read from `context.conf`
+    args              an MRJob class's own options, as a command line or a list
     """
 
     script: Any = None
@@ -49,6 +51,7 @@ class Step:
     skip_bad_records: int | None = None
     files: Sequence[str] | None = None
     conf: Mapping[str, Any] | None = None
+    args: str | Sequence[str] | None = None
 
     def __post_init__(self) -> None:
         if callable(self.script) and not isinstance(self.script, type):
@@ -65,7 +68,7 @@ class Step:
         for name, value in {
             **tidy,
             "files": tuple(map(os.fspath, files)),
-            "conf": dict(self.conf or {}),
+            "conf": dict(self.conf or {}) | ({} if self.args is None else {ARGS: self.args}),
         }.items():
             object.__setattr__(self, name, value)
         Limits().under(self.conf or {})

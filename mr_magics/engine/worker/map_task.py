@@ -122,6 +122,7 @@ class Chain:
 
     def _enter(self, split: Split) -> None:
         self._attempt.input_file = self._tasks[0].input_file = split.file
+        self._tasks[0].split = split
 
     def _read(
         self, split: Split, batches: Iterable[Batch], after_progress: Callable[[], None]

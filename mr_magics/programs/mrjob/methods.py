@@ -1,0 +1,112 @@
+"""Calls the methods of one role of one step, with the job's protocols around them."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+from mr_magics import columns
+from mr_magics.batch import Batch, Groups
+from mr_magics.errors import Failure
+from mr_magics.programs.blame import with_pair
+from mr_magics.programs.calls import Caller, UserFunction
+from mr_magics.programs.context import Context
+from mr_magics.programs.mrjob.instance import JobStep
+from mr_magics.programs.mrjob.protocols import Decoder, Pair, encoder, finisher, protocol_name
+from mr_magics.programs.python import locate_group, locate_record
+from mr_magics.programs.signature import Function
+from mr_magics.programs.sink import Sink
+from mr_magics.programs.values import values_of
+from mr_magics.task import Task
+
+
+@dataclass(frozen=True)
+class _Wrapped(UserFunction):
+    """A failure names `function`, but `call` is what runs."""
+
+    call: Function
+
+    def bound(self, context: Context) -> Function:
+        return self.call
+
+
+class Methods:
+    def __init__(self, job: Any, step: JobStep, role: str, sink: Sink, task: Task) -> None:
+        self._step, self._role, self._sink, self._task = step, role, sink, task
+        self._methods = methods = job.steps()[step.number]
+        passes_on = role == "reducer" and not methods.has_explicit_reducer
+        self._read, write = job.pick_protocols(step.number, "combiner" if passes_on else role)
+        self._decoder = Decoder(self._read)
+        shuffled = methods.has_explicit_combiner or methods.has_explicit_reducer
+        if step.is_last and role == ("reducer" if shuffled else "mapper"):
+            self._convert = finisher(write, getattr(job.output_protocol(), "read", None))
+        else:
+            self._convert = encoder(write)
+
+    def run_hook(self, when: str) -> None:
+        name = f"{self._role}_{when}"
+        if hook := self._methods[name]:
+            self._caller(hook, lambda: self._convert(hook() or ()), name).run_hook()
+
+    def map(self, batches: Iterable[Batch], positional_keys: bool) -> None:
+        mapper, convert = self._methods["mapper"], self._convert
+        decode = self._decoder.pair if self._step.number else self._input_decoder(positional_keys)
+
+        def call(key: Any, value: Any) -> Iterator[Pair]:
+            yield from convert(mapper(*decode(key, value)) or ())
+
+        caller = self._caller(mapper, call, "mapper")
+        for batch in batches:
+            locate = partial(self._locate_encoded if self._step.number else locate_record, batch)
+            caller.run(batch.keys(), batch.values(), locate)
+
+    def map_file(self, path: str, uri: str) -> None:
+        mapper = self._methods["mapper_raw"]
+        caller = self._caller(mapper, lambda *names: self._convert(mapper(*names) or ()), "mapper_raw")
+        caller.run([path], [uri], lambda failure, _: replace(failure, file=self._task.input_file))
+
+    def reduce(self, batches: Iterable[Groups]) -> None:
+        reducer, convert, decode = self._methods[self._role] or _pass_on, self._convert, self._decoder.group
+
+        def call(key: Any, values: Iterable[Any]) -> Iterator[Pair]:
+            yield from convert(reducer(*decode(key, values)) or ())
+
+        caller = self._caller(reducer, call, self._role)
+        for batch in batches:
+            caller.run(columns.decode(batch.keys), values_of(batch), partial(self._locate_encoded, batch))
+
+    def _caller(self, method: Function, call: Function, role: str) -> Caller:
+        return Caller(_Wrapped(method, role, None, call), self._sink, self._task)
+
+    def _input_decoder(self, positional_keys: bool) -> Function:
+        """Lines go through the input protocol. Any other record is a pair already."""
+        read, is_text = self._read, protocol_name(self._read) == "TextValueProtocol"
+
+        def decode(key: Any, value: Any) -> Pair:
+            if positional_keys and type(value) is str:
+                return (None, value) if is_text else read(value.encode())
+            return read(value) if positional_keys and type(value) is bytes else (key, value)
+
+        return decode
+
+    def _locate_encoded(self, batch: Batch | Groups, failure: Failure, row: int) -> Failure:
+        """Shows the pair as the method had it, and keeps the encoded one for a replay."""
+        if isinstance(batch, Groups):
+            failure = locate_group(batch, failure, row)
+        else:
+            failure = locate_record(batch, failure, row)
+        with contextlib.suppress(Exception):  # decoding may be what failed
+            if isinstance(batch, Groups):
+                key, values = self._decoder.group(*failure.load_pair())
+                decoded = key, list(values)
+            else:
+                decoded = self._decoder.pair(*failure.load_pair())
+            return replace(with_pair(failure, *decoded), encoded_pair=failure.pair)
+        return failure
+
+
+def _pass_on(key: Any, values: Iterator[Any]) -> Iterator[Pair]:
+    return ((key, value) for value in values)
