@@ -16,7 +16,7 @@ from __future__ import annotations
 import pickle
 from collections.abc import Mapping, Sequence
 from itertools import repeat
-from typing import Any
+from typing import Any, Literal
 
 import polars as pl
 
@@ -164,6 +164,16 @@ def size_of(frame: pl.DataFrame) -> int:
     return int(frame.estimated_size()) + frame.height * (1 + views * VIEW_BYTES)
 
 
+def to_bytes(frame: pl.DataFrame, compression: Literal["lz4", "uncompressed"] = "lz4") -> bytes:
+    # The oldest layout has no string views, with which a struct's slice would carry all its source's text.
+    layout = pl.CompatLevel.oldest()
+    return frame.write_ipc_stream(None, compression=compression, compat_level=layout).getvalue()
+
+
+def from_bytes(data: bytes) -> pl.DataFrame:
+    return pl.read_ipc_stream(data)
+
+
 def compact(frame: pl.DataFrame) -> pl.DataFrame:
-    """A copy that holds only its own text. A slice or a selection keeps all of its source's alive."""
-    return pl.read_ipc_stream(frame.write_ipc_stream(None).getvalue())
+    """A copy that holds only its own text. A slice or a substring keeps all its source's alive."""
+    return from_bytes(to_bytes(frame, "uncompressed"))

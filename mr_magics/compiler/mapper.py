@@ -15,7 +15,7 @@ from mr_magics.compiler.function import Backoff, CompiledFunction
 from mr_magics.compiler.ir import STR, Plan
 from mr_magics.compiler.runtime.execute import Output
 from mr_magics.compiler.runtime.memory import TooLarge
-from mr_magics.errors import TaskAbort
+from mr_magics.errors import TaskAbort, TaskFailed
 from mr_magics.formats.text import JsonBatch
 from mr_magics.programs.context import MOST_COUNTERS
 from mr_magics.programs.program import Mapper
@@ -168,7 +168,7 @@ class CompiledMapper(Mapper):
             task.counters.update(output.counts)
             if len(task.counters) > MOST_COUNTERS:
                 raise _Overflow
-        except _Overflow:
+        except (_Overflow, TaskFailed):  # `take` may need no more than the pairs before a failure
             task.counters.clear()
             task.counters.update(counters)
             del task.bad_records[bad_records:]
@@ -185,7 +185,7 @@ class CompiledMapper(Mapper):
                 raise _Overflow
             frames.append(frame)
 
-        held = Sink(hold, task, sink._grouped)
+        held = Sink(hold, task, sink.grouped)
         counts = self._interpreter.run_rows(part, output.bailed.tolist(), held, task)
         held.flush()
         if not held.count:

@@ -15,6 +15,7 @@ from mr_magics.errors import Failure, UsageError, unknown_name
 from mr_magics.formats.schema import Schema
 from mr_magics.formats.table import to_table
 from mr_magics.shuffle import ordering
+from mr_magics.shuffle.buffer import FrameBuffer
 from mr_magics.shuffle.keys import BadKey
 from mr_magics.shuffle.spec import ShuffleSpec, SortColumn
 from mr_magics.task import Task
@@ -96,22 +97,16 @@ class BestRows:
 
     def __init__(self, count: int, order: RowOrder, task: Task) -> None:
         self._count, self._order, self._task = count, order, task
-        self._frames: list[pl.DataFrame] = []
-        self._size = self._height = 0
+        self._held = FrameBuffer(task.limits)
 
     def add(self, pairs: pl.DataFrame) -> None:
-        self._frames.append(self._order.add_columns(pairs, self._task))
-        self._size += columns.size_of(pairs)
-        self._height += pairs.height
-        if self._height > 2 * self._count and self._size > self._task.limits.chunk:
-            self._trim()
+        self._held.add(self._order.add_columns(pairs, self._task))
+        if self._held.height > 2 * self._count and self._held.size > self._task.limits.chunk:
+            self._held.add(columns.compact(self._best()))
 
     def rows(self) -> list[pl.DataFrame]:
-        self._trim()
-        return [frame.select("key", "value") for frame in self._frames]
+        return [self._best().select("key", "value")] if self._held else []
 
-    def _trim(self) -> None:
-        if self._frames:
-            order = self._order.shuffle.order
-            best = ordering.sort(ordering.concat(self._frames, order), order)[: self._count]
-            self._frames, self._size, self._height = [columns.compact(best)], 0, best.height
+    def _best(self) -> pl.DataFrame:
+        order = self._order.shuffle.order
+        return ordering.sort(ordering.concat(self._held.drain(), order), order)[: self._count]

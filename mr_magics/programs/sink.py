@@ -33,7 +33,7 @@ class Sink:
     """Gives `consume` frames of pairs. If they are `grouped` later, keys must be of the allowed types."""
 
     def __init__(self, consume: Callable[[pl.DataFrame], None], task: Task, grouped: bool = False) -> None:
-        self._consume, self._task, self._grouped = consume, task, grouped
+        self._consume, self._task, self.grouped = consume, task, grouped
         self._sealed = 0  # pairs that have become columns
         self._passed = 0  # pairs that `consume` has had
         self._mark: int | None = None
@@ -65,7 +65,7 @@ class Sink:
     def add(self, pairs: pl.DataFrame) -> None:
         """Take pairs that are columns already."""
         self._seal()
-        if self._grouped and not columns.is_plain(pairs["key"].dtype):
+        if self.grouped and not columns.is_plain(pairs["key"].dtype):
             keys = columns.encode(list(map(normal_key, columns.decode(pairs["key"]))))
             pairs = pairs.with_columns(key=keys)
         self._emit(pairs)
@@ -92,7 +92,7 @@ class Sink:
 
     def _start(self, layout: Layout | None) -> None:
         self._layout = layout
-        self._fill = _fit_nothing if layout is None else filler(layout, self._grouped)
+        self._fill = _fit_nothing if layout is None else filler(layout, self.grouped)
         self._leaves: list[list[Any]] = [[] for _ in range(leaf_count(layout) if layout else 1)]
         self._room = self._task.limits.chunk
 
@@ -102,7 +102,7 @@ class Sink:
 
     def _tidy(self, emitted: object) -> tuple[Any, Any]:
         key, value = as_pair(emitted)
-        return normal_key(key) if self._grouped else key, value
+        return normal_key(key) if self.grouped else key, value
 
     def _adopt(self, pair: tuple[Any, Any]) -> None:
         layout = widen(self._layout, layout_of(pair)) if self._layout else layout_of(pair)

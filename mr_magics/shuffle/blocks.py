@@ -5,7 +5,6 @@ A map's sorted runs and a result's parts are both kept this way.
 
 from __future__ import annotations
 
-import io
 import pickle
 import zlib
 from collections.abc import Iterator, Sequence
@@ -30,16 +29,6 @@ class DamagedFile(Exception):
 
     def __str__(self) -> str:
         return f"the temporary file {self.name} was lost or damaged"
-
-
-def pack(frame: pl.DataFrame) -> bytes:
-    buffer = io.BytesIO()
-    frame.write_ipc_stream(buffer, compression="lz4")
-    return buffer.getvalue()
-
-
-def unpack(data: bytes) -> pl.DataFrame:
-    return pl.read_ipc_stream(data)
 
 
 class Extent(NamedTuple):
@@ -81,7 +70,7 @@ class BlockFile:
         for extent in extents:
             request.append(extent)
             if extent.end - request[0].start >= read_ahead or extent is extents[-1]:
-                yield from map(unpack, self._read(request))
+                yield from map(columns.from_bytes, self._read(request))
                 request = []
 
     def is_intact(self, task: Task) -> bool:
@@ -120,7 +109,7 @@ class BlockWriter:
         self._stream.close()
 
     def add(self, frame: pl.DataFrame, run: int = 0, first_key: bytes = b"", last_key: bytes = b"") -> None:
-        extent = self._write(pack(frame))
+        extent = self._write(columns.to_bytes(frame))
         self._blocks.append(Block(extent, frame.height, columns.size_of(frame), run, first_key, last_key))
 
     def finish(self) -> BlockFile:

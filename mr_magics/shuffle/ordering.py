@@ -98,7 +98,7 @@ def _rough_order(leaf: pl.Series, descending: bool) -> pl.Series | None:
     if leaf.dtype not in (pl.String, pl.Binary) or len(leaf) < _ROUGH_ROWS or leaf.has_nulls():
         return None
     data = leaf.cast(pl.Binary)
-    shared = len(os.path.commonprefix([cast(bytes, data.min()), cast(bytes, data.max())]))
+    shared = len(os.path.commonprefix([cast(bytes, data.min()), cast(bytes, data.max())]))  # noqa: RUF071
     sizes = data.bin.size()
     width, dtype = (8, pl.UInt64) if cast(int, sizes.max()) - shared <= 12 else (16, pl.UInt128)
     heads = data.bin.slice(shared, width)

@@ -11,7 +11,6 @@ from typing import IO, Any
 import polars as pl
 
 from mr_magics import columns
-from mr_magics.shuffle.blocks import pack, unpack
 
 
 class Spool(Sequence[pl.DataFrame]):
@@ -32,7 +31,7 @@ class Spool(Sequence[pl.DataFrame]):
         if self._file is None:
             self._file = tempfile.TemporaryFile(dir=self._folder)  # noqa: SIM115
             weakref.finalize(self, self._file.close)
-        self._entries.append((self._file.seek(0, os.SEEK_END), self._file.write(pack(frame))))
+        self._entries.append((self._file.seek(0, os.SEEK_END), self._file.write(columns.to_bytes(frame))))
 
     def __len__(self) -> int:
         return len(self._entries)
@@ -43,4 +42,4 @@ class Spool(Sequence[pl.DataFrame]):
             return entry
         assert self._file is not None
         self._file.seek(entry[0])
-        return unpack(self._file.read(entry[1]))
+        return columns.from_bytes(self._file.read(entry[1]))

@@ -94,6 +94,13 @@ def test_ranges_balance_bytes_rather_than_keys(tmp_path):
     assert max(sizes) < 1.2 * min(sizes)
 
 
+def test_a_block_holds_only_its_own_text(tmp_path):
+    run = [(key, (random.randbytes(50).hex(),)) for key in range(2000)]
+    file, _ = write_runs(tmp_path / "runs", [run], BY_KEY, Limits(2 * 10**6))
+    assert len(file.index()) > 20
+    assert file.stored_size < 1.2 * file.size
+
+
 def test_every_flipped_byte_is_noticed(tmp_path):
     path = tmp_path / "runs"
     file, _ = write_runs(path, [[("a", 1), ("b", 2)]], BY_KEY, Limits())

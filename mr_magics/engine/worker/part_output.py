@@ -14,6 +14,7 @@ from mr_magics.formats.schema import Schema
 from mr_magics.formats.table import to_table
 from mr_magics.shuffle import slicing
 from mr_magics.shuffle.blocks import BlockFile, BlockWriter
+from mr_magics.shuffle.buffer import FrameBuffer
 from mr_magics.storage.location import Location
 from mr_magics.task import Task
 
@@ -47,8 +48,8 @@ class PartOutput:
         self.rows = 0
         self._spec, self._blocks, self._task = spec, blocks, task
         self._best = spec.head.collector(task) if spec.head and spec.head.order else None
-        self._pending: list[pl.DataFrame] = []
-        self._pending_size = 0
+        self._pending = FrameBuffer(task.limits)
+        self._pending_schema: pl.Schema | None = None
         self._kinds: set[tuple[str, str]] = set()
 
     @property
@@ -63,11 +64,11 @@ class PartOutput:
             pairs = pairs[: self._spec.head.count - self.rows]
         self.rows += pairs.height
         # Frames of different kinds stay apart, so that typed ones are not pickled to match.
-        if self._pending and pairs.schema != self._pending[0].schema:
+        if pairs.schema != self._pending_schema:
             self._flush()
-        self._pending.append(pairs)
-        self._pending_size += columns.size_of(pairs)
-        if self._pending_size >= self._task.limits.chunk // 4:
+        self._pending_schema = pairs.schema
+        self._pending.add(pairs)
+        if self._pending.size >= self._task.limits.chunk // 4:
             self._flush()
 
     def finish(self) -> Part:
@@ -77,8 +78,8 @@ class PartOutput:
         return Part(self._blocks.finish(), frozenset(self._kinds), examples=self._task.examples)
 
     def _flush(self) -> None:
-        pending, self._pending, self._pending_size = self._pending, [], 0
-        self._write([columns.concat(pending)] if pending else [])
+        if self._pending:
+            self._write([columns.concat(self._pending.drain())])
 
     def _write(self, frames: Iterable[pl.DataFrame]) -> None:
         for frame in frames:

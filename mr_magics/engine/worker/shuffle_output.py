@@ -12,6 +12,7 @@ from mr_magics.programs.program import Programs
 from mr_magics.programs.sink import Sink
 from mr_magics.shuffle import ordering
 from mr_magics.shuffle.blocks import BlockFile, BlockWriter
+from mr_magics.shuffle.buffer import FrameBuffer
 from mr_magics.shuffle.fold import Fold
 from mr_magics.shuffle.ranges import Sample
 from mr_magics.shuffle.runs import RunWriter
@@ -31,30 +32,20 @@ class Runs:
     folded_as: str | None  # a `Fold.kind`, UNFOLDED or ABANDONED; `None` if there were no pairs
 
 
-class _Frames(list[pl.DataFrame]):
-    size = 0
-
-    def add(self, frame: pl.DataFrame) -> None:
-        self.append(frame)
-        self.size += columns.size_of(frame)
-
-    def drain(self) -> list[pl.DataFrame]:
-        frames, self[:], self.size = list(self), [], 0
-        return frames
-
-
 class ShuffleOutput:
     def __init__(self, programs: Programs, fold: Fold | None, blocks: BlockWriter, task: Task) -> None:
         self._programs, self._fold, self._blocks, self._task = programs, fold, blocks, task
         self._runs = RunWriter(blocks, programs.shuffle, task.limits)
-        self._pairs, self._folded = _Frames(), _Frames()
+        self._pairs, self._folded = FrameBuffer(task.limits), FrameBuffer(task.limits)
         self._folded_as: str | None = None
 
     def add(self, pairs: pl.DataFrame) -> None:
         self._note_kind(pairs)
         self._pairs.add(pairs)
         limits = self._task.limits
-        if self._fold and self._pairs.size >= min(limits.buffer // 2, 16 * limits.chunk):
+        if self._fold and (
+            self._pairs.is_loose or self._pairs.size >= min(limits.buffer // 2, 16 * limits.chunk)
+        ):
             self._fold_pairs(self._fold)
         elif self._pairs.size >= limits.buffer:
             self._spill_pairs()
@@ -80,7 +71,7 @@ class ShuffleOutput:
 
     def _fold_pairs(self, fold: Fold, last: bool = False) -> None:
         if self._pairs:
-            self._folded.add(fold.apply(*self._pairs.drain()))
+            self._folded.add(columns.compact(fold.apply(*self._pairs.drain())))
         room = self._task.limits.buffer // 2
         if len(self._folded) > 1 and (last or self._folded.size >= room):
             self._folded.add(fold.apply(*self._folded.drain()))
