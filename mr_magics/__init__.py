@@ -19,6 +19,7 @@ from mr_magics.version import __version__
 if TYPE_CHECKING:
     from mr_magics.display import chart
     from mr_magics.engine.code.step import Step
+    from mr_magics.engine.code.streaming import Streaming
     from mr_magics.history import jobs
     from mr_magics.pipeline import Pipeline, from_, from_records, read
 
@@ -27,6 +28,7 @@ __all__ = [
     "JobFailed",
     "Pipeline",
     "Step",
+    "Streaming",
     "__version__",
     "chart",
     "configure",
@@ -39,6 +41,7 @@ __all__ = [
 
 _HOMES = {
     "Step": "engine.code.step",
+    "Streaming": "engine.code.streaming",
     "jobs": "history",
     **dict.fromkeys(["Pipeline", "from_", "from_records", "read"], "pipeline"),
 }

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import dataclasses
 import datetime as dt
 import io
@@ -112,11 +111,9 @@ def raw_lines(pairs: pl.DataFrame, separator: bytes) -> bytes:
     """Bytes as they are, and anything else as UTF-8 text."""
     fields = pairs["key"], pairs["value"]
     if all(field.dtype in (pl.Binary, pl.String, pl.Int64) and not field.has_nulls() for field in fields):
-        with contextlib.suppress(pl.exceptions.PolarsError, UnicodeDecodeError):  # it is not UTF-8
-            keys, values = (field.cast(pl.String) for field in fields)
-            return _joined(
-                [keys, values] if separator == b"\t" else [keys + separator.decode() + values], "\t"
-            )
+        keys, values = ((f.cast(pl.String) if f.dtype == pl.Int64 else f).cast(pl.Binary) for f in fields)
+        lines = pl.select(pl.lit(keys) + pl.lit(separator) + pl.lit(values)).to_series()
+        return b"\n".join([*lines.to_list(), b""])
     rows = (
         [part if isinstance(part, bytes) else str(part).encode() for part in pair if part is not None]
         for pair in columns.decode_pairs(pairs)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import re
-import shlex
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -15,7 +14,7 @@ from mr_magics.engine.java.runner import JavaCellRunner, JavaRun, JavaRunner, ja
 from mr_magics.errors import UsageError
 from mr_magics.formats.schema import parse_schema
 from mr_magics.job import Job, start
-from mr_magics.programs.streaming.properties import as_text
+from mr_magics.programs.streaming.properties import as_text, command_line
 from mr_magics.storage.output import OutputFolder
 from mr_magics.storage.paths import find_resource, locate_new
 from mr_magics.storage.secrets import mask
@@ -26,7 +25,7 @@ def run_jar(jar: str, arguments: list[str]) -> Job:
     current = settings.current()
     location, folder = find_resource(jar, current), java_folder(current)
     program, own = from_jar(location, paths.reachable(arguments, current), Path(folder.location.path))
-    command = f"hadoop jar {shlex.join([jar, *arguments])}"
+    command = command_line(["hadoop", "jar", jar, *arguments])
     runner = JavaRunner(JavaRun(program, own, folder, program.main_class, command), current)
     job = start(runner, wait=True)
     print(mask(runner.stdout, current), end="")

@@ -5,7 +5,6 @@ from __future__ import annotations
 import glob
 import os
 import re
-import shlex
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -24,10 +23,11 @@ from mr_magics.formats.options import ReadOptions
 from mr_magics.formats.writers import WriteOptions
 from mr_magics.job import Job, start
 from mr_magics.programs.streaming.building import INPUT_FORMAT, INPUT_FORMATS
-from mr_magics.programs.streaming.properties import Properties
+from mr_magics.programs.streaming.properties import Properties, command_line
 from mr_magics.settings import Settings
 from mr_magics.storage.listing import list_inputs
-from mr_magics.storage.paths import find_resource
+from mr_magics.storage.paths import find_resource, locate
+from mr_magics.storage.tree import stat
 
 Options = defaultdict[str, list[str]]
 
@@ -49,8 +49,13 @@ _REFUSED = {
 }
 _SINGLE = ("-output", "-mapper", "-combiner", "-reducer", "-partitioner", "-background", *_AS_PROPERTIES)
 _KNOWN = (*_REPEATED, *_SINGLE, *_IGNORED, *_REFUSED)
-_CODECS = {"DefaultCodec": "deflate", "DeflateCodec": "deflate", "GzipCodec": "gzip", "BZip2Codec": "bzip2"}
-_CODECS["ZStandardCodec"] = "zstd"
+_CODECS = {
+    "DefaultCodec": "deflate",
+    "DeflateCodec": "deflate",
+    "GzipCodec": "gzip",
+    "BZip2Codec": "bzip2",
+    "ZStandardCodec": "zstd",
+}
 
 
 @dataclass(frozen=True)
@@ -73,7 +78,7 @@ def run_streaming(arguments: list[str]) -> Job:
         current = replace(current, default_fs=None if root in ("file:///", "local") else root)
     inputs = tuple(path for paths in options["-input"] for path in _paths(paths))
     source = graph.Files((), inputs, _read_options(properties, inputs, current))
-    destination = Destination(single["-output"], _write_options(properties))
+    destination = Destination(_new_folder(single["-output"], current), _write_options(properties))
     script = Streaming(
         single.get("-mapper"),
         single.get("-reducer"),
@@ -86,7 +91,7 @@ def run_streaming(arguments: list[str]) -> Job:
         f"Ignored {option}, which has no effect here\n" for option in _IGNORED if option in single
     )
     node = graph.Apply((source,), Step(_Built(replace(built, log=ignored + built.log))))
-    command = f"hadoop jar hadoop-streaming.jar {shlex.join(arguments)}"
+    command = command_line(["hadoop", "jar", "hadoop-streaming.jar", *arguments])
     driver = Driver(node, current, properties.text("mapreduce.job.name"), destination, command)
     return start(driver, wait="-background" not in single)
 
@@ -166,6 +171,14 @@ def _read_options(properties: Properties, inputs: tuple[str, ...], current: Sett
     is_text = not properties.java_class(INPUT_FORMAT, INPUT_FORMATS).startswith("SequenceFile")
     chosen = None if size == HADOOP_BLOCK else size
     return ReadOptions(None if is_text else "sequencefile", split_size=chosen, raw=is_text)
+
+
+def _new_folder(path: str, current: Settings) -> str:
+    if stat(location := locate(path, current)):
+        raise FileExistsError(
+            f"Output directory {location} already exists; choose another, or remove it with %hadoop fs -rm -r"
+        )
+    return path
 
 
 def _write_options(properties: Properties) -> WriteOptions:

@@ -10,12 +10,14 @@ import psutil
 import pytest
 
 import mr_magics as mr
-from mr_magics import counters
+from mr_magics import counters, settings
 from mr_magics.engine.java.failures import failure_in
+from mr_magics.engine.java.output import as_result
 from mr_magics.engine.java.program import Program
 from mr_magics.engine.java.toolchain import compile_java
 from mr_magics.errors import UsageError
 from mr_magics.magics.hadoop_java import run_java_cell
+from mr_magics.task import Task
 from tests.magics.hadoop_line import (
     BOOK_COUNTERS,
     COUNTS_SHA256,
@@ -53,7 +55,7 @@ def test_a_jar_gives_the_published_word_count(jars, shared_data):
     assert dict(pairs(job))["the"] == "47430"
     (step,) = job.steps
     assert (step.title, step.maps.tasks_done, step.reduces.share) == ("Split → Sum", 3, 1.0)
-    assert job.snapshot.notes == () and "counting words" in job.log
+    assert job.snapshot.notes == () and job.log == "WARN WordCount counting words\n"
 
 
 def test_two_jobs_of_the_old_api_inside_default_fs(jars, capsys):
@@ -102,6 +104,13 @@ def test_a_running_cell_shows_counters_and_can_be_killed():
     job.kill()
     assert job.state == "killed" and has_ended(jvm.pid)
     assert parts() == [b"old\n"] and sorted(os.listdir()) == ["in", "out"]
+
+
+def test_output_of_another_format_fails_only_when_its_rows_are_asked_for():
+    files = [save("part-r-00000", b"SEQ\x06\x06my.Key\x06my.Key" + bytes(22))]
+    result = as_result(files, "\t", None, settings.current(), Task())
+    with pytest.raises(UsageError, match=r"cannot become a DataFrame\. part-r-00000: .*my\.Key"):
+        result.to_pandas()
 
 
 def test_a_compiler_error_names_the_line():

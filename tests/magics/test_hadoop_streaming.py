@@ -276,9 +276,26 @@ def test_mistakes_are_refused_before_the_job_starts(options, message):
     assert not Path("out").exists()
 
 
+def test_the_history_gets_the_command_without_its_secrets():
+    save("in", "a\n")
+    job = streaming(
+        "-D fs.s3a.access.key=one -D stream.num.map.output.key.fields=2 -cmdenv MY_TOKEN=two -input in"
+    )
+    assert (
+        "'fs.s3a.access.key=***' -D stream.num.map.output.key.fields=2 -cmdenv 'MY_TOKEN=***'"
+        in job.snapshot.source
+    )
+
+
+def test_sequence_files_are_given_as_key_and_value(shared_data):
+    file = sorted((shared_data / "sequencefile").glob("uncompressed*"))[0]
+    streaming(f"-inputformat SequenceFileAsTextInputFormat -input {file} -mapper cat")
+    assert parts() == [b"Alice\tPractice\nBob\tHope\n"]
+
+
 def test_an_existing_output_is_kept():
     save("in", "a\n"), save("out/part-00000", "old\n")
-    with pytest.raises(FileExistsError):
+    with pytest.raises(FileExistsError, match="remove it with %hadoop fs -rm -r"):
         streaming("-input in -mapper cat")
     assert parts() == [b"old\n"]
 

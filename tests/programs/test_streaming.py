@@ -10,7 +10,6 @@ import pytest
 
 import mr_magics as mr
 from mr_magics import counters
-from mr_magics.engine.code.streaming import Streaming
 from mr_magics.programs.streaming.aggregate import java_double
 from tests.magics.hadoop_line import eventually, has_ended, pairs, parts, save, streaming
 
@@ -122,7 +121,7 @@ def test_a_step_between_python_steps():
     def total(word, values):
         yield word, list(values)
 
-    upper = Streaming("tr a-z A-Z", "uniq")
+    upper = mr.Streaming("tr a-z A-Z", "uniq")
     chain = mr.from_records(["to be", "or to"]).map_reduce(mapper=words).map_reduce(upper)
     assert pairs(chain.map_reduce(reducer=total).run())[-1] == ("TO", ["2\t1.5"])
     typed = mr.from_records(["to be"]).map_reduce(mapper=words).map_reduce(upper, "word, n:int, x:float")
@@ -136,13 +135,13 @@ def test_positions_are_left_out_in_a_job_and_a_trace():
         (mr.from_records(["b", 3]), ["3", "b"]),
         (mr.from_("in.csv", format="csv"), ['{"x": "1", "y": "é"}']),
     ]:
-        pipeline = source.map_reduce(Streaming("cat"), "line")
+        pipeline = source.map_reduce(mr.Streaming("cat"), "line")
         assert pipeline.run().df["line"].tolist() == pipeline.trace().df["line"].tolist() == lines
 
 
 def test_a_record_with_a_line_break_is_refused():
     with pytest.raises(mr.JobFailed, match="holds a line break") as raised:
-        mr.from_records(["a", "b\nc"]).map_reduce(Streaming("cat")).run()
+        mr.from_records(["a", "b\nc"]).map_reduce(mr.Streaming("cat")).run()
     assert raised.value.record == "b\nc"
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import codecs
 import os
+import re
 import shlex
 import subprocess
 import threading
@@ -40,6 +41,15 @@ log4j.appender.err.target=System.err
 log4j.appender.err.layout=org.apache.log4j.PatternLayout
 log4j.appender.err.layout.ConversionPattern=%p %c{1} %m%n
 """
+_ROUTINE = re.compile(
+    r"^WARN (NativeCodeLoader|Metrics\w+|JobResourceUploader (Hadoop command-line|No job jar)).*\n",
+    re.MULTILINE,
+)
+
+
+def without_routine_warnings(log: str) -> str:
+    """Hadoop prints these for every local job."""
+    return _ROUTINE.sub("", log)
 
 
 class Printed:

@@ -12,7 +12,7 @@ from pathlib import Path
 
 from mr_magics.engine.java import paths
 from mr_magics.engine.java.failures import failure_in
-from mr_magics.engine.java.jvm import STATUS, Printed, start_jvm
+from mr_magics.engine.java.jvm import STATUS, Printed, start_jvm, without_routine_warnings
 from mr_magics.engine.java.output import as_result, clear_unfinished, output_files
 from mr_magics.engine.java.program import Program
 from mr_magics.engine.java.status import HadoopJob, JavaMonitor, read_status
@@ -114,7 +114,7 @@ class JavaRunner:
 
     def _look(self, stdout: Printed, stderr: Printed) -> None:
         self._jobs, self.stdout = read_status(self._folder / STATUS), str(stdout.start)
-        self._monitor.show(self._jobs, f"{stderr.start}{self.stdout}")
+        self._monitor.show(self._jobs, without_routine_warnings(str(stderr.start)) + self.stdout)
 
     def _on_disk(self, job: HadoopJob) -> Path | None:
         location = paths.on_disk(job.output, self._root)
@@ -128,7 +128,9 @@ class JavaRunner:
     def _result(self, folder: Path | None) -> Result:
         separator = self._jobs[-1].separator if self._jobs else "\t"
         task = Task(step=len(self._jobs), cancelled=self.stopping)
-        return as_result(output_files(folder), separator, self._run.schema, self._settings, task)
+        result = as_result(output_files(folder), separator, self._run.schema, self._settings, task)
+        self._monitor.notes += result.notes
+        return result
 
 
 class JavaCellRunner(JavaRunner):

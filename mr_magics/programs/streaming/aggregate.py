@@ -78,7 +78,7 @@ class AggregateReducer(Reducer):
             sink.add(readable(pairs, self.names))
 
     def explain(self) -> str:
-        return "built in"
+        return "aggregate"
 
 
 def _aggregate(key: bytes, values: Iterable[bytes]) -> bytes:

@@ -26,7 +26,7 @@ from mr_magics.task import Task
 
 
 def _explain(command: Command | None) -> str:
-    return "a command" if command else "built in"
+    return "command" if command else "identity"
 
 
 @dataclass

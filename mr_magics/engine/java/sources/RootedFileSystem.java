@@ -55,7 +55,7 @@ public class RootedFileSystem extends FileSystem {
       return new FileStatus[] {own};
     }
     return Arrays.stream(disk.listStatus(onDisk(path)))
-        .map(child -> renamed(child, new Path(own.getPath(), new Path(null, null, "./" + child.getPath().getName()))))
+        .map(child -> renamed(child, new Path(own.getPath(), "./" + child.getPath().getName())))
         .sorted()
         .toArray(FileStatus[]::new);
   }
@@ -90,6 +90,11 @@ public class RootedFileSystem extends FileSystem {
   @Override
   public boolean mkdirs(Path path, FsPermission permission) throws IOException {
     return disk.mkdirs(onDisk(path));
+  }
+
+  @Override
+  public String getScheme() {
+    return ROOT.getScheme();
   }
 
   @Override
