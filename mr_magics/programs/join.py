@@ -40,7 +40,7 @@ class JoinSide(Mapper):
             sink.add(columns.pair_frame(self._keys(batch, records, task), tagged))
 
     def explain(self) -> str:
-        return "built in"
+        return "built-in"
 
     def _keys(self, batch: Batch, records: pl.Series, task: Task) -> pl.Series:
         name = f"{columns.FIELD_PREFIX}{self.field}"
@@ -89,7 +89,7 @@ class JoinReducer(Reducer):
                 sink.add(pairs)
 
     def explain(self) -> str:
-        return "built in"
+        return "built-in"
 
     def _kept(self, lefts: Rows, rights: Rows, keys: pl.Series, task: Task) -> Rows:
         """How many rows each group gives."""

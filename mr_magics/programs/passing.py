@@ -22,7 +22,7 @@ class PassingMapper(Mapper):
                 raise task.fail(Failure(str(error), file=batch.file)) from None
 
     def explain(self) -> str:
-        return "built in"
+        return "built-in"
 
 
 class PassingReducer(Reducer):
@@ -32,4 +32,4 @@ class PassingReducer(Reducer):
                 sink.add(frame.select("key", "value"))
 
     def explain(self) -> str:
-        return "built in"
+        return "built-in"

@@ -17,8 +17,6 @@ from typing import Any
 
 import psutil
 
-import mr_magics
-
 _CHECK_SECONDS = 0.1
 _FAILED_STARTS = 3
 _LEAST_LIMIT = 512 * 10**6
@@ -120,7 +118,7 @@ class WorkerProcesses:
         name = f"worker-{next(self._numbers)}"
         with open(self._folder / f"{name}.log", "wb") as log:
             self._processes[name] = subprocess.Popen(
-                [sys.executable, "-c", _ENTRY, str(Path(mr_magics.__file__).parents[1])],
+                [sys.executable, "-c", _ENTRY, str(Path(__file__).parents[3])],
                 stdin=subprocess.PIPE,
                 stdout=log,
                 stderr=log,
