@@ -34,6 +34,7 @@ class BuiltStep:
     roots: Sequence[object] = ()  # the user's functions and classes, whose variables must travel
     attempts: Mapping[str, int] = field(default_factory=dict)  # by phase, in place of the setting
     log: str = ""  # the first lines of the job's log
+    emits_lines: bool = False  # its pairs are a command's lines, which text output leaves as they are
 
 
 @runtime_checkable

@@ -13,6 +13,7 @@ import polars as pl
 from mr_magics import columns
 from mr_magics.batch import Batch, Groups
 from mr_magics.programs.combiner import CHECK_SETTING, PythonCombiner
+from mr_magics.programs.javascript.bundles import Bundles, opened
 from mr_magics.programs.javascript.session import Function, Session
 from mr_magics.programs.program import Mapper, Reducer
 from mr_magics.programs.sink import Sink
@@ -41,7 +42,10 @@ class JavaScriptMapper(_InV8, Mapper):
 
 
 class JavaScriptReducer(_InV8, Reducer):
-    pass
+    fold = Bundles()
+
+    def run(self, batches: Iterable[Any], sink: Sink, task: Task) -> None:
+        super().run(map(opened, batches), sink, task)
 
 
 class JavaScriptCombiner(PythonCombiner):

@@ -15,7 +15,7 @@ from mr_magics.programs.blame import with_pair
 from mr_magics.programs.calls import Caller, UserFunction
 from mr_magics.programs.context import Context
 from mr_magics.programs.mrjob.instance import JobStep
-from mr_magics.programs.mrjob.protocols import Decoder, Pair, encoder, finisher, protocol_name
+from mr_magics.programs.mrjob.protocols import Decoder, Pair, encoding, finishing, protocol_name
 from mr_magics.programs.python import locate_group, locate_record
 from mr_magics.programs.signature import Function
 from mr_magics.programs.sink import Sink
@@ -42,44 +42,40 @@ class Methods:
         self._decoder = Decoder(self._read)
         shuffled = methods.has_explicit_combiner or methods.has_explicit_reducer
         if step.is_last and role == ("reducer" if shuffled else "mapper"):
-            self._convert = finisher(write, getattr(job.output_protocol(), "read", None))
+            self._emitting = partial(finishing, write, getattr(job.output_protocol(), "read", None))
         else:
-            self._convert = encoder(write)
+            self._emitting = partial(encoding, write)
 
     def run_hook(self, when: str) -> None:
         name = f"{self._role}_{when}"
         if hook := self._methods[name]:
-            self._caller(hook, lambda: self._convert(hook() or ()), name).run_hook()
+            self._caller(name, hook).run_hook()
 
     def map(self, batches: Iterable[Batch], positional_keys: bool) -> None:
-        mapper, convert = self._methods["mapper"], self._convert
+        mapper = self._methods["mapper"]
         decode = self._decoder.pair if self._step.number else self._input_decoder(positional_keys)
-
-        def call(key: Any, value: Any) -> Iterator[Pair]:
-            yield from convert(mapper(*decode(key, value)) or ())
-
-        caller = self._caller(mapper, call, "mapper")
+        caller = self._caller("mapper", mapper, lambda key, value: mapper(*decode(key, value)))
         for batch in batches:
             locate = partial(self._locate_encoded if self._step.number else locate_record, batch)
             caller.run(batch.keys(), batch.values(), locate)
 
     def map_file(self, path: str, uri: str) -> None:
-        mapper = self._methods["mapper_raw"]
-        caller = self._caller(mapper, lambda *names: self._convert(mapper(*names) or ()), "mapper_raw")
+        caller = self._caller("mapper_raw", self._methods["mapper_raw"])
         caller.run([path], [uri], lambda failure, _: replace(failure, file=self._task.input_file))
 
     def reduce(self, batches: Iterable[Groups]) -> None:
-        reducer, convert, decode = self._methods[self._role] or _pass_on, self._convert, self._decoder.group
-
-        def call(key: Any, values: Iterable[Any]) -> Iterator[Pair]:
-            yield from convert(reducer(*decode(key, values)) or ())
-
-        caller = self._caller(reducer, call, self._role)
+        reducer, decode = self._methods[self._role] or _pass_on, self._decoder.group
+        plain = self._caller(self._role, reducer)
+        decoding = self._caller(self._role, reducer, lambda key, values: reducer(*decode(key, values)))
         for batch in batches:
-            caller.run(columns.decode(batch.keys), values_of(batch), partial(self._locate_encoded, batch))
+            locate = partial(self._locate_encoded, batch)
+            if decoded := self._decoder.json_groups(batch):
+                plain.run(*decoded, locate)
+            else:
+                decoding.run(columns.decode(batch.keys), values_of(batch), locate)
 
-    def _caller(self, method: Function, call: Function, role: str) -> Caller:
-        return Caller(_Wrapped(method, role, None, call), self._sink, self._task)
+    def _caller(self, role: str, method: Function, through: Function | None = None) -> Caller:
+        return Caller(_Wrapped(method, role, None, self._emitting(through or method)), self._sink, self._task)
 
     def _input_decoder(self, positional_keys: bool) -> Function:
         """Lines go through the input protocol. Any other record is a pair already."""

@@ -7,20 +7,24 @@ from __future__ import annotations
 
 import json
 from collections.abc import Callable, Iterable, Iterator
-from itertools import chain, islice
-from json.encoder import encode_basestring_ascii
+from itertools import chain, pairwise
+from json.encoder import encode_basestring_ascii as quoted
 from typing import Any
 
+import polars as pl
+
+from mr_magics.batch import Groups
 from mr_magics.pickling import freeze
 
 Pair = tuple[Any, Any]
 Read = Callable[[bytes], Pair]
 Write = Callable[[Any, Any], bytes]
-Convert = Callable[[Iterable[Any]], Iterator[Pair]]
+Method = Callable[..., Iterable[Any] | None]
+Emitter = Callable[..., Iterator[Pair]]
 
-_QUICK_JSON: dict[type, Callable[[Any], str]] = {str: encode_basestring_ascii, int: repr}
+_JSON = "StandardJSONProtocol"
 _SAME_AFTER_JSON = frozenset({str, int, float, bool, type(None)})
-_VALUES_AT_ONCE = 1024
+_to_json = json.JSONEncoder().encode
 _parse = json.JSONDecoder().raw_decode
 
 
@@ -30,45 +34,42 @@ def protocol_name(method: object) -> str:
     return kind.__name__ if kind.__module__ == "mrjob.protocol" else ""
 
 
-def encoder(write: Write) -> Convert:
-    """From what a function emits to encoded pairs."""
-    if protocol_name(write) == "StandardJSONProtocol":
-        return _json_pairs
+def encoding(write: Write, method: Method) -> Emitter:
+    """The method, emitting encoded pairs."""
 
-    def encode(pairs: Iterable[Any]) -> Iterator[Pair]:
-        for line in _lines(write, pairs):
+    def emit_json(*arguments: Any) -> Iterator[Pair]:
+        for key, value in method(*arguments) or ():
+            yield (
+                quoted(key) if type(key) is str else _to_json(key),
+                f"{value}" if type(value) is int else _to_json(value),
+            )
+
+    def emit(*arguments: Any) -> Iterator[Pair]:
+        for line in _lines(write, method(*arguments) or ()):
             key, tab, value = line.partition(b"\t")
             yield key, value if tab else None
 
-    return encode
+    return emit_json if protocol_name(write) == _JSON else emit
 
 
-def finisher(write: Write, read: Read | None) -> Convert:
-    """From what the last function emits to what mrjob's `parse_output` would give."""
-    if protocol_name(write) == protocol_name(read) == "StandardJSONProtocol":
-        return _through_json
+def finishing(write: Write, read: Read | None, method: Method) -> Emitter:
+    """A job's last method, emitting what its output protocol would write and then read."""
 
-    def parse(line: bytes) -> Pair:
-        try:
-            return read(line) if read else (None, line.decode())
-        except NotImplementedError:  # a protocol meant only for writing
-            return None, line.decode()
+    def emit_json(*arguments: Any) -> Iterator[Pair]:
+        for key, value in method(*arguments) or ():
+            yield (
+                key if type(key) in _SAME_AFTER_JSON else json.loads(json.dumps(key)),
+                value if type(value) in _SAME_AFTER_JSON else json.loads(json.dumps(value)),
+            )
 
-    return lambda pairs: map(parse, _lines(write, pairs))
+    def emit(*arguments: Any) -> Iterator[Pair]:
+        for line in _lines(write, method(*arguments) or ()):
+            try:
+                yield read(line) if read else (None, line.decode())
+            except NotImplementedError:  # a protocol meant only for writing
+                yield None, line.decode()
 
-
-def _json_pairs(pairs: Iterable[Any]) -> Iterator[Pair]:
-    quick, dumps = _QUICK_JSON.get, json.dumps
-    for key, value in pairs:
-        yield quick(type(key), dumps)(key), quick(type(value), dumps)(value)
-
-
-def _through_json(pairs: Iterable[Any]) -> Iterator[Pair]:
-    for key, value in pairs:
-        yield (
-            key if type(key) in _SAME_AFTER_JSON else json.loads(json.dumps(key)),
-            value if type(value) in _SAME_AFTER_JSON else json.loads(json.dumps(value)),
-        )
+    return emit_json if protocol_name(write) == protocol_name(read) == _JSON else emit
 
 
 def _pickled(value: Any) -> bytes:
@@ -91,7 +92,7 @@ def _lines(write: Write, pairs: Iterable[Any]) -> Iterator[bytes]:
 
 class Decoder:
     def __init__(self, read: Read) -> None:
-        self._read, self._is_json = read, protocol_name(read) == "StandardJSONProtocol"
+        self._read, self._is_json = read, protocol_name(read) == _JSON
 
     def pair(self, key: Any, value: Any) -> Pair:
         if type(key) is not str:
@@ -103,12 +104,21 @@ class Decoder:
     def group(self, key: Any, values: Iterable[Any]) -> tuple[Any, Iterator[Any]]:
         """The key, and an iterator that decodes the values as they are asked for."""
         remaining = iter(values)
-        if self._is_json and type(key) is str:
-            return _parse(key)[0], _json_values(remaining)
         decoded_key, first = self.pair(key, next(remaining))
         return decoded_key, chain([first], (self.pair(key, value)[1] for value in remaining))
 
+    def json_groups(self, batch: Groups) -> tuple[list[Any], list[Iterator[Any]]] | None:
+        """The same for a whole batch, a column at a time, if it is JSON."""
+        if not self._is_json or batch.keys.dtype != pl.String:
+            return None
+        frames = (_parse_column(frame["value"]) for frame in batch.frames)
+        if len(batch) == 1:
+            return _parse_column(batch.keys), [chain.from_iterable(frames)]
+        (values,) = frames
+        bounds = pairwise([0, *batch.sizes.cum_sum().to_list()])
+        return _parse_column(batch.keys), [iter(values[start:end]) for start, end in bounds]
 
-def _json_values(texts: Iterator[str]) -> Iterator[Any]:
-    while joined := ",".join(islice(texts, _VALUES_AT_ONCE)):
-        yield from _parse(f"[{joined}]")[0]
+
+def _parse_column(texts: pl.Series) -> list[Any]:
+    values: list[Any] = json.loads(f"[{texts.str.join(',').item()}]")
+    return values

@@ -84,10 +84,15 @@ class MRJobCombiner(_Role, Combiner):
         self._shuffle = shuffle
 
     def combine(self, pairs: pl.DataFrame, sink: Sink, task: Task) -> None:
-        task, order = replace(task, skip_bad_records=0, on_progress=lambda share: None), self._shuffle.order
-        in_order = ordering.sort(ordering.sortable(pairs, order), order)
+        task = replace(task, skip_bad_records=0, on_progress=lambda share: None)
         with self._between_hooks("combiner", sink, task) as methods:
-            methods.reduce(groups([in_order], self._shuffle.grouping, task))
+            methods.reduce(groups([self._sorted(pairs)], self._shuffle.grouping, task))
+
+    def _sorted(self, pairs: pl.DataFrame) -> pl.DataFrame:
+        order = self._shuffle.order
+        if len(order) == 1:  # keys repeat, or there would be no combiner, so sort each only once
+            return pairs.group_by("key").agg("value").sort("key").explode("value")
+        return ordering.sort(ordering.sortable(pairs, order), order)
 
 
 class MRJobReducer(_Role, Reducer):
