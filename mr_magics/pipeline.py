@@ -11,9 +11,10 @@ from typing import TYPE_CHECKING, Any
 from mr_magics import settings
 from mr_magics.engine import graph
 from mr_magics.engine.code.step import Step
-from mr_magics.engine.driver import Destination, Driver
+from mr_magics.engine.driver import Driver
 from mr_magics.engine.planner import make_plan
 from mr_magics.engine.row_order import RowOrder
+from mr_magics.engine.submission import Destination, submit
 from mr_magics.errors import UsageError, brief, unknown_name
 from mr_magics.formats.memory import plan_dataframe, plan_records
 from mr_magics.formats.options import ReadOptions
@@ -88,7 +89,7 @@ class Pipeline:
 
     def run(self, name: str | None = None, wait: bool = True, *, source: str | None = None) -> Job:
         """Run it. `source` is the code that the history shows, by default that of the functions."""
-        return start(Driver(self.node, settings.current(), name, None, source), wait)
+        return start(Driver(submit(self.node, settings.current(), name, None, source)), wait)
 
     def to(
         self,
@@ -103,7 +104,7 @@ class Pipeline:
     ) -> Job:
         """Run it, and write the result to a new folder as text, jsonl or parquet."""
         destination = Destination(os.fspath(path), WriteOptions(format, compression), overwrite)
-        return start(Driver(self.node, settings.current(), name, destination, source), wait)
+        return start(Driver(submit(self.node, settings.current(), name, destination, source)), wait)
 
     def trace(self, records: int | None = None) -> Trace:
         """Run a sample in this process, and keep what each step did with it."""

@@ -10,7 +10,7 @@ import threading
 import time
 import uuid
 from collections import Counter
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
@@ -19,6 +19,7 @@ import cloudpickle
 from mr_magics.engine.messages import Heartbeat, JobSpec, Report
 from mr_magics.engine.monitor import Monitor
 from mr_magics.engine.progress import PhaseProgress
+from mr_magics.engine.submission import Submission
 from mr_magics.engine.worker.attempt import Assignment, Work
 from mr_magics.errors import Failure, TaskCancelled, TaskFailed
 from mr_magics.shuffle.blocks import DamagedFile
@@ -35,12 +36,10 @@ _EARLIER_FAILURE_SECONDS = 1.5
 
 class Dispatcher:
     def __init__(
-        self, cluster: Cluster, job: JobSpec, monitor: Monitor, attempts: int, stopping: threading.Event
+        self, cluster: Cluster, job: Submission, spec: JobSpec, monitor: Monitor, stopping: threading.Event
     ) -> None:
-        self.cluster, self.job, self.monitor = cluster, job, monitor
-        self.attempts, self.stopping = attempts, stopping
-        self.allowances: dict[int, int] = {}  # of bad records, by step
-        self.step_attempts: dict[int, Mapping[str, int]] = {}  # by step and phase, in place of `attempts`
+        self.cluster, self.job, self.spec = cluster, job, spec
+        self.monitor, self.stopping = monitor, stopping
         self.events: queue.SimpleQueue[Report | Heartbeat | None] = queue.SimpleQueue()
 
     def wake(self) -> None:
@@ -75,7 +74,7 @@ class _PhaseRun:
         input_of: Callable[[int], str | None],
     ) -> None:
         self._dispatcher, self._cluster, self._monitor = dispatcher, dispatcher.cluster, dispatcher.monitor
-        self._phase, self._work, self._input_of = phase, work, input_of
+        self._job, self._phase, self._work, self._input_of = dispatcher.job, phase, work, input_of
         self._pending = [task for task in range(len(phase.sizes)) if task not in phase.accepted]
         self._running: dict[str, int] = {}
         self._failures: dict[int, Failure] = {}
@@ -129,7 +128,7 @@ class _PhaseRun:
         try:
             phase = self._phase
             payload = cloudpickle.dumps(
-                Assignment(self._dispatcher.job, phase.name, task, self._work(task), phase.failures[task])
+                Assignment(self._dispatcher.spec, phase.name, task, self._work(task), phase.failures[task])
             )
         except BaseException:
             self._cluster.slots.give_back()
@@ -162,7 +161,7 @@ class _PhaseRun:
         """Each task keeps within the step's allowance of bad records; together they must too."""
         for failure in report.bad_records:
             self._skipped[failure.step] += 1
-            allowed = self._dispatcher.allowances[failure.step or 0]
+            allowed = self._job.plan.built[failure.step or 0].step.skip_bad_records or 0
             if self._skipped[failure.step] > allowed:
                 return over_allowance(failure, allowed)
         return None
@@ -173,8 +172,9 @@ class _PhaseRun:
         if report.damaged_file and phase.name == "reduce":
             raise DamagedFile(report.damaged_file)
         phase.failures[task] += not report.blameless
-        own_limit = self._dispatcher.step_attempts.get(phase.step, {}).get(phase.name)
-        if phase.failures[task] >= (own_limit or self._dispatcher.attempts):
+        built = self._job.plan.built.get(phase.step)
+        own_limit = built.attempts.get(phase.name) if built else None
+        if phase.failures[task] >= (own_limit or self._job.settings.attempts):
             times = "once" if phase.failures[task] == 1 else f"{phase.failures[task]} times"
             reason = f"{phase.name} task {task} failed {times}; the last time, {report.error}"
             self._fail(task, Failure(reason, file=(heard and heard.input_file) or self._input_of(task)))

@@ -6,6 +6,7 @@ import time
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 from mr_magics import counters
 from mr_magics.engine.messages import Heartbeat, Report
@@ -79,6 +80,9 @@ class PhaseProgress:
 
     def reports(self) -> list[Report]:
         return [self.accepted[task] for task in sorted(self.accepted)]
+
+    def outputs(self) -> list[Any]:
+        return [report.output for report in self.reports()]
 
     def counts(self, step: int) -> counters.Counters:
         live = (heartbeat.counters.get(step, {}) for heartbeat in self._heartbeats())

@@ -16,7 +16,8 @@ from mr_magics.engine import graph
 from mr_magics.engine.code.languages import BuiltStep
 from mr_magics.engine.code.step import Step
 from mr_magics.engine.code.streaming import Streaming
-from mr_magics.engine.driver import Destination, Driver
+from mr_magics.engine.driver import Driver
+from mr_magics.engine.submission import Destination, submit
 from mr_magics.errors import UsageError, unknown_name
 from mr_magics.formats.inputs import HADOOP_BLOCK
 from mr_magics.formats.options import ReadOptions
@@ -92,7 +93,7 @@ def run_streaming(arguments: list[str]) -> Job:
     )
     node = graph.Apply((source,), Step(_Built(replace(built, log=ignored + built.log))))
     command = command_line(["hadoop", "jar", "hadoop-streaming.jar", *arguments])
-    driver = Driver(node, current, properties.text("mapreduce.job.name"), destination, command)
+    driver = Driver(submit(node, current, properties.text("mapreduce.job.name"), destination, command))
     return start(driver, wait="-background" not in single)
 
 

@@ -82,6 +82,7 @@ class Streaming:
             " → ".join(used.values()) or "pass through",
             "".join(f"{role}: {text}\n" for role, text in used.items()),
             attempts=attempts,
+            emits_lines=True,
             log="".join(f"{line}\n" for line in log),
         )
 
