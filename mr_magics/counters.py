@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
 
 Name = tuple[str, str]
 
@@ -38,6 +39,11 @@ RECORD_COUNTERS = (
     REDUCE_INPUT_RECORDS,
     REDUCE_OUTPUT_RECORDS,
 )
+_SOMETIMES_COUNTED = (
+    *(MAP_INTERPRETED_RECORDS, COMBINE_INPUT_RECORDS, COMBINE_OUTPUT_RECORDS, SKIPPED_RECORDS),
+    *(MAP_OUTPUT_BYTES, SPILLED_RECORDS, SPILLS, MERGE_PASSES, SHUFFLE_BYTES, REDUCE_OUTPUT_BYTES),
+)
+_BUILT_IN_NAMES = {name for _, name in (*_SOMETIMES_COUNTED, BYTES_READ, BYTES_WRITTEN)}
 BUILT_IN_GROUPS = (FRAMEWORK, JOB, UNMATCHED_LEFT[0], BYTES_READ[0], BYTES_WRITTEN[0])
 
 
@@ -54,7 +60,10 @@ def time_spent(phase: str) -> Name:
 
 
 class Counters(Mapping[Name, int]):
-    """Read-only totals: `counters["group", "name"]`, or `counters["Map input records"]` by name alone."""
+    """Read-only totals: `counters["group", "name"]`, or `counters["Map input records"]` by name alone.
+
+    As in Hadoop, one that was never counted reads as 0, if it is built in or is asked for with its group.
+    """
 
     def __init__(self, *parts: Mapping[Name, int]) -> None:
         self._totals: dict[Name, int] = {}
@@ -63,15 +72,25 @@ class Counters(Mapping[Name, int]):
                 self._totals[name] = self._totals.get(name, 0) + count
 
     def __getitem__(self, name: Name | str) -> int:
+        full = self._full_name(name)
+        if full is None and name not in _BUILT_IN_NAMES:
+            raise KeyError(name)
+        return self._totals.get(full, 0) if full else 0
+
+    def __contains__(self, name: Any) -> bool:
+        return self._full_name(name) in self._totals
+
+    def get(self, name: Any, default: Any = None) -> Any:
+        return self[name] if name in self else default  # noqa: SIM401
+
+    def _full_name(self, name: Name | str) -> Name | None:
         if not isinstance(name, str):
-            return self._totals[str(name[0]), str(name[1])]
+            return str(name[0]), str(name[1])
         matches = [full for full in self._totals if full[1] == name]
         matches = [full for full in matches if full[0] in BUILT_IN_GROUPS] or matches
         if len(matches) > 1:
             raise KeyError(f"{name!r} is in several groups; ask for one of {matches}")
-        if not matches:
-            raise KeyError(name)
-        return self._totals[matches[0]]
+        return matches[0] if matches else None
 
     def __iter__(self) -> Iterator[Name]:
         return iter(self._totals)

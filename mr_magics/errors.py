@@ -21,7 +21,10 @@ _BRIEF.maxdict = _BRIEF.maxlist = _BRIEF.maxtuple = 12
 
 def brief(value: object) -> str:
     """A `repr` short enough for a message."""
-    return _BRIEF.repr(value)
+    try:
+        return _BRIEF.repr(value)
+    except ValueError:  # an integer with more digits than Python prints
+        return f"<a very large {type(value).__name__}>"
 
 
 class UsageError(ValueError):

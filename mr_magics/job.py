@@ -129,7 +129,8 @@ class Job:
         self._has_ended(None)
 
     def __repr__(self) -> str:
-        rows = "" if self.snapshot.rows is None else f", {self.snapshot.rows:,} rows"
+        count = self.snapshot.rows
+        rows = "" if count is None else f", {count:,} row{'s' * (count != 1)}"
         return f"<Job {self.id} {self.name!r}: {self.state}{rows}>"
 
     def _has_ended(self, timeout: float | None) -> bool:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import re
 import traceback
 from collections.abc import Callable
 from dataclasses import replace
@@ -34,6 +35,8 @@ def failure_from(error: BaseException, role: str, function: Callable[..., object
         error = error.__cause__
     ours = type(error).__module__.startswith("mr_magics.")
     reason = str(error) if ours else "".join(traceback.format_exception_only(error)).strip()
+    if isinstance(error, TypeError) and re.search(r"\bValues\b", reason):
+        reason += "\nA reducer's values are a read-only sequence; use list(values) or iter(values)."
     return Failure(reason[:_LONGEST_REASON], role, frames=_user_frames(error, function))
 
 

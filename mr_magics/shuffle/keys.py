@@ -81,9 +81,14 @@ def _encoder(key: Any) -> Callable[[Any], bytes]:
     if isinstance(key, datetime) and key != key:  # pandas' NaT
         raise BadKey(key)
     for base in type(key).__mro__:
-        if base in _ENCODERS:
+        if base in _ENCODERS and (issubclass(base, date | timedelta) or _equals_as(base, key)):
             return _ENCODERS[base]
     raise BadKey(key)
+
+
+def _equals_as(base: type, key: object) -> bool:
+    """A subclass with an equality of its own would group otherwise than its bytes do."""
+    return type(key).__eq__ is base.__eq__
 
 
 def _terminated(text: bytes) -> bytes:

@@ -1,7 +1,9 @@
+import functools
 import importlib
 import os
 import sys
 import threading
+import types
 from pathlib import Path
 
 import pytest
@@ -65,6 +67,22 @@ def test_a_module_imported_inside_a_function_follows_edits(beside_the_notebook):
     for value in (1, 2):
         Path("helper.py").write_text(f"VALUE = {value}\n")
         assert values(mapper, range(4)) == [value] * 4
+
+
+def test_a_cached_function_travels():
+    @functools.cache
+    def fibonacci(n):
+        return n if n < FACTOR else fibonacci(n - 1) + fibonacci(n - 2)
+
+    assert values(lambda key, n: [(key, fibonacci(n))], [80]) == [23416728348467685]
+
+
+def test_a_package_that_the_workers_lack_is_named(monkeypatch):
+    package = types.ModuleType("only_here")
+    package.__file__ = os.__file__
+    monkeypatch.setitem(sys.modules, "only_here", package)
+    with pytest.raises(mr.JobFailed, match=r"cannot load the job's code.*only_here"):
+        values(lambda key, n: [(key, package.__name__)])
 
 
 def test_a_script_file_is_a_job():

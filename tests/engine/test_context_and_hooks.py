@@ -21,6 +21,10 @@ def test_the_context_gives_the_file_and_conf_and_counts(files):
     job = files.map_reduce(mapper=mapper, conf={"tag": "#"}).run()
     assert pairs_of(job) == [(("a.txt", 0), "#x"), (("a.txt", 2), "#y"), (("c.txt", 0), "#z")]
     assert (job.counters["lines", "a.txt"], job.counters["c.txt"]) == (4, 2)
+    assert (job.counters["lines", "b.txt"], job.counters["Combine input records"]) == (0, 0)
+    assert ("lines", "b.txt") not in job.counters
+    with pytest.raises(KeyError):
+        job.counters["Map inptu records"]
 
 
 def test_a_third_parameter_with_a_default_is_the_users_own(files):

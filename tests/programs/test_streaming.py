@@ -148,3 +148,8 @@ def test_a_record_with_a_line_break_is_refused():
 def test_doubles_print_as_in_java():
     numbers = [3.0, 1e7, 9999999.5, 0.001, 0.00012, -1.25e22, 0.0, float("-inf")]
     assert b" ".join(map(java_double, numbers)) == b"3.0 1.0E7 9999999.5 0.001 1.2E-4 -1.25E22 0.0 -Infinity"
+
+
+def test_a_chained_commands_bytes_are_written_unchanged():
+    mr.from_records(["x"]).map_reduce(mr.Streaming(r"""printf 'caf\351\ta\tb\n'""")).to("out")
+    assert Path("out/part-00000").read_bytes() == b"caf\xe9\ta\tb\n"

@@ -44,7 +44,14 @@ def test_subclasses_keep_their_type_and_equal_their_base():
     assert sort_bytes(moment) < sort_bytes(moment + pd.Timedelta(1, "ns"))
 
 
-@pytest.mark.parametrize("key", [{1}, {"a": 1}, 1j, Fraction(1, 3), object(), pd.NaT, np.zeros(2)])
+class Caseless(str):
+    def __eq__(self, other):
+        return self.lower() == other.lower()
+
+
+@pytest.mark.parametrize(
+    "key", [Caseless("a"), {1}, {"a": 1}, 1j, Fraction(1, 3), object(), pd.NaT, np.zeros(2)]
+)
 def test_other_types_are_refused_by_name(key):
     with pytest.raises(BadKey, match=type(key).__name__):
         normal_key(("fine", key))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import os
 import pickle
 import shutil
@@ -16,6 +17,7 @@ from mr_magics.programs.program import Programs
 from mr_magics.storage.location import Location
 
 LABEL = "label"
+_GARBAGE_BYTES = 4 << 20
 
 
 @dataclass(frozen=True)
@@ -41,14 +43,25 @@ class Parcel:
         self.label: Label = pickle.loads((location / LABEL).read())
         self._location, self._folder = location, folder
         self._variables: dict[int, Any] = {}
+        self._loaded = 0
         self._lock = threading.RLock()
 
     def load(self) -> Code:
         with self._lock:
+            # Earlier copies hold cycles, which the collector notices by their number and not by their size.
+            if self._loaded > _GARBAGE_BYTES:
+                self._loaded = 0
+                gc.collect()
+            self._loaded += len(self.label.code)
             code: Code = load(self.label.code, self._variable)
         for token, cls in code.classes.items():
             register_class(cls, token)
         return code
+
+    def close(self) -> None:
+        if self._variables or self._loaded > _GARBAGE_BYTES:
+            self._variables.clear()
+            gc.collect()
 
     def unpack_files(self) -> str:
         folder = os.path.join(self._folder, "files")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import io
 import marshal
 import pickle
@@ -15,7 +16,7 @@ from typing import Any
 
 import cloudpickle
 
-from mr_magics.modules import own_modules
+from mr_magics.modules import is_own_cached_function, own_modules
 
 _IMPORT_MACHINERY = ("__builtins__", "__loader__", "__spec__", "__cached__")
 _registering = threading.RLock()
@@ -50,6 +51,10 @@ def _same(module: ModuleType) -> ModuleType:
     return module
 
 
+def _cached(function: Callable[..., Any], parameters: dict[str, Any]) -> Callable[..., Any]:
+    return functools.lru_cache(**parameters)(function)
+
+
 def _fill(module: ModuleType, names: dict[str, Any]) -> None:
     vars(module).update(names)
 
@@ -73,6 +78,8 @@ class CodePickler(cloudpickle.Pickler):  # type: ignore[misc]
             return _same, (self._shells[value],), names, None, None, _fill
         if isinstance(value, CodeType):  # cloudpickle would drop the file name, which errors need
             return marshal.loads, (marshal.dumps(value),)
+        if is_own_cached_function(value):  # it would go by name
+            return _cached, (value.__wrapped__, value.cache_parameters())
         if isinstance(value, io.IOBase) and not isinstance(value, io.BytesIO | io.StringIO):
             raise pickle.PicklingError("it is an open file")
         reduced = super().reducer_override(value)

@@ -13,7 +13,7 @@ from functools import partial
 from types import CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
-from mr_magics.modules import is_installed, own_modules
+from mr_magics.modules import is_installed, is_own_cached_function, own_modules
 
 _CHANGING_METHODS = {
     *("add", "append", "appendleft", "extend", "insert", "setdefault", "subtract", "update"),
@@ -40,6 +40,8 @@ def uses_of(roots: Iterable[object]) -> Uses:
             pending += _function_parts(value, uses) if not is_installed(value.__code__.co_filename) else ()
         elif isinstance(value, MethodType | partial | type | ModuleType | staticmethod | classmethod):
             pending += _container_parts(value)
+        elif is_own_cached_function(value):
+            pending.append((name, inspect.unwrap(value)))
         elif name:
             uses.variables[id(value)] = name, value
     return uses

@@ -83,7 +83,11 @@ class Attempt:
 
     def load_code(self) -> Code:
         """A fresh copy of the job's programs and the notebook variables that they use."""
-        self._code = self._workspace.parcel.load()  # kept, as values name its classes
+        try:
+            self._code = self._workspace.parcel.load()  # kept, as values name its classes
+        except (ImportError, AttributeError) as error:
+            reason = f"{self._host.name} cannot load the job's code ({error})"
+            raise TaskFailed(Failure(f"{reason}; every worker needs the notebook's packages")) from None
         return self._code
 
     def run(self) -> Report:
@@ -95,7 +99,7 @@ class Attempt:
         except BaseException as error:
             report = _with_error(report, error)
         bad_records = tuple(failure for task in self._tasks.values() for failure in task.bad_records)
-        seconds = time.monotonic() - started
+        seconds, self._code = time.monotonic() - started, None
         return replace(
             report, seconds=seconds, counters=self._counters(), bad_records=bad_records, log=str(self._log)
         )

@@ -29,6 +29,11 @@ class Workspace:
     def parcel(self) -> Parcel:
         return Parcel(self.job.code, self.folder)
 
+    def close(self) -> None:
+        shutil.rmtree(self.folder, ignore_errors=True)
+        if "parcel" in vars(self):
+            self.parcel.close()
+
     @contextlib.contextmanager
     def entered(self, check: Callable[[], None]) -> Iterator[None]:
         with _lock:
@@ -115,4 +120,4 @@ def workspace_for(job: JobSpec, local_folder: str) -> Workspace:
 
 def release(job_id: str) -> None:
     if workspace := _workspaces.pop(job_id, None):
-        shutil.rmtree(workspace.folder, ignore_errors=True)
+        workspace.close()
