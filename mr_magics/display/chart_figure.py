@@ -14,6 +14,7 @@ from mr_magics.display.chart_fallback import PALETTE
 from mr_magics.display.wording import shortened
 
 _INK, _GRID, _CLEAR = "#7a818b", "rgba(128,128,128,0.2)", "rgba(0,0,0,0)"
+_CONFIG = {"displaylogo": False, "showSendToCloud": False}
 _LONGEST_LABEL = 40
 _MOST_TICKS = 25
 
@@ -30,7 +31,7 @@ class Chart(go.Figure):  # type: ignore[misc]
             super()._ipython_display_()
         elif surface.is_notebook():
             fallback = surface.bundle(chart_fallback.text(self._drawn), chart_fallback.html(self._drawn))
-            display(fallback | self._repr_mimebundle_(), raw=True)
+            display(fallback | self._repr_mimebundle_(config=dict(_CONFIG)), raw=True)
         else:
             print(chart_fallback.text(self._drawn))
 
@@ -86,11 +87,16 @@ def _layout(data: ChartData) -> dict[str, Any]:
         "font": {"color": _INK, "family": "system-ui, sans-serif"},
         "paper_bgcolor": _CLEAR,
         "plot_bgcolor": _CLEAR,
-        "modebar": {"bgcolor": _CLEAR, "color": _INK, "activecolor": PALETTE[0]},
+        "modebar": {
+            "bgcolor": _CLEAR,
+            "color": _INK,
+            "activecolor": PALETTE[0],
+            "remove": ["select", "lasso"],
+        },
         "showlegend": data.kind == "pie" or len(data.series) > 1,
     }
     if data.kind == "pie":
-        return layout | {"legend": {"title": {"text": _literal(data.x_name)}}}
+        return layout | {"width": 640, "legend": {"title": {"text": _literal(data.x_name)}}}
     labels, numbers = (
         _axis(data.x_name) | {"showgrid": False, "zeroline": False},
         _axis(", ".join(data.series)),

@@ -31,7 +31,7 @@ def elapsed(job: Snapshot) -> float:
 def outcome(job: Snapshot) -> str:
     rows = job.rows is not None and counted(job.rows, "row")
     if rows and job.output:
-        rows += f" in {job.output}"
+        rows += f" written to {job.output}"
     return dotted(duration(elapsed(job)), rows, is_map_only(job) and "map only")
 
 
@@ -42,6 +42,10 @@ def is_map_only(job: Snapshot) -> bool:
 
 def current_step(job: Snapshot) -> StepSnapshot | None:
     return next((step for step in reversed(job.steps) if step.phases), None)
+
+
+def described(step: StepSnapshot) -> str:
+    return step.title if step.kind in step.title else f"{step.kind}: {step.title}"
 
 
 def progress(phase: Phase, job: Snapshot) -> str:
@@ -68,12 +72,13 @@ def how_it_runs(job: Snapshot) -> str:
     brief = [f"{role} {way.split()[0].rstrip(',;:')}" if way else role for role, _, way in ways]
     if len(job.steps) > 1 and len(brief) > 3:
         kinds = [way.split()[-1] for way in brief]
-        brief = [f"{kinds.count(kind)} {kind}" for kind in dict.fromkeys(kinds)]
+        brief = [f"{counted(kinds.count(kind), 'function')} {kind}" for kind in dict.fromkeys(kinds)]
     return dotted(len(job.steps) > 1 and counted(len(job.steps), "step"), ", ".join(brief))
 
 
 def main_counters(job: Snapshot) -> str:
     own = [f"{name[1]} {n:,}" for name, n in job.counters.items() if name[0] not in counters.BUILT_IN_GROUPS]
+    mapped = job.counters.get(counters.MAP_OUTPUT_RECORDS)
     unmatched = [
         f"{name[1].lower()} {job.counters[name]:,}"
         for name in (counters.UNMATCHED_LEFT, counters.UNMATCHED_RIGHT)
@@ -81,7 +86,7 @@ def main_counters(job: Snapshot) -> str:
     ]
     return dotted(
         f"{counted(job.counters.get(counters.MAP_INPUT_RECORDS, 0), 'record')} read",
-        f"{counted(job.counters.get(counters.MAP_OUTPUT_RECORDS, 0), 'pair')} mapped",
+        mapped and f"{counted(mapped, 'pair')} mapped",
         *unmatched,
         *(shortened(counter, 60) for counter in own[:3]),
         own[3:] and f"{len(own) - 3:,} more",

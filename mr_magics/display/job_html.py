@@ -65,6 +65,10 @@ def _phase(phase: Phase, job: Snapshot) -> m.Html:
 
 def _sections(job: Snapshot, *, whole: bool) -> m.Html:
     errors = facts.attempt_errors(job)
+    if not whole:  # the job's own error is in sight already
+        errors = [
+            (name, error) for name, error in errors if error.partition("\n")[0] not in (job.error or "")
+        ]
     shown = errors if whole else errors[:_MOST_ERRORS]
     failures = [[m.div("margin-top:6px", name), m.code(error, m.RED)] for name, error in shown]
     more = errors[len(shown) :] and m.muted(f"{len(errors) - len(shown):,} more errors: see %mr job {job.id}")
@@ -84,7 +88,7 @@ def _steps(job: Snapshot) -> m.Html:
         m.div(
             "margin-bottom:4px",
             m.strong(f"{step.number} "),
-            f"{step.kind}: {step.title}",
+            facts.described(step),
             [m.div("margin-left:12px", m.muted(function)) for function in step.functions],
         )
         for step in job.steps

@@ -31,7 +31,7 @@ def report_text(job: Snapshot, *, whole_log: bool) -> str:
     steps = [
         line
         for step in job.steps
-        for line in (f"{step.number}. {step.kind}: {step.title}", *(f"   {one}" for one in step.functions))
+        for line in (f"{step.number}. {facts.described(step)}", *(f"   {one}" for one in step.functions))
     ]
     sections = {
         "Error": job.error,

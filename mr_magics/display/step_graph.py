@@ -47,5 +47,5 @@ def _box(step: StepSnapshot, host: StepSnapshot, job: Snapshot) -> m.Html:
     is_done = job.state == "succeeded" or (host.phases and all(phase.ended for phase in host.phases))
     colour = m.GREEN if is_done else m.STATE_COLOURS[job.state] if host.phases else None
     edge = f"1px solid {colour}" if colour else m.RULE
-    title = m.div("", m.muted(shortened(step.title, 70)))
+    title = m.div("", m.muted(shortened(step.title.removeprefix(step.kind), 70)))
     return m.div(f"{_BOX};border:{edge}", m.strong(f"{step.number} "), step.kind, title)

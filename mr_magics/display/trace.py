@@ -24,7 +24,7 @@ _REPR.maxdict = _REPR.maxlist = _REPR.maxtuple = 10
 class _Stage:
     name: str
     summary: str
-    items: list[tuple[str, str | None]]  # a pair; and for a record, what it became
+    items: list[tuple[str, list[str]]]  # a pair; and for a record, what it became
     cut: str
 
 
@@ -60,7 +60,7 @@ def _stages(step: TracedStep) -> list[_Stage]:
 
 def _listing(name: str, summary: str, pairs: Sequence[Pair]) -> _Stage:
     more = len(pairs) - _MOST_GROUPS
-    items: list[tuple[str, str | None]] = [(_shown(pair), None) for pair in pairs[:_MOST_GROUPS]]
+    items = [(_shown(pair), list[str]()) for pair in pairs[:_MOST_GROUPS]]
     return _Stage(name, summary, items, f"and {more:,} more" if more > 0 else "")
 
 
@@ -70,7 +70,7 @@ def _map_stage(step: TracedStep) -> _Stage:
     records = [(pair, list(islice(output, n))) for pair, n in zip(step.map_input, step.emitted, strict=False)]
     emitting = [record for record in records if record[1]]
     shown = (records if len(records) <= _MOST_RECORDS else emitting or records)[:_MOST_RECORDS]
-    items: list[tuple[str, str | None]] = [(_shown(record), _emitted(pairs)) for record, pairs in shown]
+    items = [(_shown(record), _emitted(pairs)) for record, pairs in shown]
     if at_the_end := list(output):
         items.append(("at the end", _emitted(at_the_end)))
     more = len(records) - len(shown)
@@ -80,9 +80,9 @@ def _map_stage(step: TracedStep) -> _Stage:
     return _Stage("Map", summary, items, cut)
 
 
-def _emitted(pairs: list[Pair]) -> str:
+def _emitted(pairs: list[Pair]) -> list[str]:
     more = len(pairs) - _MOST_EMITTED
-    return ("  ".join(map(_shown, pairs[:_MOST_EMITTED])) or "nothing") + f"  and {more:,} more" * (more > 0)
+    return [*map(_shown, pairs[:_MOST_EMITTED]), *[f"and {more:,} more"] * (more > 0)] or ["nothing"]
 
 
 def _as_text(stages: list[_Stage]) -> list[str]:
@@ -90,7 +90,7 @@ def _as_text(stages: list[_Stage]) -> list[str]:
     for stage in stages:
         lines.append(f"  {stage.name}: {stage.summary}")
         for pair, emitted in stage.items:
-            lines += [f"    {pair}", f"      → {emitted}"] if emitted else [f"    {pair}"]
+            lines += [f"    {pair}", f"      → {'  '.join(emitted)}"] if emitted else [f"    {pair}"]
         lines += [f"    {stage.cut}"] if stage.cut else []
     return lines
 
@@ -113,13 +113,11 @@ def _drawn(stages: list[_Stage]) -> m.Html:
     return m.div("display:flex;gap:8px;margin:6px 0 8px", parts)
 
 
-def _item(pair: str, emitted: str | None) -> m.Html:
+def _item(pair: str, emitted: list[str]) -> m.Html:
     style = f"{m.MONOSPACE};white-space:pre-wrap;background-color:{m.TINT};"
     style += "border-radius:4px;padding:2px 8px;margin:3px 0"
-    if emitted is None:
+    if not emitted:
         return m.div(style, pair)
-    return m.div(
-        style,
-        m.muted(pair),
-        m.div("padding-left:16px;text-indent:-16px", m.span(f"color:{m.BLUE}", "→ "), emitted),
-    )
+    pairs = [m.span("display:inline-block;margin-right:10px", one) for one in emitted]
+    became = m.div("display:flex;gap:6px", m.span(f"color:{m.BLUE}", "→"), m.div("min-width:0", pairs))
+    return m.div(style, m.muted(pair), became)

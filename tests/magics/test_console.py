@@ -1,0 +1,92 @@
+import sys
+from pathlib import Path
+
+import pytest
+
+import mr_magics as mr
+from mr_magics import settings
+from mr_magics.errors import UsageError
+from tests.magics.shell import WORD_COUNT, shell  # noqa: F401
+
+# ruff: noqa: F811
+FAILING = """%%mapreduce words --name broken
+def mapper(key, line):
+    print("saw", line)
+    first = line.split()[0]
+    yield first, {"fig": 1}[first]"""
+
+
+def test_the_tracker_and_one_job(shell):
+    good = shell.value("%%mapreduce words -o out --name good" + WORD_COUNT)
+    bad = shell.error(FAILING).job
+    newest, older = shell.text("%mr jobs").splitlines()[1:3]
+    assert newest.split()[:3] == [bad.id, "broken", "failed"]
+    assert older.split()[:3] == [good.id, "good", "succeeded"]
+    for part in ("Error", "KeyError: 'pear'", "Failed attempts", "map 0 on worker-", "def mapper"):
+        assert part in shell.text("%mr job")
+    assert "saw pear fig plum" in shell.text(f"%mr log {bad.id}")
+    shell.names["good"] = good
+    for name in (good.id, int(good.id.rpartition("_")[2]), "$good"):
+        for part in (good.id, "Ended", "Output   out", "Map input records=2", "1 reduce"):
+            assert part in shell.text(f"%mr job {name}")
+
+
+def test_kill(shell):
+    job = shell.value("%%mapreduce words --background\nimport time\ndef mapper(key, line): time.sleep(0.5)")
+    assert shell.text("%mr kill") == f"{job.id}: killed\n"
+    assert job.state == "killed"
+    assert "is not running" in shell.text(f"%mr kill {job.id}")
+
+
+def test_debug_replays_the_record_in_the_kernel(shell):
+    shell.error(FAILING)
+    assert isinstance(shell.error("%mr debug"), KeyError)
+    assert "saw pear fig plum" in shell.out and "saw fig" not in shell.out
+    traceback = sys.last_traceback
+    while traceback.tb_next:
+        traceback = traceback.tb_next
+    assert traceback.tb_frame.f_locals["first"] == "pear"
+    shell.value("%%mapreduce words" + WORD_COUNT)
+    assert "has not failed" in str(shell.error("%mr debug"))
+
+
+def test_config_changes_settings_and_hides_secrets(shell):
+    shell.names["options"] = {"s3": {"secret": "hunter2", "odd_name": "abc", "region_name": "eu-west-1"}}
+    shell.value("%mr config attempts=2 default_fs='my root' storage_options=$options")
+    current = settings.current()
+    assert (current.attempts, current.default_fs) == (2, "my root")
+    assert current.storage_options == shell.names["options"]
+    text = shell.text("%mr config")
+    assert "eu-west-1" in text and "hunter2" not in text and "abc" not in text
+    assert all(name in text for name in settings.NAMES)
+    shell.value("%mr config default_fs=")
+    assert settings.current().default_fs is None
+
+
+def test_cluster(shell):
+    text = shell.text("%mr cluster")
+    assert "local cluster, 2 workers" in text and text.count(" live ") == 2 and " free " in text
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "jbos",
+        "job nonsense",
+        "job 1 2",
+        "cluster explode",
+        "config wrokers=2",
+        "config attempts=2 workers=none",
+    ],
+)
+def test_mistakes_are_one_line(shell, line):
+    assert isinstance(shell.error(f"%mr {line}"), UsageError)
+    assert shell.out.count("\n") == 1 and settings.current().attempts == 4
+
+
+def test_files_have_text_forms(shell):
+    assert "a.txt" in shell.text("%hdfs browse words")
+    assert Path("words/a.txt").read_text() in shell.text("%hdfs browse words/a.txt")
+    assert "%hdfs put LOCAL" in shell.text("%hdfs put")
+    assert shell.value("%hdfs ls words").path.tolist() == ["words/a.txt"]
+    assert list(mr.jobs().columns[:3]) == ["id", "name", "state"]

@@ -1,0 +1,205 @@
+import re
+from pathlib import Path
+
+import pytest
+from IPython.core.completer import provisionalcompleter
+
+import mr_magics as mr
+from mr_magics.errors import UsageError
+from mr_magics.magics.options import OPTIONS, spelled
+from tests.magics.shell import WORD_COUNT, shell  # noqa: F401
+
+# ruff: noqa: F811
+COUNTS = [["fig", 3], ["pear", 1], ["plum", 2]]
+
+
+def test_the_first_notebook(shell):
+    line = '%%mapreduce words --schema "word, count:long" --order-by "count DESC" --take 2'
+    line += " --into top --chart bar"
+    frame = shell.value(line + WORD_COUNT)
+    assert frame is shell.names["top"]
+    assert frame.to_dict("list") == {"word": ["fig", "plum"], "count": [3, 2]}
+    assert shell.out.index("count by word") < shell.out.index("Out[")
+    assert "words: succeeded" in shell.err
+    assert "mapper compiled, reducer compiled · local cluster" in shell.err
+    assert mr.last_job().snapshot.source.strip() == (line + WORD_COUNT).strip()
+
+
+def test_the_body_runs_like_any_cell(shell):
+    shell.value("%%mapreduce words\nimport inspect\nwhere = %pwd\n" + WORD_COUNT)
+    assert shell.names["where"] == str(Path.cwd())
+    assert shell.value("inspect.getsource(reducer)") in WORD_COUNT
+
+
+def test_only_what_the_body_binds_counts(shell):
+    shell.value("%%mapreduce words" + WORD_COUNT)
+    assert len(shell.value("%%mapreduce words\nmapper = mapper")) == 6
+    assert "map only" in shell.err
+    assert shell.value("%%mapreduce words\nmapper, reducer = mapper, reducer").values.tolist() == COUNTS
+    assert "mapper = maper" in str(shell.error("%%mapreduce words\ndef maper(key, line): yield line, 1"))
+
+
+def test_steps_jobs_pipelines_and_frames(shell):
+    job = shell.value("%%mapreduce words -o out --reducers 2 --into job" + WORD_COUNT)
+    assert job is shell.names["job"] is mr.last_job()
+    assert sorted(path.name for path in Path("out").iterdir()) == ["_SUCCESS", "part-00000", "part-00001"]
+    steps = """
+import mr_magics as mr
+steps = [mr.Step(mapper=lambda word, n: [(len(word), n)]), mr.Step(reducer=reducer)]"""
+    assert shell.value('%%mapreduce $job --schema "length, n"' + steps).to_dict("list") == {
+        "length": [3, 4],
+        "n": [3, 3],
+    }
+    shell.value("pipeline, frame = mr.from_(job), job.df")
+    assert shell.value("%mapreduce $pipeline --take 1").values.tolist() == COUNTS[:1]
+    rows = shell.value("%%mapreduce $frame\ndef mapper(i, row): yield i, row['key']")
+    assert rows.value.tolist() == ["fig", "pear", "plum"]
+
+
+def test_a_script_in_the_background(shell):
+    Path("count.py").write_text(WORD_COUNT)
+    job = shell.value("%mapreduce words --script count.py --background --name 'my count'")
+    assert (job.df.values.tolist(), job.name) == (COUNTS, "my count")
+
+
+def test_reading_options_settings_and_side_files(shell):
+    Path("my data").mkdir()
+    Path("my data/x.txt").write_bytes("title\nb;2\nné;1\nb;x\nb;1\n".encode("latin-1"))
+    Path("side.txt").write_text("10")
+    shell.names["p"] = "my data/x.txt"
+    frame = shell.value("""%%mapreduce $p --encoding latin-1 --skip-lines 1 --delimiter ; --columns k,v \\
+    --skip-bad-records 1 --sort-values -D plus=5 --files side.txt
+def mapper(key, row, context):
+    yield row["k"], int(row["v"]) * int(open("side.txt").read()) + int(context.conf["plus"])
+def reducer(key, values):
+    yield key, list(values)""")
+    assert frame.values.tolist() == [["b", [15, 25]], ["né", [15]]]
+    assert "1 bad record" in shell.err
+
+
+def test_explain_and_trace_run_no_job(shell):
+    before = len(mr.jobs())
+    assert "mapper: compiled" in shell.value("%%mapreduce words --explain" + WORD_COUNT)
+    trace = shell.value("%%mapreduce --trace 1 words -o out --into t" + WORD_COUNT)
+    assert trace is shell.names["t"]
+    assert "('fig', [1, 1])" in shell.out and "('fig', 2)" in shell.out
+    assert len(mr.jobs()) == before and not Path("out").exists()
+
+
+def test_other_languages(shell):
+    script = "function map(key, line, context) { context.write(line.length, 1); }"
+    assert shell.value(f"%%mapreduce words --lang js\n{script}").values.tolist() == [[12, 1], [13, 1]]
+    frame = shell.value("""%%mapreduce words --args "--word fig"
+from mrjob.job import MRJob
+
+class Find(MRJob):
+    def configure_args(self):
+        super().configure_args()
+        self.add_passthru_arg("--word")
+
+    def mapper(self, _, line):
+        yield self.options.word, line.count(self.options.word)
+
+if __name__ == "__main__":
+    Find.run()""")
+    assert frame.values.tolist() == [["fig", 2], ["fig", 1]]
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ("", "name an input"),
+        ("$typo", "$typo is not defined"),
+        ("words --shema a,b", "did you mean --schema?"),
+        ("words -output x", "did you mean --output?"),
+        ("words --take", "needs a value"),
+        ("words --take many", "not a whole number"),
+        ("words --take 1 --take 2", "given twice"),
+        ("words --schema a:lung,b", "lung"),
+        ("words --schema a,b --order-by c", "order_by column 'c'"),
+        ("words --schema a,b --chart bar --y c", "chart column 'c'"),
+        ("words --chart donut", "bar, barh, line, pie"),
+        ("words --into 2x", "name of a variable"),
+        ("words --overwrite", "needs --output"),
+        ("words -o out --output-format xml", "text, jsonl, parquet"),
+        ("words -D flag", "name=value"),
+        ("words --lang cobol", "python, js, java"),
+        ("words --lang java --trace", "does not apply to Java"),
+        ("words --script x.py", "with one %"),
+    ],
+)
+def test_a_bad_line_is_one_line_and_the_body_does_not_run(shell, options, message):
+    assert isinstance(shell.error(f"%%mapreduce {options}\nran = True"), UsageError)
+    assert message in shell.out and shell.out.count("\n") == 1
+    assert "ran" not in shell.names
+
+
+@pytest.mark.parametrize(
+    ("cell", "kind"),
+    [
+        ("%%mapreduce nowhere" + WORD_COUNT, FileNotFoundError),
+        ("%%mapreduce words/a.txt -o ../ " + WORD_COUNT, OSError | UsageError),
+        ("%mapreduce words", UsageError),
+        ("%hdfs cat nowhere", FileNotFoundError),
+        ("%hdfs browse nowhere", FileNotFoundError),
+        ("%hadoop fs -ls $typo", UsageError),
+    ],
+)
+def test_other_mistakes_are_one_line(shell, cell, kind):
+    assert isinstance(shell.error(cell), kind)
+    assert shell.out.count("\n") == 1
+
+
+def test_a_failure_names_the_line_that_the_user_sees(shell):
+    error = shell.error(
+        "%%mapreduce words \\\n  --take 1\n\n\ndef mapper(key, line):\n    yield int(line), 1"
+    )
+    assert isinstance(error, mr.JobFailed) and (error.line, error.record) == (1, "fig plum fig")
+    assert "Cell In[1], line 6, in mapper\n    yield int(line), 1" in shell.out
+    assert shell.out.count("\n") <= 10 and (shell.out + shell.err).count("ValueError") == 1
+
+
+@pytest.mark.parametrize(
+    ("cell", "ending"),
+    [
+        ("%%mapreduce words\nx = 1\nopen('nowhere')", "FileNotFoundError"),
+        ("%%mapreduce words\nx = 1\ndef mapper(:", "SyntaxError"),
+        ("%%mapreduce words --trace\ndef mapper(key, line):\n    yield int(line), 1", "ValueError"),
+    ],
+)
+def test_a_traceback_has_only_the_users_frames(shell, cell, ending):
+    shell.error(cell)
+    assert "Cell In[1], line 3" in shell.out and ending in shell.out
+    assert not re.search(r"\.py\b|run_cell_magic", shell.out)
+
+
+def test_the_jar_is_not_expanded_but_the_rest_is(shell):
+    shell.names["source"] = "words"
+    jar = "$HADOOP_HOME_UNSET/share/hadoop-streaming-*.jar"
+    shell.value(f"%hadoop jar {jar} \\\n -input $source -output out -mapper cat -numReduceTasks 0")
+    assert "fig plum fig" in shell.text("%hadoop fs -cat out/part-*")
+
+
+def test_help_lists_every_option(shell):
+    text = shell.text("%%mapreduce?")
+    assert [name for name in OPTIONS if spelled(name) not in text] == []
+    assert "def mapper" in shell.text("%mapreduce --help")
+
+
+@pytest.mark.parametrize(
+    ("line", "completed"),
+    [
+        ("%hdfs cat words/", ["%hdfs cat words/a.txt"]),
+        ("x = %hdfs ls 'my d", ["x = %hdfs ls 'my data/'"]),
+        ("%hadoop fs -mkd", ["%hadoop fs -mkdir"]),
+        ("%%mapreduce wo", ["%%mapreduce words/"]),
+        ("%%mapreduce words --ord", ["%%mapreduce words --order-by"]),
+        ("%%mapreduce words --chart ba", ["%%mapreduce words --chart bar", "%%mapreduce words --chart barh"]),
+        ("%mr config default", ["%mr config default_fs="]),
+    ],
+)
+def test_tab_completion(shell, line, completed):
+    Path("my data").mkdir()
+    with provisionalcompleter():
+        found = list(shell.ipython.Completer.completions(line, len(line)))
+    assert [line[: one.start] + one.text for one in found] == completed
