@@ -109,13 +109,14 @@ def _put(shell: Shell, call: Call) -> object:
         return actions.ACTIONS["put"](shell, replace(call, paths=paths))
     from mr_magics.display.upload import upload
 
-    return upload(folder or ".", "-f" in call)
+    upload(folder or ".", "-f" in call)
+    return None
 
 
-def _browse(shell: Shell, call: Call) -> object:
+def _browse(shell: Shell, call: Call) -> None:
     from mr_magics.display.browser import browse
 
-    return browse(call.paths[0] if call.paths else ".")
+    browse(call.paths[0] if call.paths else ".")
 
 
 def _print(shell: Shell, call: Call) -> None:

@@ -88,7 +88,7 @@ def _encoder(key: Any) -> Callable[[Any], bytes]:
 
 def _equals_as(base: type, key: object) -> bool:
     """A subclass with an equality of its own would group otherwise than its bytes do."""
-    return type(key).__eq__ is base.__eq__
+    return type(key).__eq__ is base.__eq__  # type: ignore[comparison-overlap]
 
 
 def _terminated(text: bytes) -> bytes:

@@ -30,7 +30,7 @@ class Uses:
 
 def uses_of(roots: Iterable[object]) -> Uses:
     uses, seen = Uses(), set()
-    pending = [("", root) for root in roots]
+    pending: list[tuple[str, Any]] = [("", root) for root in roots]
     while pending:
         name, value = pending.pop()
         if id(value) in seen:
