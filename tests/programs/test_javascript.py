@@ -87,6 +87,13 @@ def test_values_keep_their_meaning_both_ways():
         assert repr(over([one], echo).trace().steps[0].map_output) == repr([(0, result)])
 
 
+def test_a_schema_makes_one_type_of_whole_numbers_and_fractions():
+    halves = over(
+        [2, 3], "map = (k, v, c) => c.write(k, v / 2); last = new Date(NaN)", schema="n, half:double"
+    )
+    assert (halves.run().df["half"].dtype, halves.trace().df["half"].tolist()) == ("float64", [1.0, 1.5])
+
+
 def test_a_value_is_fixed_when_it_is_written():
     source = "function map(k, v, c) { const a = []; for (const n of [1, 2]) { a.push(n); c.write(n, a) } }"
     assert pairs_of(over([0], source).run()) == [(1, [1]), (2, [1, 2])]
@@ -231,6 +238,7 @@ def test_skipped_records_lose_what_they_wrote():
         ("var a;\nmap = function ( {;", "job.js, line 2: SyntaxError"),
         ("map = function () {\n", "job.js, line 1: SyntaxError: Unexpected end"),
         ("\n\nrequire('fs')", "job.js, line 3: ReferenceError: require is not defined"),
+        ("\r\n\r\nvar s = 'é;\r\n" + WORDS, "job.js, line 3: SyntaxError: Invalid or unexpected token$"),
         ("var x = 1", "defines no map or reduce"),
         ("map = () => {}; function reducer() {}", "nothing uses the function reducer; name it reduce"),
         ("function* map() {}", "must be a plain function"),

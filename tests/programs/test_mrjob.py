@@ -220,6 +220,7 @@ def test_mapper_raw_gets_each_file_once_whatever_it_holds():
     body = "    def mapper_raw(self, path, uri):\n        yield os.path.basename(uri), os.path.getsize(path)"
     job = mr.from_("data.bin", split_size=50).map_reduce(script(body)).run()
     assert (pairs_of(job), job.counters["Map input records"]) == ([("data.bin", 200)], 1)
+    assert "1 row" in repr(mr.from_("data.bin").map_reduce("job.py").trace())
 
 
 def test_a_class_with_no_file_chains_with_python_and_pickles_its_own_classes():

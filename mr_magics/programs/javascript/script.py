@@ -27,13 +27,14 @@ class Source:
 
     @property
     def code(self) -> str:
-        """Under a name that tells its frames from ours."""
-        return f"{self.text}\n//# sourceURL={_URL}"
+        """Under a name that tells its frames from ours, and with no value: some would hang mini-racer."""
+        return f"{self.text}\n;void 0\n//# sourceURL={_URL}"
 
     def failure(self, message: str, role: str, function: str) -> Failure:
         thrown = _THROWN.match(message)
         calls = [(name or function, int(line)) for name, line in _CALL.findall(message)]
-        if not calls and thrown and thrown["url"] == _URL:
+        # After a syntax error, V8 has not read as far as the script's name.
+        if not calls and thrown and (thrown["url"] == _URL or thrown["reason"].startswith("SyntaxError")):
             calls = [(function, int(thrown["line"]))]
         frames = tuple(self._frame(name, line) for name, line in reversed(calls[:_MOST_FRAMES]))
         return Failure((thrown["reason"] if thrown else message)[:_LONGEST_REASON], role, frames=frames)
