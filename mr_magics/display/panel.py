@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import threading
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -13,6 +14,7 @@ from IPython.display import display
 from mr_magics.display.surface import bundle
 
 _HERE = Path(__file__).parent
+_LINGER_SECONDS = 10
 _WIDGET_VIEW = "application/vnd.jupyter.widget-view+json"
 
 
@@ -32,6 +34,12 @@ class Widget(anywidget.AnyWidget):
     def freeze(self, text: str, html: str) -> None:
         """A saved widget reopens as "model not found", so static HTML takes its place."""
         self._handle.update(bundle(text, html), raw=True)
+        # The browser may still be setting up the widget of a quick job, and would report its loss.
+        closing = threading.Timer(_LINGER_SECONDS, self._release)
+        closing.daemon = True
+        closing.start()
+
+    def _release(self) -> None:
         self.layout.close()
         self.close()
 

@@ -44,8 +44,11 @@ def notebook(tmp_path_factory):
         (notebook.folder / "words").write_text("fig\n<a href='x'>$a$</a>\n007\nfig\n" * 4000)
         notebook.open("live.ipynb")
         notebook.run("%load_ext mr_magics")
+        errors = []
+        page.on("pageerror", errors.append)
         yield notebook
         browser.close()
+        assert not [error for error in errors if "anywidget" in str(error)]
 
 
 @pytest.fixture
@@ -90,6 +93,12 @@ def test_cancel(notebook, hold, option):
     expect(output.get_by_text("KeyboardInterrupt")).to_have_count(0 if option else 1)
 
 
+def test_quick_jobs_leave_static_cards(notebook):
+    output = notebook.run("import mr_magics as mr\nfor n in range(5):\n    mr.from_records([n]).run()")
+    expect(output.get_by_text("● succeeded")).to_have_count(5)
+    expect(output.locator(".mr-live")).to_have_count(0)
+
+
 def test_the_tracker_opens_an_error_and_kills_a_job(notebook, hold):
     notebook.run("%%mapreduce words --name broken\ndef mapper(key, line):\n    yield int(line), 1")
     tracker = notebook.run("%mr jobs")
@@ -103,13 +112,14 @@ def test_the_tracker_opens_an_error_and_kills_a_job(notebook, hold):
     expect(button(tracker, "slow")).to_be_visible()
 
 
-def test_upload(notebook):
+def test_upload(notebook, tmp_path):
     content = random.Random(1).randbytes(12 * 2**20 + 5)
     folder = notebook.folder / "up"
     output = notebook.run("%hdfs put --to up")
 
     def choose(name, data):
-        output.locator("input").set_input_files({"name": name, "mimeType": "text/plain", "buffer": data})
+        (tmp_path / name).write_bytes(data)
+        output.locator("input").set_input_files(tmp_path / name)
 
     choose("big é.bin", content)
     expect(output).to_contain_text("12.6 MB uploaded")
@@ -163,7 +173,9 @@ def test_a_saved_notebook_reopens_without_a_kernel(notebook):
     notebook.command(
         "docmanager:open", path="saved.ipynb", kernelPreference={"shouldStart": False, "canStart": False}
     )
-    output = notebook.page.locator(".jp-NotebookPanel:visible .jp-OutputArea")
+    notebook.page.wait_for_function("jupyterapp.shell.currentWidget.title.label === 'saved.ipynb'")
+    panel = notebook.page.evaluate("jupyterapp.shell.currentWidget.id")
+    output = notebook.page.locator(f"[id='{panel}'] .jp-OutputArea")
     expect(output).to_have_count(1)
     assert notebook.page.evaluate("jupyterapp.shell.currentWidget.sessionContext.session") is None
     expect(output).to_contain_text("kept● succeeded")
