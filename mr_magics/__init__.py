@@ -90,5 +90,5 @@ def _harmless(observe: _snapshot.Observer) -> _snapshot.Observer:
     return guarded
 
 
-_job.observers += map(_harmless, [_show, _record])
+_job.observers[:] = map(_harmless, [_show, _record])  # %reload_ext runs this again
 _snapshot.renderers["trace"] = lambda trace: _load("display.trace").render(trace)

@@ -13,10 +13,11 @@ from typing import TYPE_CHECKING
 from mr_magics import history, settings
 from mr_magics.display.config import show_settings
 from mr_magics.display.tracker import JobView, Tracker
-from mr_magics.errors import UsageError, unknown_name
+from mr_magics.engine.failure_text import describe
+from mr_magics.errors import JobFailed, TaskFailed, UsageError, unknown_name
 from mr_magics.job import Job, find_job, last_job
 from mr_magics.magics.line import Word, as_text, texts
-from mr_magics.magics.tracebacks import users_frames_only
+from mr_magics.magics.tracebacks import first_users_frame, users_frames_only
 
 if TYPE_CHECKING:
     from IPython.core.interactiveshell import InteractiveShell
@@ -104,8 +105,10 @@ def _debug(shell: InteractiveShell, words: list[Word]) -> None:
     try:
         with users_frames_only(shell):
             replay(job.failed_step, job.failure)
+    except TaskFailed as failed:
+        raise JobFailed(describe(failed.failure), failed.failure, job) from None
     except Exception as error:
-        if isinstance(error, UsageError) or not _takes_input(shell):
+        if not (first_users_frame(error.__traceback__) and _takes_input(shell)):
             raise
         shell.showtraceback()
         if not shell.call_pdb:  # else it has just run

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import re
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 from IPython.core.magic import Magics, line_cell_magic, line_magic, magics_class, no_var_expand
 
 from mr_magics import settings
 from mr_magics.engine.cluster.choice import warm_up
+from mr_magics.errors import UsageError
 from mr_magics.magics import options
 from mr_magics.magics.completion import complete
 from mr_magics.magics.line import Word, split, texts
@@ -137,7 +139,8 @@ def _line_and_body(line: str, cell: str) -> tuple[str, str]:
 
 
 def load(shell: Any) -> None:
-    warm_up(settings.current())
+    with suppress(OSError, UsageError):  # the first job reports it, and by then %mr config is there to help
+        warm_up(settings.current())
     shell.register_magics(MapReduceMagics)
     if complete not in shell.Completer.custom_matchers:
         shell.Completer.custom_matchers.append(complete)

@@ -35,13 +35,16 @@ def users_frames_only(shell: InteractiveShell) -> Iterator[None]:
     try:
         yield
     except Exception as error:
-        start = _first_users_frame(error.__traceback__)
-        if start and not hasattr(error, "_render_traceback_"):
+        if hasattr(error, "_render_traceback_"):
+            raise
+        if start := first_users_frame(error.__traceback__):
             shown_as(error, shell.InteractiveTB.structured_traceback(type(error), error, start, tb_offset=0))
+        elif type(error).__module__.startswith("mr_magics."):  # such as one from JavaScript
+            shown_as(error, f"{type(error).__name__}: {error}".splitlines())
         raise
 
 
-def _first_users_frame(traceback: TracebackType | None) -> TracebackType | None:
+def first_users_frame(traceback: TracebackType | None) -> TracebackType | None:
     while traceback and str(traceback.tb_frame.f_globals.get("__name__")).partition(".")[0] in _PLUMBING:
         traceback = traceback.tb_next
     return traceback

@@ -50,6 +50,27 @@ def test_debug_replays_the_record_in_the_kernel(shell):
     assert "has not failed" in str(shell.error("%mr debug"))
 
 
+@pytest.mark.parametrize(
+    ("cell", "message"),
+    [
+        ("--lang js\nfunction map(key, line, context) { nope(); }", "nope is not defined"),
+        ("\ndef mapper(key, line):\n    return 'ab', 'cd'", "yield"),
+        ("\ndef mapper(key, line):\n    yield {1}, 1\ndef reducer(key, values): pass", "set"),
+        ("\nmapper = lambda k, v: [(1, 1)]\ncombiner = reducer = lambda k, v: [(2, 1)]", "key"),
+    ],
+)
+def test_debug_shows_none_of_our_frames(shell, cell, message):
+    shell.error(f"%%mapreduce words {cell}")
+    shell.error("%mr debug")
+    assert message in shell.out and ".py" not in shell.out
+
+
+def test_reloading_doubles_nothing(shell):
+    shell.value("%reload_ext mr_magics")
+    shell.value("%%mapreduce words" + WORD_COUNT)
+    assert shell.err.count("succeeded") == 1
+
+
 def test_config_changes_settings_and_hides_secrets(shell):
     shell.names["options"] = {"s3": {"secret": "hunter2", "odd_name": "abc", "region_name": "eu-west-1"}}
     shell.value("%mr config attempts=2 default_fs='my root' storage_options=$options")
