@@ -73,13 +73,13 @@ class Database:
     def _select(self, query: str, *arguments: str) -> list[tuple[str, ...]]:
         if not self.path.exists():
             return []
-        with closing(sqlite3.connect(self.path, _WAIT_SECONDS)) as connection:
+        with closing(sqlite3.connect(self.path, timeout=_WAIT_SECONDS)) as connection:
             return connection.execute(query, arguments).fetchall() if _is_set_up(connection) else []
 
     @contextmanager
     def _writing(self) -> Iterator[sqlite3.Connection]:
         _create_privately(self.path)
-        with closing(sqlite3.connect(self.path, _WAIT_SECONDS, isolation_level=None)) as connection:
+        with closing(sqlite3.connect(self.path, timeout=_WAIT_SECONDS, isolation_level=None)) as connection:
             connection.execute("BEGIN IMMEDIATE")
             for statement in () if _is_set_up(connection) else _SCHEMA:
                 connection.execute(statement)
