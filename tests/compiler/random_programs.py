@@ -15,6 +15,9 @@ ANCHORS = ["^", "$", r"\b", r"\A", r"\Z"]
 REPEATS = ["", "", "", "+", "+", "*", "?", "+?", "*?", "??", "{2}", "{1,2}"]
 
 PRELUDE = """
+from itertools import combinations
+from urllib.parse import unquote, urlparse
+
 STOP = {"a", "the", "é", "1"}
 LARGE = set(map(str, range(3000)))
 SCORES = {"a": 1, "the": -2, "ab": 2**62, "7": 0}
@@ -47,6 +50,7 @@ TEMPLATES = {
         (<str> if <bool> else <str>) | (<str> or <str>) | max(<str>, <str>) | NAMES[<int>] | PLACES.get(<str>, ("", 0))[0]
         re.sub(<pattern>, <text>, <str>) | <match>.group() | (<match> or "-")[0] | (parse(<str>) or "no")[1]
         <str>.removesuffix(<text>) | <str>.translate(str.maketrans("aé", "éb", "$.1")) | (<str>, <str>)[<int>]
+        max(<list>, key=len) | min(<str>, <str>, key=float) | unquote(<str>) | urlparse("//" + <str>).netloc
     """,
     "int": """
         int(<str>) | len(<str>) | len(<str>) | len(<list>) | int(<float>) | abs(+<int>) | (-<int>) | int(<bool>)
@@ -54,6 +58,7 @@ TEMPLATES = {
         min(<int>, <int>) | <str>.find(<text>) | <str>.count(<text>) | <str>.rfind(<str>) | <list>.count(<str>)
         SCORES.get(<str>, 0) | SCORES[<str>] | sum(<ints>) | max(<ints>) | round(<float>) | len(set(<list>))
         (<int> if <bool> else <int>) | (<int> & <int>) | (<bool> + <bool>) | <ints>[<small>] | (<int> or <int>)
+        divmod(<int>, <int>)[<small>] | <list>.index(<str>) | MANY.index(<str>)
     """,
     "float": """
         float(<str>) | float(<int>) | (<int> / <int>) | (<float> + <int>) | (<float> * <float>) | (<float> / <float>)
@@ -68,6 +73,7 @@ TEMPLATES = {
         <str>.isdigit() | <str>.isalpha() | <str>.isalnum() | <str>.isspace() | <str>.islower() | <str>.isupper()
         <str>.startswith(<str>) | <str>.endswith((<text>, <text>)) | bool(<match>) | (<match> is not None)
         any(w in <str> for w in <list>) | all(<ints>) | any(w in <str> for w in NAMES) | isinstance(<any>, int)
+        <str>.startswith(<str>, <int>)
     """,
     "list": """
         <str>.split() | <str>.split() | <str>.split(<text>) | <str>.split(<text>, <small>) | <str>.split(None, 1)
@@ -76,7 +82,8 @@ TEMPLATES = {
         <list>[::2] | sorted(<list>) | sorted(set(<list>), reverse=True) | [<str>, <str>] | list(reversed(<list>))
         [w.lower() for w in <list>] | [w + <str> for w in <list> if w not in STOP] | list(map(str.upper, <list>))
         [a + b for a, b in zip(<list>, <list>)] | [c for w in <list> for c in w[:2] if <bool>] | <str>.splitlines()
-        (<list> if <bool> else <list>) | [w for w in MANY if w in <str>]
+        (<list> if <bool> else <list>) | [w for w in MANY if w in <str>] | list(filter(None, <list>))
+        list(filter(str.isalpha, <list>)) | [a + b for a, b in combinations(<list>[:5], 2)]
     """,
     "ints": """
         [len(w) for w in <list>] | [int(w) for w in <list> if w.isdigit()] | list(range(len(<list>))) | sorted(<ints>)

@@ -7,7 +7,6 @@ from tests.compiler.harness import TEXT, cell, check_mapper
 
 OBSTACLES = {
     "in-mapper counting": "line 3: `Counter(line.split())`",
-    "referrers": "line 5: `urlparse(parts[3])`",
     "sales by weekday": "`datetime.strptime(fields[0], '%Y-%m-%d')`",
     "events in JSON": "`json.loads(line)`",
 }

@@ -9,6 +9,7 @@ from mr_magics.compiler.regex.charsets import WHITESPACE
 from mr_magics.programs.python import PythonMapper, PythonReducer
 from tests.compiler.harness import TEXT, cell, check_mapper, check_reducer
 
+IMPORTS = "from itertools import combinations; from urllib.parse import unquote, urlparse, urlsplit"
 EVERY_CHARACTER = [chr(code) for code in range(sys.maxunicode + 1) if not 0xD800 <= code < 0xE000]
 
 
@@ -35,11 +36,16 @@ def define(body, signature="mapper(key, line, context)", before=""):
         (r"""re.match(r'(\S+)" (\w+)', line).groups()""", ['a" b', 'a"b" c', 'a" é'], ["none"]),
         (r"re.match(r'\[(.*?)\] (\d)', line).groups()", ["[a] 1", "[a] b] 1"], []),
         ("sum(map(int, line.split()))", ["1 2", ""], [f"{2**62} {2**62}"]),
+        ("divmod(int(line), -7), divmod(1.5, int(line))", ["9", "-9"], ["0"]),
+        ("['Jan', 'Feb'].index(line), line.split('e').index(line[0])", ["Feb"], ["Jan", "Mar"]),
+        ("max(line.split(), key=len), min(line.split(), key=int)", ["10 9 11"], ["", "1 x"]),
+        ("urlparse(line).netloc, unquote(urlsplit(line).path)", ["http://a/%C3%A9?b", ""], ["//[a"]),
+        ("list(combinations(filter(None, line.split(',')), 2))", ["", "a", "a,,b,c,a"], []),
         ("{'a': 1, 'b': 2.5, 'c': None}[line]", ["a", "b", "c"], ["d"]),
     ],
 )
 def test_only_records_that_fail_a_guard_are_interpreted(expression, native, guarded):
-    text = define(f"yield key, ({expression})")
+    text = define(f"yield key, ({expression})", before=IMPORTS)
     assert check_mapper(text, native) == 0
     assert check_mapper(text, native + guarded + native) == len(guarded)
 
@@ -68,6 +74,8 @@ def test_every_character_is_treated_as_python_treats_it(expression):
         "for w in re.findall('[a-zA-Z]+', line):\n    yield w.lower(), w",
         "for w in line.split():\n    yield w.upper(), 1",
         "try:\n    n = len(line)\nexcept ValueError as e:\n    print(e)\nelse:\n    yield n, 1",
+        "for c in 'Ab':\n    if c in line:\n        break\nelse:\n    c = None\nyield c, 1",
+        "for w in line:\n  for c in 'Ab':\n    if c == w:\n      break\n  else:\n    continue\n  yield w, c",
         "if DEBUG:\n    print(line)\nyield [line, 1], {'n': len(line), 'all': line.split()}",
     ],
 )
@@ -113,6 +121,7 @@ def test_records_may_be_dicts_tuples_and_missing():
         ("", "t = 0\nfor w in line:\n    t += 0.1\nyield t, 1", "line 5: `t` carries a value"),
         ("", r"yield re.findall(r'(a)\1', line), 1", "has a pattern with a back-reference"),
         ("", r"yield re.findall(r'(?<!a)b', line), 1", "has a pattern with look-around"),
+        (IMPORTS, "yield urlsplit(line) == ('', '', line, '', ''), 1", "is not supported for these types"),
         ("", "return line, 1", "returns something that is not a list of pairs"),
         ("", "yield line", "emits something that is not a pair"),
         ("", "yield {'a': line}, 1", "emits a key that is not"),

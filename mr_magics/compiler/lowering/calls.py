@@ -6,10 +6,11 @@ from collections.abc import Mapping, Sequence
 from types import BuiltinMethodType, FunctionType, MethodDescriptorType
 from typing import Any
 
-from mr_magics.compiler.ir import Const
+from mr_magics.compiler.ir import NULL, Const, Node, narrowed
 from mr_magics.compiler.lowering.frame import Frame, static_attribute
 from mr_magics.compiler.rules import lists
-from mr_magics.compiler.rules.table import FUNCTIONS, METHODS, apply, owner_of
+from mr_magics.compiler.rules.comparisons import truth
+from mr_magics.compiler.rules.table import FUNCTIONS, METHODS, apply, has_rule, owner_of
 from mr_magics.compiler.source import MISSING, Unsupported
 from mr_magics.compiler.values import Object, Value, View
 from mr_magics.modules import is_installed
@@ -32,10 +33,6 @@ def is_helper(callee: object) -> bool:
     return isinstance(callee, FunctionType) and not is_installed(callee.__code__.co_filename)
 
 
-def has_rule(callee: object) -> bool:
-    return any(callee is known for known in FUNCTIONS)
-
-
 def call_method(frame: Frame, receiver: Value, name: str, args: Sequence[Value], keywords: Keywords) -> Value:
     owner: Any = owner_of(receiver)
     if (owner, name) not in METHODS:
@@ -55,6 +52,8 @@ def call(frame: Frame, target: Value, args: Sequence[Value], keywords: Keywords)
         return apply(frame.b, FUNCTIONS[callee], callee, args, keywords)
     if callee is map and len(args) == 2 and not keywords:
         return View(lists.mapped(frame.b, args[1], lambda item: call(frame, args[0], [item], {})))
+    if callee is filter and len(args) == 2 and not keywords:
+        return View(_filtered(frame, *args))
     if (
         isinstance(callee, BuiltinMethodType)
         and (owner_of(Const(callee.__self__)), callee.__name__) in METHODS
@@ -69,3 +68,15 @@ def call(frame: Frame, target: Value, args: Sequence[Value], keywords: Keywords)
     if is_helper(callee):
         return frame.inline(frame, callee, args, keywords)
     raise Unsupported
+
+
+def _filtered(frame: Frame, test: Value, value: Value) -> Node:
+    b, items = frame.b, lists.as_list(value)
+
+    def produce() -> Value:
+        item = lists.enter(b, items)
+        holds = truth(b, item if test == NULL else call(frame, test, [item], {}))
+        b.scope = narrowed(b.scope, holds)
+        return item
+
+    return lists.collect(b, produce)

@@ -29,9 +29,7 @@ Body = Callable[[], object]
 _CARRIED = Unset(carried.CARRIED)
 
 
-def lower_for(frame: Frame, loop: ast.For, body: Body) -> None:
-    if loop.orelse:
-        raise Unsupported("has an else")
+def lower_for(frame: Frame, loop: ast.For, body: Body, orelse: Body) -> None:
     for lazy in (part for part in ast.walk(loop.iter) if isinstance(part, ast.GeneratorExp)):
         if (names(ast.Load, lazy).keys() - names(ast.Store, lazy).keys()) & names(ast.Store, loop).keys():
             raise Unsupported("changes what its generator reads")
@@ -39,7 +37,9 @@ def lower_for(frame: Frame, loop: ast.For, body: Body) -> None:
     def over(value: Value) -> Value:
         items = lists.sequence(value)
         if isinstance(items, Items):
-            _unroll(frame, loop, items, body)
+            _unroll(frame, loop, items, body, orelse)
+        elif loop.orelse:
+            raise Unsupported("has an else")
         else:
             _expand(frame, loop, items, body)
         return NULL
@@ -57,7 +57,7 @@ def _round(frame: Frame, exits: Exits, body: Body) -> list[Path]:
     return exits.continued
 
 
-def _unroll(frame: Frame, loop: ast.For, items: Items, body: Body) -> None:
+def _unroll(frame: Frame, loop: ast.For, items: Items, body: Body, orelse: Body) -> None:
     b, start, returns = frame.b, frame.b.scope, len(frame.returned)
     left: list[Path] = []
     with contextlib.suppress(Ended):
@@ -66,8 +66,9 @@ def _unroll(frame: Frame, loop: ast.For, items: Items, body: Body) -> None:
             before, gone = b.scope, len(left) + len(frame.returned)
             paths = _round(frame, Exits(broken=left), body)
             b.join(before, paths, complete=gone == len(left) + len(frame.returned))
+        orelse()
         left.append(b.path())
-    b.join(start, left, complete=returns == len(frame.returned))
+    b.join(start, left, complete=returns == len(frame.returned) and not loop.orelse)
 
 
 def _expand(frame: Frame, loop: ast.For, items: Node, body: Body) -> None:

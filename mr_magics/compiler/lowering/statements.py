@@ -94,8 +94,8 @@ def _statement(frame: Frame, statement: ast.stmt) -> None:
             b.variables[name] = after
         case ast.If(condition, yes, no):
             b.branch(test(frame, condition), partial(_block, frame, yes), partial(_block, frame, no))
-        case ast.For():
-            lower_for(frame, statement, partial(_block, frame, statement.body))
+        case ast.For(_, _, body, orelse):
+            lower_for(frame, statement, partial(_block, frame, body), partial(_block, frame, orelse))
         case ast.Try(body, handlers, orelse, []):  # a record that would raise goes to the interpreter
             check_fallback(frame.function, frame.sources, handlers)
             _block(frame, [*body, *orelse])

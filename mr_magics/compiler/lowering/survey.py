@@ -12,10 +12,10 @@ from collections.abc import Iterable
 from types import FunctionType
 from typing import Any
 
-from mr_magics.compiler.lowering.calls import has_rule, is_helper
+from mr_magics.compiler.lowering.calls import is_helper
 from mr_magics.compiler.lowering.carried import CARRIED, other_carried
 from mr_magics.compiler.lowering.frame import inside, static_attribute
-from mr_magics.compiler.rules.table import METHODS
+from mr_magics.compiler.rules.table import METHODS, has_rule
 from mr_magics.compiler.source import MISSING, Sources, Unsupported, bound_names, free_value
 
 _PURE_MODULES = {"re", "math", "string", "os", "os.path", "sys"}
@@ -136,12 +136,17 @@ class _Survey(ast.NodeVisitor):
                 survey = _Survey(callee, self._sources, self._seen, is_fallback=self._is_fallback)
                 with inside(callee):
                     survey.visit_all(self._sources.of(callee).body)
-        elif not self._is_harmless(node.func, callee) or any(part.arg == "key" for part in node.keywords):
+        elif not self._is_harmless(node.func, callee) or not self._is_keyed_plainly(node, callee):
             raise Unsupported(at=node)
         self.generic_visit(node)
 
+    def _is_keyed_plainly(self, call: ast.Call, callee: Any) -> bool:
+        keys = [self._resolve(part.value) for part in call.keywords if part.arg == "key"]
+        return not keys or ((callee is min or callee is max) and has_rule(keys[0]))
+
     def _is_harmless(self, expression: ast.expr, callee: Any) -> bool:
-        if has_rule(callee) or callee is map or (self._is_fallback and (callee is print or callee is type)):
+        others = (map, filter, print, type) if self._is_fallback else (map, filter)
+        if has_rule(callee) or any(callee is other for other in others):
             return True
         if isinstance(callee, type):
             return issubclass(callee, BaseException)

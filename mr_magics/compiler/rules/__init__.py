@@ -3,6 +3,6 @@
 A rule takes the builder and the operation's arguments. Importing a module registers its rules.
 """
 
-from mr_magics.compiler.rules import context, conversions, reductions
+from mr_magics.compiler.rules import context, conversions, library, reductions
 
-__all__ = ["context", "conversions", "reductions"]
+__all__ = ["context", "conversions", "library", "reductions"]

@@ -63,8 +63,10 @@ def _kind(value: Value) -> Any:
     """Values of different kinds are never equal."""
     if isinstance(value, Items):
         return value.kind
-    if isinstance(value, Record | Object) or is_list(value):
-        return list if is_list(value) else type(value)
+    if isinstance(value, Object):
+        return tuple  # it may be a named one
+    if isinstance(value, Record) or is_list(value):
+        return list if is_list(value) else dict
     return float if term(value).dtype in NUMBERS else dtype(value)
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import operator
 from collections.abc import Callable
 from typing import Any
@@ -15,11 +16,11 @@ from mr_magics.compiler.ir import INT, OPAQUE, STR, Const, Node, Term, column, d
 from mr_magics.compiler.rules import text
 from mr_magics.compiler.rules.numbers import compare_numbers, integer
 from mr_magics.compiler.rules.packing import MOST_UNROLLED, pack_uniform, struct
-from mr_magics.compiler.rules.table import function, is_data, method, perform
+from mr_magics.compiler.rules.table import as_constant, function, is_data, method, perform
 from mr_magics.compiler.runtime.kernels import expression
 from mr_magics.compiler.runtime.lists import Lists, integers, positions
 from mr_magics.compiler.source import Unsupported
-from mr_magics.compiler.values import Items, Record, Value, View, constant, dtype, is_list, unpacked
+from mr_magics.compiler.values import Items, Record, Value, View, constant, dtype, is_list, term, unpacked
 
 _ZERO = Const(0)
 _LONGEST_CONSTANT = 10_000  # it is converted for each batch
@@ -165,6 +166,32 @@ def _enumerate(b: Builder, value: Value, /, start: Value = _ZERO) -> Value:
     items = sequence(value)
     stop = perform(b, operator.add, integer(start), length(b, items))
     return _zip(b, perform(b, range, start, stop), items)
+
+
+@function(itertools.combinations)
+def _combinations(b: Builder, value: Value, count: Value, /) -> Value:
+    items = as_list(value)
+    if not 0 < constant(count, int) <= MOST_UNROLLED:
+        raise Unsupported
+
+    def produce() -> Value:
+        start: Value = _ZERO
+        picked = []
+        for _ in range(constant(count, int)):
+            place = enter(b, as_list(perform(b, range, start, length(b, items))))
+            picked.append(perform(b, operator.getitem, items, place))
+            start = perform(b, operator.add, place, Const(1))
+        return Items(tuple, tuple(picked))
+
+    return View(collect(b, produce))
+
+
+@method(list, "index")
+@method(tuple, "index")
+def _index(b: Builder, value: Value, item: Value, /) -> Value:
+    known = as_constant(value)
+    items = known if isinstance(known, Const) else as_list(value)
+    return b.in_python(operator.indexOf, INT, items, term(item, STR, INT))
 
 
 @function(reversed)

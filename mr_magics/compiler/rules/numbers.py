@@ -17,7 +17,7 @@ from mr_magics.compiler.ir import BOOL, FLOAT, INT, NULL, Const, Term, negate, n
 from mr_magics.compiler.rules.table import FUNCTIONS, function
 from mr_magics.compiler.runtime.kernels import expression
 from mr_magics.compiler.source import Unsupported
-from mr_magics.compiler.values import Value, constant, dtype, term
+from mr_magics.compiler.values import Items, Value, constant, dtype, term
 
 NUMBERS = INT, FLOAT, BOOL
 Operation = Callable[..., Any]
@@ -98,6 +98,11 @@ for _operation in (operator.sub, operator.floordiv, operator.neg, operator.pos, 
 def _divide(b: Builder, left: Value, right: Value, /) -> Value:
     b.guard(negate(compare_numbers(b, operator.eq, term(right, *NUMBERS), Const(0))))
     return node(_on_floats, FLOAT, _exact_real(b, left), _exact_real(b, right), operation=operator.truediv)
+
+
+@function(divmod)
+def _divmod(b: Builder, left: Value, right: Value, /) -> Value:
+    return Items(tuple, tuple(arithmetic(part, b, left, right) for part in (operator.floordiv, operator.mod)))
 
 
 @function(operator.pow, pow)

@@ -11,17 +11,17 @@ import polars as pl
 
 from mr_magics import columns
 from mr_magics.compiler.builder import Builder
-from mr_magics.compiler.ir import BOOL, FALSE, FLOAT, INT, STR, Const, Node, any_of, negate, node
+from mr_magics.compiler.ir import BOOL, FALSE, FLOAT, INT, NULL, STR, Const, Node, any_of, negate, node
 from mr_magics.compiler.rules.comparisons import truth
 from mr_magics.compiler.rules.lists import as_list, backwards, item_dtype, mapped, sequence
 from mr_magics.compiler.rules.numbers import Operation
 from mr_magics.compiler.rules.subscripts import unpack
-from mr_magics.compiler.rules.table import FUNCTIONS, function, perform
+from mr_magics.compiler.rules.table import FUNCTIONS, function, has_rule, perform
 from mr_magics.compiler.runtime.kernels import expression
 from mr_magics.compiler.runtime.lists import Lists, integers
 from mr_magics.compiler.runtime.sorting import sort_each
 from mr_magics.compiler.source import Unsupported
-from mr_magics.compiler.values import Items, Record, Value, View, constant, dtype, select, term
+from mr_magics.compiler.values import SCALARS, Items, Record, Value, View, constant, dtype, select, term
 
 
 def _totals(lists: Lists) -> pl.Series:
@@ -66,8 +66,20 @@ def _sum(b: Builder, value: Value, /) -> Value:
     return b.branch(truth(b, lists), lambda: b.in_python(sum, FLOAT, lists), lambda: Const(0))
 
 
-def _extreme(real: Operation, beats: Operation, b: Builder, first: Value, /, *others: Value) -> Value:
+def _extreme_by(real: Operation, b: Builder, lists: Node, key: Value) -> Value:
+    """A function that has a rule has no side effects."""
+    measure = constant(key, object)
+    if not has_rule(measure) or item_dtype(lists) not in SCALARS:
+        raise Unsupported("is not supported with these arguments")
+    return b.in_python(partial(real, key=measure), item_dtype(lists), lists)
+
+
+def _extreme(
+    real: Operation, beats: Operation, b: Builder, first: Value, /, *others: Value, key: Value = NULL
+) -> Value:
     items = Items(list, (first, *others)) if others else sequence(first)
+    if key != NULL:
+        return _extreme_by(real, b, as_list(items), key)
     if isinstance(items, Items):
         b.guard(Const(bool(items.items)))
         return reduce(lambda best, item: select(term(perform(b, beats, item, best)), item, best), items.items)

@@ -41,6 +41,10 @@ def method(owner: type, *names: str) -> Callable[[R], R]:
     return register
 
 
+def has_rule(callee: object) -> bool:
+    return any(callee is known for known in FUNCTIONS)
+
+
 def owner_of(value: Value) -> type | None:
     """The type whose methods the value has."""
     if dtype(value) == STR:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from functools import partial
 from typing import Any
 
@@ -24,7 +23,7 @@ from mr_magics.compiler.ir import (
     node,
 )
 from mr_magics.compiler.regex.charsets import WHITESPACE, characters
-from mr_magics.compiler.rules.table import FUNCTIONS, METHODS, as_constant, function, is_data, method
+from mr_magics.compiler.rules.table import METHODS, as_constant, is_data, method
 from mr_magics.compiler.runtime.kernels import expression, field, is_null, right_for_ascii
 from mr_magics.compiler.runtime.lists import Lists, integers
 from mr_magics.compiler.runtime.tokens import tokens
@@ -130,7 +129,9 @@ def _remove(name: str, b: Builder, value: Value, affix: Value, /) -> Value:
     return node(native, STR, column(text(value)), text(affix), name=name)
 
 
-def _has_affix(name: str, b: Builder, value: Value, affix: Value, /) -> Value:
+def _has_affix(real: str, name: str, b: Builder, value: Value, affix: Value, /, *bounds: Value) -> Value:
+    if bounds:
+        return _python_method(real, BOOL, b, value, affix, *bounds)
     known = as_constant(affix)
     several = isinstance(known, Const) and type(known.value) is tuple
     affixes = map(Const, constant(known, tuple)) if several else [affix]
@@ -149,8 +150,8 @@ METHODS.update(
         (str, "rstrip"): partial(_strip, "strip_chars_end"),
         (str, "removeprefix"): partial(_remove, "strip_prefix"),
         (str, "removesuffix"): partial(_remove, "strip_suffix"),
-        (str, "startswith"): partial(_has_affix, "starts_with"),
-        (str, "endswith"): partial(_has_affix, "ends_with"),
+        (str, "startswith"): partial(_has_affix, "startswith", "starts_with"),
+        (str, "endswith"): partial(_has_affix, "endswith", "ends_with"),
     }
 )
 
@@ -233,24 +234,11 @@ def _partition(b: Builder, value: Value, sep: Value, /) -> Value:
     return Items(tuple, (head, choose(found, separator, empty, STR), choose(found, tail, empty, STR)))
 
 
-def _several_strings(count: int, whole: Node) -> Value:
+def several_strings(count: int, whole: Node) -> Value:
     return Items(tuple, tuple(node(field, STR, whole, name=str(i)) for i in range(count)))
 
 
 @method(str, "rpartition")
 def _rpartition(b: Builder, value: Value, sep: Value, /) -> Value:
     struct = pl.Struct(dict.fromkeys("012", STR))
-    return _several_strings(3, _python_method("rpartition", struct, b, value, _separator(b, sep)))
-
-
-@function(os.path.splitext)
-def _splitext(b: Builder, path: Value, /) -> Value:
-    return _several_strings(2, b.in_python(os.path.splitext, pl.Struct(dict.fromkeys("01", STR)), text(path)))
-
-
-def _text_function(real: Any, gives: pl.DataType, b: Builder, value: Value, /) -> Value:
-    return b.in_python(real, gives, text(value))
-
-
-for _real, _gives in {os.path.basename: STR, os.path.dirname: STR, ord: INT}.items():
-    FUNCTIONS[_real] = partial(_text_function, _real, _gives)
+    return several_strings(3, _python_method("rpartition", struct, b, value, _separator(b, sep)))
