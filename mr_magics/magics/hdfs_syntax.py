@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from mr_magics.errors import UsageError
 
 _OPTION = re.compile(r"\[(--?[\w-]+)( [A-Z]+)?\]")
+_SHELL_SYNTAX = re.compile(r"[|#<].*|[12&]?>.*|&&?|.*;")
 
 
 @dataclass(frozen=True)
@@ -95,6 +96,11 @@ def parse(name: str, command: Command, arguments: list[str], *, lenient: bool = 
         letters = [f"-{letter}" for letter in word[1:]]
         if word == "--":
             paths += words
+        elif _SHELL_SYNTAX.fullmatch(word):  # else `rm a > log` would remove the log
+            raise UsageError(
+                f"'{word}' is shell syntax, and no shell runs here: give one command to a line, "
+                "with no pipe or redirection (for a file of that name, put -- before it)"
+            )
         elif not word.startswith("-") or word == "-" or (paths and not lenient):
             paths.append(word)
         elif word in known:

@@ -215,11 +215,13 @@ def test_an_interrupted_copy_leaves_nothing(disk, monkeypatch):
 
 
 def test_browse_and_upload_open_their_views(monkeypatch):
-    views = SimpleNamespace(browse=lambda path: path, upload=lambda folder, overwrite: (folder, overwrite))
+    opened = []
+    views = SimpleNamespace(browse=opened.append, upload=lambda *arguments: opened.append(arguments))
     for module in ("browser", "upload"):
         monkeypatch.setitem(sys.modules, f"mr_magics.display.{module}", views)
-    lines = ("browse", "browse d", "put", "put -f --to d")
-    assert list(map(hdfs, lines)) == [".", "d", (".", False), ("d", True)]
+    for line in ("browse", "browse d", "put", "put -f --to d"):
+        hdfs(line)
+    assert opened == [".", "d", (".", False), ("d", True)]
 
 
 def test_completion(disk):
@@ -236,3 +238,17 @@ def test_completion(disk):
     settings.configure(default_fs="root")
     lines = ("put -f r", "put r i", "get i", "get i r")
     assert [complete_hdfs(line) for line in lines] == [["root/"], ["inside"], ["inside"], ["root/"]]
+
+
+@pytest.mark.parametrize(
+    "rest", ["> d/big", "2>&1 d/big", "| tee d/big", "&& ls d/big", "x; ls d/big", "#d/big d"]
+)
+def test_shell_syntax_is_refused_before_anything_is_removed(disk, rest):
+    with pytest.raises(UsageError, match="is shell syntax"):
+        hdfs(f"rm -r d/a.txt {rest}")
+    assert disk.names("d") == ["a.txt", "big"]
+
+
+def test_a_name_that_looks_like_shell_syntax_follows_two_dashes(disk, printed):
+    disk.write({"#notes;": b"fig\n"})
+    assert printed("cat -- #notes;") == printed("cat ./#notes*") == "fig\n"
