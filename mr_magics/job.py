@@ -167,8 +167,12 @@ def _failure_of(error: BaseException) -> Failure:
 def start(runner: Runner, wait: bool) -> Job:
     global _newest
     job = Job(runner)
-    watchers = [observe(job.snapshot, wait) for observe in observers]
-    runner.monitor.watchers += filter(None, watchers)
+    try:
+        for observe in observers:
+            runner.monitor.watchers += filter(None, [observe(job.snapshot, wait)])
+    except KeyboardInterrupt:  # the first card is slow to make, and the history already has the job
+        runner.monitor.finish("killed")
+        raise
     _newest = _jobs[job.id] = job
     ending.at_exit(ending.JOBS, _kill_all)
     threading.Thread(target=job._run, args=(runner,), name=job.id, daemon=True).start()

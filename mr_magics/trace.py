@@ -125,7 +125,7 @@ class _Tracer:
             best = stage.head.collector(Task(step=stage.step))
             for pairs in frames:
                 best.add(pairs)
-            frames = best.rows()
+            frames = list(best.rows())
         elif stage.head and frames:
             frames = [columns.concat(frames)[: stage.head.count]]
         self.results[stage] = [pairs for pairs in frames if pairs.height]

@@ -61,7 +61,8 @@ class Dispatcher:
         finally:
             self.cluster.slots.leave_queue(self.wake)
             run.stop_all()
-        run.raise_failure()
+        if not enough():  # else the task that failed was not needed
+            run.raise_failure()
         phase.end()
 
 

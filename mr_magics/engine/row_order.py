@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from decimal import Decimal
 from typing import Any
@@ -17,6 +18,8 @@ from mr_magics.formats.table import to_table
 from mr_magics.shuffle import ordering
 from mr_magics.shuffle.buffer import FrameBuffer
 from mr_magics.shuffle.keys import BadKey
+from mr_magics.shuffle.merge import merge, run_on_disk
+from mr_magics.shuffle.runs import Run
 from mr_magics.shuffle.spec import ShuffleSpec, SortColumn
 from mr_magics.task import Task
 
@@ -93,19 +96,34 @@ class Head:
 
 
 class BestRows:
-    """Keeps the first rows in an order, holding few more than those."""
+    """Keeps the first rows in an order, holding few more than those. What is still too much goes to disk."""
 
     def __init__(self, count: int, order: RowOrder, task: Task) -> None:
         self._count, self._order, self._task = count, order, task
         self._held = FrameBuffer(task.limits)
+        self._runs: list[Run] = []
 
     def add(self, pairs: pl.DataFrame) -> None:
-        self._held.add(self._order.add_columns(pairs, self._task))
-        if self._held.height > 2 * self._count and self._held.size > self._task.limits.chunk:
-            self._held.add(columns.compact(self._best()))
+        held, limits = self._held, self._task.limits
+        held.add(self._order.add_columns(pairs, self._task))
+        if held.size > (limits.chunk if held.height > 2 * self._count else limits.buffer // 2):
+            best = self._best()
+            if columns.size_of(best) > limits.buffer // 4:
+                self._runs.append(run_on_disk([best], self._task))
+            else:
+                held.add(columns.compact(best))
 
-    def rows(self) -> list[pl.DataFrame]:
-        return [self._best().select("key", "value")] if self._held else []
+    def rows(self) -> Iterator[pl.DataFrame]:
+        frames: Iterable[pl.DataFrame] = [self._best()] if self._held else []
+        if self._runs:
+            frames = merge(
+                [*self._runs, run_on_disk(frames, self._task)], self._order.shuffle.order, self._task
+            )
+        wanted = self._count
+        for frame in frames:
+            yield frame[:wanted].select("key", "value")
+            if (wanted := wanted - frame.height) <= 0:
+                return
 
     def _best(self) -> pl.DataFrame:
         order = self._order.shuffle.order

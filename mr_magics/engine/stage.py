@@ -14,7 +14,7 @@ from mr_magics.engine.messages import Link, StepSpec
 from mr_magics.engine.plan import Feed, Input, Stage
 from mr_magics.engine.result import Result
 from mr_magics.engine.rows import Rows
-from mr_magics.engine.scratch import ScratchFolder
+from mr_magics.engine.scratch import ScratchFolder, private_folder
 from mr_magics.engine.worker.attempt import Work
 from mr_magics.engine.worker.map_task import MapToPart
 from mr_magics.engine.worker.other_tasks import Scan
@@ -89,11 +89,16 @@ class StageRun(ABC):
         return Result(rows, folder, stage.schema, self._job.classes, kinds, fixed, stage.positional_keys)
 
     def _best_of(self, parts: list[Part], spec: PartSpec) -> Part:
+        task = Task(
+            step=self._stage.step,
+            limits=self._dispatcher.spec.limits,
+            temp_folder=str(private_folder()),
+            cancelled=self._dispatcher.stopping,
+        )
         with BlockWriter(spec.folder / "part-best") as blocks:
-            output = PartOutput(
-                spec, blocks, Task(step=self._stage.step, limits=self._dispatcher.spec.limits)
-            )
+            output = PartOutput(spec, blocks, task)
             for pairs in Rows.of(part.file for part in parts):
+                task.check()
                 output.add(pairs)
             return output.finish()
 

@@ -7,9 +7,13 @@ import math
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
+from decimal import Decimal
+from fractions import Fraction
 from functools import partial
+from numbers import Integral, Real
 from typing import Any
 
+import numpy as np
 import polars as pl
 
 from mr_magics import columns
@@ -32,6 +36,7 @@ from mr_magics.task import Task
 CHECK_SETTING = "mr.combiner.check"
 _GROUPS_CHECKED = 8
 _VALUES_CHECKED = 200
+_ROUNDING = 1e-12  # of the largest term: what a sum that cancels out may be off by
 
 
 class PythonCombiner(Interpreted, Combiner):
@@ -66,7 +71,8 @@ class PythonCombiner(Interpreted, Combiner):
         for row in (row for row in rows if batch.sizes[row] > 1):
             self._checks_left -= 1
             start = int(batch.sizes[:row].sum())
-            sample = batch.frames[0]["value"].slice(start, min(batch.sizes[row], _VALUES_CHECKED))
+            values = batch.frames[0]["value"].slice(start, batch.sizes[row])
+            sample = values.gather_every(math.ceil(len(values) / _VALUES_CHECKED))
             # Two values have no uneven parts, so one is repeated.
             sample = sample.gather([0, -1, -1]) if len(sample) < 3 else sample
             self._check(columns.value_at(batch.keys, row), sample, task)
@@ -92,7 +98,7 @@ class PythonCombiner(Interpreted, Combiner):
         except Exception as error:
             failure = failure_from(error, "combiner", self.function)
             raise refuse(f"Given its own output, it raises {failure.reason}", failure) from None
-        if not _alike(at_once, in_parts):
+        if not _alike(_ROUNDING * _largest_float(columns.decode(sample)), at_once, in_parts):
             problem = (
                 f"It gives {brief(at_once)} for these values at once, but {brief(in_parts)} in two parts."
             )
@@ -109,18 +115,35 @@ def _under_key(key: Any, pairs: list[Any]) -> Iterator[tuple[Any, Any]]:
         yield key, value
 
 
-def _alike(one: Any, other: Any) -> bool:
+def _largest_float(value: Any) -> float:
+    if isinstance(value, np.ndarray):
+        return _largest_float(value.tolist())
+    if isinstance(value, dict):
+        return _largest_float(list(value.values()))
+    if isinstance(value, list | tuple):
+        return max(map(_largest_float, value), default=0.0)
+    return abs(value) if isinstance(value, float) and math.isfinite(value) else 0.0
+
+
+def _alike(noise: float, one: Any, other: Any) -> bool:
     """Equal but for rounding and order. What cannot be compared gets the benefit of the doubt."""
-    if isinstance(one, float) or isinstance(other, float):
-        with contextlib.suppress(TypeError, OverflowError):
-            return math.isclose(one, other, rel_tol=1e-6, abs_tol=1e-9) or one != one or other != other
+    alike = partial(_alike, noise)
+    if isinstance(one, Integral) and isinstance(other, Integral):
+        return bool(one == other)
+    if isinstance(one, float | int | Decimal | Fraction) and isinstance(other, Real | Decimal):
+        with contextlib.suppress(ValueError, OverflowError):
+            close = math.isclose(one, other, rel_tol=1e-6, abs_tol=max(noise, 1e-9))
+            return close or one != one or other != other
+    if isinstance(one, np.ndarray) and isinstance(other, np.ndarray) and one.dtype == np.float64:
+        one, other = np.sort(one, axis=None), np.sort(other, axis=None)
+        return len(one) == len(other) and all(map(alike, one, other))
     if isinstance(one, Mapping) and isinstance(other, Mapping):
-        return one.keys() == other.keys() and all(_alike(one[name], other[name]) for name in one)
+        return one.keys() == other.keys() and all(alike(one[name], other[name]) for name in one)
     if isinstance(one, list | tuple | Values) and isinstance(other, list | tuple | Values):
-        return _match_up(list(one), list(other), _alike)
+        return _match_up(list(one), list(other), alike)
     if type(one) in columns.PLAIN or isinstance(one, set | frozenset):
         return bool(one == other)
-    return _alike(vars(one), vars(other)) if hasattr(one, "__dict__") and hasattr(other, "__dict__") else True
+    return alike(vars(one), vars(other)) if hasattr(one, "__dict__") and hasattr(other, "__dict__") else True
 
 
 def _match_up(items: list[Any], others: list[Any], alike: Callable[[Any, Any], bool]) -> bool:

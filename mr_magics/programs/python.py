@@ -19,7 +19,7 @@ from mr_magics.programs.sink import Sink
 from mr_magics.programs.values import values_of
 from mr_magics.task import Task
 
-_VALUES_KEPT = 10_000
+_VALUES_KEPT, _BYTES_KEPT = 10_000, 4 << 20
 
 
 class Interpreted:
@@ -99,7 +99,10 @@ def locate_record(batch: Batch, failure: Failure, row: int) -> Failure:
 def locate_group(batch: Groups, failure: Failure, row: int) -> Failure:
     start, size = int(batch.sizes[:row].sum()), batch.sizes[row]
     values: list[Any] = []
+    room = _BYTES_KEPT
     for frame in batch.frames:
-        if "value" in frame and len(values) < _VALUES_KEPT:
-            values += columns.decode(frame["value"].slice(start, min(size, _VALUES_KEPT)))
+        if "value" not in frame or len(values) == _VALUES_KEPT or room <= 0:
+            break
+        values += columns.decode(frame["value"].slice(start, min(size, _VALUES_KEPT - len(values))))
+        room -= columns.size_of(frame)
     return with_pair(failure, columns.value_at(batch.keys, row), values or None)

@@ -94,7 +94,9 @@ class Sink:
         self._layout = layout
         self._fill = _fit_nothing if layout is None else filler(layout, self.grouped)
         self._leaves: list[list[Any]] = [[] for _ in range(leaf_count(layout) if layout else 1)]
-        self._room = self._task.limits.chunk
+        self._room = min(
+            self._task.limits.chunk, self._task.limits.record
+        )  # a pair that is too large fills it
 
     def _append(self, pairs: Iterator[Any]) -> Any:
         self._room, stop = self._fill(pairs, self._room, *self._leaves)
@@ -111,7 +113,10 @@ class Sink:
         self._append(iter((pair,)))
 
     def _seal_full(self) -> None:
-        if self._room < -self._task.limits.record:
+        last = (leaf[-1] for leaf in self._leaves if leaf)
+        if sum(len(item) for item in last if isinstance(item, str | bytes)) > self._task.limits.record:
+            for leaf in self._leaves:
+                leaf.pop()
             raise BadPair(self._task.limits.too_large("an emitted pair"))
         self._seal()
         self._start(None)  # one odd pair should not keep the rest from being typed

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import heapq
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 import polars as pl
 
@@ -40,15 +40,18 @@ def _mergeable_sets(runs: Sequence[Run], limits: Limits) -> list[list[Run]]:
 
 
 def _merge_to_disk(runs: Sequence[Run], order: ordering.Order, task: Task) -> Run:
-    if len(runs) == 1:
-        return runs[0]
-    spool, largest = Spool(0, task.temp_folder), 0
-    for frame in _merge_at_once(runs, order, task):
+    return runs[0] if len(runs) == 1 else run_on_disk(_merge_at_once(runs, order, task), task)
+
+
+def run_on_disk(frames: Iterable[pl.DataFrame], task: Task) -> Run:
+    """Sorted frames, kept in a temporary file."""
+    spool, sizes = Spool(0, task.temp_folder), []
+    for frame in frames:
         task.counters[counters.SPILLED_RECORDS] += frame.height
         for block in slicing.slices(frame, task.limits.block):
             spool.append(block)
-            largest = max(largest, columns.size_of(block))
-    return Run(spool, sum(run.size for run in runs), largest)
+            sizes.append(columns.size_of(block))
+    return Run(spool, sum(sizes), max(sizes, default=0))
 
 
 def _merge_at_once(runs: Sequence[Run], order: ordering.Order, task: Task) -> Iterator[pl.DataFrame]:

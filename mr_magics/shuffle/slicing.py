@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from itertools import pairwise
 
 import numpy as np
@@ -34,8 +35,9 @@ def boundaries(sizes: Rows, size: int) -> list[int]:
     return [0, *(np.flatnonzero(np.diff(slice_of_row)) + 1).tolist(), len(sizes)]
 
 
-def slices(frame: pl.DataFrame, size: int) -> list[pl.DataFrame]:
-    """Slices that exceed `size` by at most their last row."""
-    if columns.size_of(frame) <= size:
-        return [frame] if frame.height else []
-    return [frame[start:end] for start, end in pairwise(boundaries(row_sizes(frame), size))]
+def slices(frame: pl.DataFrame, size: int) -> Iterator[pl.DataFrame]:
+    """Slices that exceed `size` by at most their last row. One at a time, as a slice may copy its text."""
+    if columns.size_of(frame) > size:
+        yield from (frame[start:end] for start, end in pairwise(boundaries(row_sizes(frame), size)))
+    elif frame.height:
+        yield frame

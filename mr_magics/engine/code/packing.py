@@ -39,7 +39,8 @@ def pack(
     with own_modules_by_value() as modules:
         large, found = _pack_variables(uses, modules, folder)
         classes = {*classes, *found, *_pickled(programs, modules, large).classes}
-        code = Code(programs, {register_class(cls): cls for cls in classes})
+        by_token = {register_class(cls): cls for cls in classes}
+        code = Code(programs, by_token, {token: frozenset(vars(cls)) for token, cls in by_token.items()})
         pickled = _pickled(code, modules, large).buffer.getvalue()
     names, in_place = _pack_files(files, folder, settings)
     sources = _sources(uses.imports) if settings.scheduler is not None else {}

@@ -24,6 +24,7 @@ _GARBAGE_BYTES = 4 << 20
 class Code:
     programs: Sequence[Programs]
     classes: Mapping[str, type]  # by the token that pickled values name them with
+    attributes: Mapping[str, frozenset[str]]  # the names that each class has in the notebook
 
 
 @dataclass(frozen=True)
@@ -56,6 +57,10 @@ class Parcel:
             code: Code = load(self.label.code, self._variable)
         for token, cls in code.classes.items():
             register_class(cls, token)
+            # Loading resets a class that this worker has met before, but leaves what was added to it.
+            for name in vars(cls).keys() - code.attributes[token]:
+                if not name.endswith("_"):  # those are Python's own
+                    delattr(cls, name)
         return code
 
     def close(self) -> None:

@@ -11,7 +11,7 @@ import sys
 import threading
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from types import CodeType, ModuleType
+from types import BuiltinMethodType, CodeType, MethodType, ModuleType
 from typing import Any
 
 import cloudpickle
@@ -55,6 +55,14 @@ def _cached(function: Callable[..., Any], parameters: dict[str, Any]) -> Any:
     return functools.lru_cache(**parameters)(function)
 
 
+def _module_exporting(value: object) -> ModuleType | None:
+    """The module that offers this bound method as a function, as `random` does `choice`."""
+    if not isinstance(value, MethodType | BuiltinMethodType) or isinstance(value.__self__, ModuleType):
+        return None
+    module = sys.modules.get(type(value.__self__).__module__)
+    return module if getattr(module, "__dict__", {}).get(value.__name__) is value else None
+
+
 def _fill(module: ModuleType, names: dict[str, Any]) -> None:
     vars(module).update(names)
 
@@ -80,6 +88,8 @@ class CodePickler(cloudpickle.Pickler):  # type: ignore[misc]
             return marshal.loads, (marshal.dumps(value),)
         if is_own_cached_function(value):  # it would go by name
             return _cached, (value.__wrapped__, value.cache_parameters())
+        if home := _module_exporting(value):  # a copy of its object would give every task the same numbers
+            return getattr, (home, value.__name__)
         if isinstance(value, io.IOBase) and not isinstance(value, io.BytesIO | io.StringIO):
             raise pickle.PicklingError("it is an open file")
         reduced = super().reducer_override(value)

@@ -55,7 +55,7 @@ class Attempt:
         self.id = uuid.uuid4().hex[:12]
         self.bytes_done = 0
         self.input_file: str | None = None
-        self.cancelled = threading.Event()
+        self.cancelled, self._ended = threading.Event(), threading.Event()
         self._launch_id, self._assignment, self._host = launch_id, assignment, host
         self._tasks: dict[int, Task] = {}
         self._log = Log()
@@ -97,6 +97,7 @@ class Attempt:
             with printing_to(self._log), self._workspace.entered(self._check), self._watched():
                 report = replace(report, output=self._assignment.work.run(self))
         except BaseException as error:
+            self._ended.set()  # the watcher's own interrupt may have cut `_watched` short
             report = _with_error(report, error)
         bad_records = tuple(failure for task in self._tasks.values() for failure in task.bad_records)
         seconds, self._code = time.monotonic() - started, None
@@ -113,7 +114,7 @@ class Attempt:
 
     @contextlib.contextmanager
     def _watched(self) -> Iterator[None]:
-        ended, interrupting = threading.Event(), threading.Lock()
+        ended, interrupting = self._ended, threading.Lock()
         thread = ctypes.c_ulong(threading.get_ident())
 
         def watch() -> None:

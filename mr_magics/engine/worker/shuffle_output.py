@@ -70,9 +70,11 @@ class ShuffleOutput:
             self._fold = None
 
     def _fold_pairs(self, fold: Fold, last: bool = False) -> None:
-        if self._pairs:
-            self._folded.add(columns.compact(fold.apply(*self._pairs.drain())))
         room = self._task.limits.buffer // 2
+        if self._pairs:
+            folded = fold.apply(*self._pairs.drain())
+            # A large one is spilled soon, and copying it would take several times its size.
+            self._folded.add(columns.compact(folded) if columns.size_of(folded) < room // 2 else folded)
         if len(self._folded) > 1 and (last or self._folded.size >= room):
             self._folded.add(fold.apply(*self._folded.drain()))
         if last or (self._folded.size >= room // 2 and len(self._folded) == 1):
