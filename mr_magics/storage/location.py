@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field
@@ -115,13 +115,6 @@ class InputFile:
     location: Location
     size: int
     name: str  # as the user would write it
-
-
-def read_many(locations: Sequence[Location]) -> list[bytes]:
-    """The content of each file, in order. Remote files are fetched concurrently."""
-    if all(location.is_local for location in locations):
-        return [location.read() for location in locations]
-    return concurrently(Location.read, locations)
 
 
 def concurrently(request: Callable[[Item], Answer], items: Iterable[Item]) -> list[Answer]:

@@ -11,10 +11,10 @@ import pytest
 from mr_magics import settings
 from mr_magics.errors import UsageError
 from mr_magics.storage.listing import list_inputs
-from mr_magics.storage.location import read_many
 from mr_magics.storage.writer import AtomicWriter
 
 ODD_NAMES = ["a b", "50%25", "c#1", "é日本", "x+y=z&w", "[1]", "{a,b}", "q?", "st*r", "semi;colon", "it's"]
+ODD_NAMES += ["a?versionId=1"]  # as wget saves a page
 
 
 def listed(place, pattern):
@@ -26,7 +26,7 @@ def test_ranges(place):
     ranges = [(0, 10), (3, 5), (8, 99), (10, 12), (50, 60), (4, 4)]
     assert [place.at("f").read_range(*one) for one in ranges] == [b"0123456789"[a:b] for a, b in ranges]
     assert place.at("empty").read_range(0, 5) == b""
-    assert read_many([place.at("f"), place.at("empty")]) == [b"0123456789", b""]
+    assert [place.at("f").read(), place.at("empty").read()] == [b"0123456789", b""]
     for read in (lambda at: at.read_range(0, 1), lambda at: at.size(), lambda at: at.open()):
         with pytest.raises(FileNotFoundError):
             read(place.at("nope"))

@@ -30,7 +30,10 @@ def _driver(protocol: str) -> Any:
 
         return HdfsFileSystem
     if protocol == "s3":
-        return import_extra("s3fs", "s3").S3FileSystem
+        import_extra("s3fs", "s3")
+        from mr_magics.storage.drivers.s3 import S3FileSystem
+
+        return S3FileSystem
     try:
         return fsspec.get_filesystem_class(protocol)
     except ImportError as error:
