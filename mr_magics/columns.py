@@ -149,7 +149,13 @@ def align_frames(frames: Sequence[pl.DataFrame]) -> list[pl.DataFrame]:
 
 
 def concat(frames: Sequence[pl.DataFrame]) -> pl.DataFrame:
-    return frames[0] if len(frames) == 1 else pl.concat(align_frames(frames), rechunk=False)
+    if len(frames) == 1:
+        return frames[0]
+    first, *others = align_frames(frames)
+    stacked = first.clone()
+    for frame in others:  # `pl.concat` would copy the text
+        stacked.vstack(frame, in_place=True)
+    return stacked
 
 
 def _text_columns(dtype: pl.DataType) -> int:

@@ -10,6 +10,7 @@ import pytest
 
 import mr_magics as mr
 from mr_magics import job as jobs
+from tests import oracle
 from tests.engine.leftovers import eventually
 from tests.oracle import pairs_of
 
@@ -118,3 +119,19 @@ def test_an_interrupt_while_the_card_is_made_ends_the_job_in_the_history(monkeyp
     with pytest.raises(KeyboardInterrupt):
         mr.from_records([1]).run(name="interrupted early")
     assert mr.jobs().query("name == 'interrupted early'")["state"].tolist() == ["killed"]
+
+
+def test_one_odd_key_does_not_have_a_full_buffer_pickled():
+    def mapper(key, _):
+        for i in range(20_000):
+            yield i % 3, i
+        yield None, -1
+
+    def reducer(key, values):
+        yield key, values
+
+    mr.configure(compile="none")
+    small = {"mapreduce.task.io.sort.mb": 1}
+    job = mr.from_records([1]).map_reduce(mapper=mapper, reducer=reducer, conf=small).run()
+    assert pairs_of(job) == oracle.run([(0, 1)], mapper, reducer)[0]
+    assert job.counters["Spills"] == 2

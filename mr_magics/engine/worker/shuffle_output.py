@@ -41,20 +41,16 @@ class ShuffleOutput:
 
     def add(self, pairs: pl.DataFrame) -> None:
         self._note_kind(pairs)
+        if self._pairs.is_too_long_to_mix(pairs):
+            self._empty()
         self._pairs.add(pairs)
         limits = self._task.limits
-        if self._fold and (
-            self._pairs.is_loose or self._pairs.size >= min(limits.buffer // 2, 16 * limits.chunk)
-        ):
-            self._fold_pairs(self._fold)
-        elif self._pairs.size >= limits.buffer:
-            self._spill_pairs()
+        room = min(limits.buffer // 2, 16 * limits.chunk) if self._fold else limits.buffer
+        if self._pairs.size >= room or (self._fold and self._pairs.is_loose):
+            self._empty()
 
     def finish(self) -> Runs:
-        if self._fold:
-            self._fold_pairs(self._fold, last=True)
-        else:
-            self._spill_pairs()
+        self._empty(last=True)
         file = self._blocks.finish()
         self._task.counters[counters.MAP_MATERIALIZED_BYTES] += file.stored_size
         return Runs(file, self._runs.samples, self._folded_as)
@@ -69,7 +65,13 @@ class ShuffleOutput:
         if kind == UNFOLDED:
             self._fold = None
 
-    def _fold_pairs(self, fold: Fold, last: bool = False) -> None:
+    def _empty(self, last: bool = False) -> None:
+        if self._fold:
+            self._fold_pairs(self._fold, last)
+        else:
+            self._spill_pairs()
+
+    def _fold_pairs(self, fold: Fold, last: bool) -> None:
         room = self._task.limits.buffer // 2
         if self._pairs:
             folded = fold.apply(*self._pairs.drain())
