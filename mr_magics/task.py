@@ -50,6 +50,11 @@ class Limits:
         return max(1, min(2 << 20, self.buffer // 8))
 
     @property
+    def fold(self) -> int:
+        """How much is folded at once. A hash table of distinct keys takes many times their size."""
+        return max(1, self.buffer // 4)
+
+    @property
     def loose_frames(self) -> int:
         """How many frames may be held uncompacted. A small one may keep a whole batch's text alive."""
         return max(2, self.buffer // (4 * self.chunk))

@@ -50,6 +50,7 @@ KEYS = {
 def key_maker(rng):
     """Keys of one kind, so that typed columns are used, or of several; perhaps in tuples."""
     pool = [key for kind in rng.sample(sorted(KEYS), rng.choice([1, 1, 1, 2, 7])) for key in KEYS[kind]]
+    pool += [None] * rng.choice([0, 0, 2])
     shape = rng.choice(["plain", "plain", "pair", "ragged"])
 
     def make():

@@ -21,6 +21,7 @@ from mr_magics.programs.context import MOST_COUNTERS
 from mr_magics.programs.program import Mapper
 from mr_magics.programs.python import PythonMapper
 from mr_magics.programs.sink import Sink
+from mr_magics.shuffle.slicing import row_sizes
 from mr_magics.task import Task
 
 _VERIFIED_ROWS, _VERIFIED_CHARACTERS = 64, 1000
@@ -140,7 +141,11 @@ class CompiledMapper(Mapper):
         size = columns.size_of(part.value_column().to_frame())
         if plan.makes_lists and size * _LIST_BYTES > task.limits.buffer:
             raise TooLarge(size * _LIST_BYTES / task.limits.buffer)
-        return self._function.run(plan, len(part), part.inputs, task)
+        output = self._function.run(plan, len(part), part.inputs, task)
+        limit = task.limits.record
+        if output and columns.size_of(output.pairs) > limit and row_sizes(output.pairs).max() > limit:
+            raise TooLarge(2)  # until the interpreter has that record alone, and refuses it
+        return output
 
     def _agrees(self, plan: Plan, inputs: dict[str, pl.Series], task: Task) -> bool:
         if not self._function.is_unverified(plan, task):

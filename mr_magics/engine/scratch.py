@@ -16,6 +16,7 @@ from mr_magics.engine import ending
 from mr_magics.settings import Settings, cache_folder
 from mr_magics.storage.location import Location
 from mr_magics.storage.paths import locate_outside
+from mr_magics.storage.stores import store_of
 
 _PREFIX = "mr-magics-"
 _LOCK = "owner.lock"
@@ -86,8 +87,13 @@ def _remove(folder: Location) -> None:
     if folder.is_local:
         shutil.rmtree(folder.path, ignore_errors=True)
         return
-    with contextlib.suppress(Exception):  # nothing was written, or the store is out of reach
-        folder.fs.rm(folder.path, recursive=True)
+    # The collector may call from fsspec's own thread, which cannot wait for itself.
+    if threading.current_thread().name == "fsspecIO":
+        threading.Thread(target=_remove, args=(folder,)).start()
+        return
+    with contextlib.suppress(OSError):  # the store is out of reach
+        if entry := store_of(folder).stat(folder):
+            store_of(folder).remove(entry)
 
 
 def _remove_all() -> None:

@@ -112,7 +112,9 @@ def _unified(data: bytes) -> bytes:
 
 
 def _read_lines(data: bytes) -> pl.Series:
-    # Polars takes a text that starts with "x^" for zlib, so an empty line goes first.
+    if data[:1].isalnum() and data[:1] != b"x":
+        return pl.read_lines(data).to_series()
+    # Polars takes some beginnings, such as "x^", for a compressed file's, so an empty line goes first.
     return pl.read_lines(b"\n" + data).to_series().slice(1)
 
 

@@ -19,6 +19,7 @@ from mr_magics.programs.sink import BadPair, Sink
 from mr_magics.task import Task
 
 _SLICE_SECONDS = 0.1
+_LONGEST_SLICE = 1024  # a quick function may turn slow
 
 Locate = Callable[[Failure, int], Failure]
 """Adds the record at this position to a failure."""
@@ -65,7 +66,7 @@ class Caller:
             else:
                 self._run_together(keys[start:end], values[start:end], start, locate)
             rate = (end - start) / max(time.monotonic() - began, 1e-6)
-            self._slice = max(1, min(self._slice * 8, int(rate * _SLICE_SECONDS)))
+            self._slice = max(1, min(self._slice * 8, _LONGEST_SLICE, int(rate * _SLICE_SECONDS)))
             start = end
             self._task.reached(end / len(values))
 

@@ -65,8 +65,7 @@ def leaves(frame: pl.DataFrame, name: str) -> list[pl.Series]:
 def concat(frames: Sequence[pl.DataFrame], order: Order) -> pl.DataFrame:
     """One sortable frame, from frames whose columns may differ in kind."""
     for name in (column.name for column in order):
-        dtypes = {frame[name].dtype for frame in frames} - {pl.Null()}
-        if len(dtypes) > 1 or any(_companion(name) in frame for frame in frames):
+        if any(_companion(name) in frame for frame in frames):
             frames = [_with_companion(frame, name) for frame in frames]
     return sortable(columns.concat(frames), order)
 

@@ -125,7 +125,7 @@ def test_one_odd_key_does_not_have_a_full_buffer_pickled():
     def mapper(key, _):
         for i in range(20_000):
             yield i % 3, i
-        yield None, -1
+        yield "odd", -1
 
     def reducer(key, values):
         yield key, values

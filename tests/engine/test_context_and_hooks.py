@@ -1,3 +1,4 @@
+import time
 from pathlib import Path
 
 import pytest
@@ -70,12 +71,11 @@ def test_prints_reach_the_log_and_are_capped():
 
 
 def test_counters_and_bars_move_inside_one_split(tmp_path):
-    import time
-
     def mapper(key, line, context):
         context.count("lines", "seen")
         while line == "wait" and not (tmp_path / "go").exists():
             time.sleep(0.01)
+        yield line, 1
 
     Path("in.txt").write_text("pass\n" * 2000 + "wait\n" + "pass\n" * 2000)
     job = mr.from_("in.txt").map_reduce(mapper=mapper).run(wait=False)
@@ -83,5 +83,6 @@ def test_counters_and_bars_move_inside_one_split(tmp_path):
         assert job.state == "running"
         time.sleep(0.01)
     assert job.steps[0].maps.tasks == 1 and 0 < job.steps[0].maps.share <= 0.5
+    assert job.counters["Map output records"] == job.counters["Map input records"] > 900
     Path("go").touch()
     assert job.wait().counters["seen"] == 4001

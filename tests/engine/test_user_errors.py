@@ -170,6 +170,16 @@ def test_the_allowance_of_bad_records_is_for_all_tasks_together(numbers):
     )
 
 
+@pytest.mark.parametrize("level", ["all", "none"])
+def test_a_pair_over_the_limit_is_refused_by_name(level):
+    def triple(key, text):
+        yield key, text + text + text
+
+    mr.configure(max_record_size="1MB", compile=level)
+    error = failure_of(mr.from_records(["a", "b" * 900_000, "c"]).map_reduce(mapper=triple))
+    assert error.key == 1 and "max_record_size" in str(error)
+
+
 def test_a_record_over_the_limit_is_refused_by_name():
     Path("wide.txt").write_text("short\n" + "x" * 3_000_000)
     mr.configure(max_record_size="1MB")

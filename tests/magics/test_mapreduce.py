@@ -162,7 +162,7 @@ def test_a_failure_names_the_line_that_the_user_sees(shell):
 @pytest.mark.parametrize(
     ("cell", "ending"),
     [
-        ("%%mapreduce words\nx = 1\nopen('nowhere')", "FileNotFoundError"),
+        ("%%mapreduce words\nx = 1\nx / 0", "ZeroDivisionError"),
         ("%%mapreduce words\nx = 1\ndef mapper(:", "SyntaxError"),
         ("%%mapreduce words --trace\ndef mapper(key, line):\n    yield int(line), 1", "ValueError"),
     ],

@@ -37,6 +37,16 @@ def test_kept_records_come_out_as_they_went_in(seed):
     assert repr(decoded([columns.concat(frames)])) == repr(kept)
 
 
+def test_missing_items_keep_a_column_typed():
+    sink, frames = collecting(10**6, grouped=True)
+    pairs = [(("a", None), None), (("b", 1), 0.5), ((None, 2), None)]
+    sink.extend(pairs * 3)
+    sink.flush()
+    together = columns.concat(frames)
+    assert columns.decode_pairs(together) == pairs * 3
+    assert all(map(columns.is_plain, together.dtypes))
+
+
 def test_it_flushes_by_bytes_in_the_middle_of_a_record():
     sink, frames = collecting(buffer=80_000)
     sink.extend(("k", "x" * size) for size in [1] * 1000 + [5000] * 100)

@@ -24,6 +24,7 @@ from mr_magics.compiler.ir import (
 )
 from mr_magics.compiler.regex.charsets import WHITESPACE, characters
 from mr_magics.compiler.rules.table import METHODS, as_constant, is_data, method
+from mr_magics.compiler.runtime import memory
 from mr_magics.compiler.runtime.kernels import expression, field, is_null, right_for_ascii
 from mr_magics.compiler.runtime.lists import Lists, integers
 from mr_magics.compiler.runtime.tokens import tokens
@@ -62,8 +63,16 @@ def _measure(text: pl.Expr, *args: pl.Expr, name: str, **options: Any) -> pl.Exp
 
 
 @expression
-def _concatenate(*parts: pl.Expr) -> pl.Expr:
+def _concat_str(*parts: pl.Expr) -> pl.Expr:
     return pl.concat_str(parts)
+
+
+def _concatenate(*parts: pl.Series | str) -> pl.Series:
+    height = next(len(part) for part in parts if isinstance(part, pl.Series))
+    memory.reserve(
+        sum(len(part) * height if isinstance(part, str) else part.estimated_size() for part in parts)
+    )
+    return _concat_str(*parts)
 
 
 def change_case(text: pl.Series, *, case: str, ascii_done: bool = False) -> pl.Series:

@@ -71,4 +71,5 @@ async def _serve(address: str, name: str, folder: str, keys: dict[str, Any]) -> 
         death_timeout=60,
     )
     worker.http_server.stop()
+    worker.batched_stream.interval = 0
     await worker.finished()

@@ -67,6 +67,10 @@ class LocalCluster(Cluster):
         self._scheduler.http_server.stop()
         address = self._scheduler.address
         client: Client = await Client(address, security=security, asynchronous=True, set_as_default=False)
+        # Dask holds messages back for up to 10 ms to batch them. Our few tasks each pay that, several times.
+        assert client.scheduler_comm
+        for stream in (client.scheduler_comm, *self._scheduler.client_comms.values()):
+            stream.interval = 0
         keys = {
             name: getattr(security, name) for name in ("tls_ca_file", "tls_worker_key", "tls_worker_cert")
         }
@@ -140,4 +144,5 @@ class _Arrivals(SchedulerPlugin):
         self._cluster = cluster
 
     def add_worker(self, scheduler: Any, worker: str) -> None:
+        scheduler.stream_comms[worker].interval = 0
         self._cluster.welcome(str(scheduler.workers[worker].name))

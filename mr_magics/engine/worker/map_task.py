@@ -89,7 +89,7 @@ class Chain:
         self._tasks = [attempt.task(link.step) for link in links]
         self._sinks: list[Sink] = []
         for link, task in reversed(list(zip(links, self._tasks, strict=True))):
-            sink = Sink(_counting_output(output, task), task, grouped)
+            sink = Sink(_counting_bytes(output, task), task, grouped)
             self._sinks.insert(0, sink)
             output, grouped = _feeding(_mapper(code, link), sink, task), False
 
@@ -111,6 +111,7 @@ class Chain:
     def flush(self) -> None:
         for sink in self._sinks:
             sink.flush()
+        self._count_pairs()
 
     def salvage(self) -> None:
         """Pass on what was emitted before a failure."""
@@ -119,6 +120,10 @@ class Chain:
                 sink.flush()
             except TaskFailed:
                 continue
+
+    def _count_pairs(self) -> None:
+        for task, sink in zip(self._tasks, self._sinks, strict=True):
+            task.counters[counters.MAP_OUTPUT_RECORDS] = sink.count
 
     def _enter(self, split: Split) -> None:
         self._attempt.input_file = self._tasks[0].input_file = split.file
@@ -130,8 +135,13 @@ class Chain:
         attempt, task = self._attempt, self._tasks[0]
         self._enter(split)
         end = attempt.bytes_done + split.size
+
+        def then() -> None:
+            self._count_pairs()
+            after_progress()
+
         for batch in batches:
-            task.on_progress = _progress(batch, attempt, task, after_progress)
+            task.on_progress = _progress(batch, attempt, task, then)
             yield batch
             task.reached(1.0)
         task.on_progress = lambda share: None
@@ -157,9 +167,8 @@ def _mapper(code: Code, link: Link) -> Mapper:
     return code.programs[link.programs].mapper or PassingMapper()
 
 
-def _counting_output(consume: Consume, task: Task) -> Consume:
+def _counting_bytes(consume: Consume, task: Task) -> Consume:
     def counted(pairs: pl.DataFrame) -> None:
-        task.counters[counters.MAP_OUTPUT_RECORDS] += pairs.height
         task.counters[counters.MAP_OUTPUT_BYTES] += columns.size_of(pairs)
         consume(pairs)
 

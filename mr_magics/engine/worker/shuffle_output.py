@@ -19,6 +19,7 @@ from mr_magics.shuffle.runs import RunWriter
 from mr_magics.task import Task
 
 UNFOLDED, ABANDONED = "unfolded", "abandoned"
+_SORT_BYTES = 32  # for each row: a sort's prefixes and positions outweigh narrow rows
 
 
 class CannotFold(TaskAbort):
@@ -44,9 +45,9 @@ class ShuffleOutput:
         if self._pairs.is_too_long_to_mix(pairs):
             self._empty()
         self._pairs.add(pairs)
-        limits = self._task.limits
-        room = min(limits.buffer // 2, 16 * limits.chunk) if self._fold else limits.buffer
-        if self._pairs.size >= room or (self._fold and self._pairs.is_loose):
+        room = self._task.limits.fold if self._fold else self._task.limits.buffer
+        needed = self._pairs.size + (0 if self._fold else self._pairs.height * _SORT_BYTES)
+        if needed >= room or (self._fold and self._pairs.is_loose):
             self._empty()
 
     def finish(self) -> Runs:
@@ -72,7 +73,7 @@ class ShuffleOutput:
             self._spill_pairs()
 
     def _fold_pairs(self, fold: Fold, last: bool) -> None:
-        room = self._task.limits.buffer // 2
+        room = self._task.limits.fold
         if self._pairs:
             folded = fold.apply(*self._pairs.drain())
             # A large one is spilled soon, and copying it would take several times its size.
