@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 
 class Batch(ABC):
-    """Consecutive records of one file, as lists or as columns. Each form is made only when asked for."""
+    """Consecutive records, as lists or as columns, each made only when asked for. Readers keep to one file."""
 
     file: str | None = None
     size: int = 0  # its share of the split's size; progress counts these
@@ -45,6 +45,9 @@ class Batch(ABC):
     @cached_property
     def _columns(self) -> tuple[pl.Series, pl.Series]:
         return self.key_column(), self.value_column()
+
+    def file_of(self, row: int) -> str | None:
+        return self.file
 
     def line(self, row: int) -> int | None:
         """The record's line in its file, from 1. It may be slow: only a failure asks."""

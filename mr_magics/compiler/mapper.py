@@ -16,6 +16,7 @@ from mr_magics.compiler.ir import STR, Plan
 from mr_magics.compiler.runtime.execute import Output
 from mr_magics.compiler.runtime.memory import TooLarge
 from mr_magics.errors import TaskAbort, TaskFailed
+from mr_magics.formats.joining import join_small
 from mr_magics.formats.text import JsonBatch
 from mr_magics.programs.context import MOST_COUNTERS
 from mr_magics.programs.program import Mapper
@@ -34,7 +35,7 @@ class _Part(Batch):
     """Some consecutive records of a batch."""
 
     def __init__(self, batch: Batch, inputs: dict[str, pl.Series], start: int, count: int) -> None:
-        self._batch, self.start, self.file = batch, start, batch.file
+        self._batch, self.start = batch, start
         self.inputs = {name: column.slice(start, count) for name, column in inputs.items()}
 
     def __len__(self) -> int:
@@ -51,6 +52,9 @@ class _Part(Batch):
 
     def pair(self, row: int) -> tuple[Any, Any]:
         return self._batch.pair(self.start + row)
+
+    def file_of(self, row: int) -> str | None:
+        return self._batch.file_of(self.start + row)
 
     def line(self, row: int) -> int | None:
         return self._batch.line(self.start + row)
@@ -80,6 +84,9 @@ class CompiledMapper(Mapper):
         return self._function.explain()
 
     def run(self, batches: Iterable[Batch], sink: Sink, task: Task) -> None:
+        # A context names the file being read, and skipped records are listed in the order that they are met.
+        if not self._interpreter.user.context and not task.skip_bad_records:
+            batches = join_small(batches, task.limits.chunk)
         for batch in batches:
             if not len(batch):
                 continue

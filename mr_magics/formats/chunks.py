@@ -53,6 +53,14 @@ class Chunk:
         sizes = map(self.reader.stored_size, self.lines.data.splitlines(keepends=True))
         return np.fromiter(accumulate(sizes, initial=self.offset), np.int64)
 
+    @cached_property
+    def keys(self) -> Offsets:
+        """Each line's offset. As in Hadoop, a file's first is 0 even after a byte-order mark."""
+        keys = self.offsets[:-1].copy()
+        if not self.before and not self.reader.piece.start:
+            keys[:1] = 0
+        return keys
+
     def slice(self, first: int, last: int) -> Chunk:
         lines = self.lines
         if (first, last) == (0, lines.count):

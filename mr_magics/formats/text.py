@@ -28,7 +28,7 @@ class LineBatch(Batch):
         return self.chunk.lines.count
 
     def keys(self) -> list[int]:
-        offsets: list[int] = self.chunk.offsets[:-1].tolist()
+        offsets: list[int] = self.chunk.keys.tolist()
         return offsets
 
     def values(self) -> list[Any]:
@@ -36,7 +36,7 @@ class LineBatch(Batch):
         return self.chunk.lines.strings()
 
     def key_column(self) -> pl.Series:
-        return pl.Series(self.chunk.offsets[:-1])
+        return pl.Series(self.chunk.keys)
 
     def value_column(self) -> pl.Series:
         self.chunk.reader.for_columns = True
@@ -76,7 +76,7 @@ def _decodable_chunks(piece: Piece, source: Source) -> Iterator[Chunk]:
                 if reason := reader.undecodable(data):
                     if first < row:
                         yield chunk.slice(first, row)
-                    source.reject(reason, chunk.line(row), int(chunk.offsets[row]), data)
+                    source.reject(reason, chunk.line(row), int(chunk.keys[row]), data)
                     first = row + 1
         if first < chunk.lines.count:
             yield chunk.slice(first, chunk.lines.count)
@@ -102,7 +102,7 @@ class JsonBatch(Batch):
         return len(self.rows)
 
     def keys(self) -> list[int]:
-        offsets: list[int] = self.chunk.offsets[self.rows].tolist()
+        offsets: list[int] = self.chunk.keys[self.rows].tolist()
         return offsets
 
     def values(self) -> list[Any]:
@@ -134,7 +134,7 @@ def read_jsonl(piece: Piece, source: Source) -> Iterator[Batch]:
                 if rows:
                     yield JsonBatch(chunk, rows, values)
                     rows, values = [], []
-                source.reject(_not_json(error), chunk.line(row), int(chunk.offsets[row]), line)
+                source.reject(_not_json(error), chunk.line(row), int(chunk.keys[row]), line)
         if rows:
             yield JsonBatch(chunk, rows, values)
 

@@ -93,7 +93,7 @@ def _values_at(batch: Batch, rows: Sequence[int]) -> list[Any]:
 
 def locate_record(batch: Batch, failure: Failure, row: int) -> Failure:
     failure = with_pair(failure, *batch.pair(row))
-    return replace(failure, file=batch.file, line=batch.line(row))
+    return replace(failure, file=batch.file_of(row), line=batch.line(row))
 
 
 def locate_group(batch: Groups, failure: Failure, row: int) -> Failure:

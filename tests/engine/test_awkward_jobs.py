@@ -135,3 +135,19 @@ def test_one_odd_key_does_not_have_a_full_buffer_pickled():
     job = mr.from_records([1]).map_reduce(mapper=mapper, reducer=reducer, conf=small).run()
     assert pairs_of(job) == oracle.run([(0, 1)], mapper, reducer)[0]
     assert job.counters["Spills"] == 2
+
+
+def test_small_files_compiled_together_keep_their_offsets_and_lines():
+    def mapper(offset, line):
+        yield offset, int(line)
+
+    texts = {"a": "1\r\n22", "b": "", "c": "\ufeff3\r4_0\n", "d": "5\nsix\n"}
+    for name, text in texts.items():
+        Path(f"{name}.txt").write_text(text, encoding="utf-8", newline="")
+    Path("e.txt").write_bytes(b"\xff")
+    job = mr.from_("[a-c].txt").map_reduce(mapper=mapper).run()
+    assert pairs_of(job) == [(0, 1), (3, 22), (0, 3), (5, 40)]
+    assert (job.counters["Map input records"], job.counters["Map records interpreted"]) == (4, 1)
+    with pytest.raises(mr.JobFailed) as failed:
+        mr.from_("*.txt").map_reduce(mapper=mapper).run()
+    assert (failed.value.file, failed.value.line, failed.value.record) == ("d.txt", 2, "six")

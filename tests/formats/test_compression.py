@@ -19,7 +19,7 @@ def test_every_member_is_read_in_any_letter_case(codec):
     content = packed(codec, b"\xef\xbb\xbfa\r") + packed(codec, b"") + packed(codec, b"\nb\nc") + bytes(8)
     file = saved(content, "x" + codec.suffixes[0].upper())
     for task in (Task(), small_batches(1)):
-        assert read(file, split_size=1, task=task) == [(3, "a", 1), (6, "b", 2), (8, "c", 3)]
+        assert read(file, split_size=1, task=task) == [(0, "a", 1), (6, "b", 2), (8, "c", 3)]
 
 
 @each_codec

@@ -27,7 +27,7 @@ def plain_loop(text, codec="utf-8", offset=0):
         ("aa\r\nb\r\n\r\nccc", [(0, "aa", 1), (4, "b", 2), (7, "", 3), (9, "ccc", 4)]),
         ("x\ry\nz", [(0, "x", 1), (2, "y", 2), (4, "z", 3)]),
         ("a\u2028b\fc\x85\x1c\n", [(0, "a\u2028b\fc\x85\x1c", 1)]),
-        ("\ufefffig\n\ufefffig\n", [(3, "fig", 1), (7, "\ufefffig", 2)]),
+        ("\ufefffig\n\ufefffig\n", [(0, "fig", 1), (7, "\ufefffig", 2)]),
         ("\ufeff", []),
         ("", []),
     ],
@@ -64,9 +64,9 @@ def test_any_codec(codec):
 
 
 def test_offsets_count_the_bytes_of_the_file():
-    assert read(saved("é\nb\n".encode("utf-16")), encoding="utf-16") == [(2, "é", 1), (6, "b", 2)]
+    assert read(saved("é\nb\n".encode("utf-16")), encoding="utf-16") == [(0, "é", 1), (6, "b", 2)]
     marked = codecs.BOM_UTF16_BE + "é\nb\n".encode("utf-16-be")
-    assert read(saved(marked), encoding="utf-16-be") == [(2, "é", 1), (6, "b", 2)]
+    assert read(saved(marked), encoding="utf-16-be") == [(0, "é", 1), (6, "b", 2)]
 
 
 @pytest.mark.parametrize("split_size", [1000, WHOLE])
@@ -164,7 +164,7 @@ def test_the_card_names_the_format_for_a_csv():
 
 def test_json_lines():
     file = saved('\ufeff{"n": 18446744073709551617}\r\n\r\n[1.0, null]\n"a\u2028"')
-    expected = [(3, {"n": 2**64 + 1}, 1), (34, [1.0, None], 3), (46, "a\u2028", 4)]
+    expected = [(0, {"n": 2**64 + 1}, 1), (34, [1.0, None], 3), (46, "a\u2028", 4)]
     assert read(file, format="jsonl") == read(file, format="jsonl", split_size=1) == expected
 
 
