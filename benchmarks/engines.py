@@ -136,8 +136,9 @@ def duckdb_sql() -> Run:
 
     database = duckdb.connect(config={"threads": CORES})
     database.execute("SET enable_progress_bar = false")
-    lines = """WITH lines AS (FROM read_csv(?, columns = {line: 'VARCHAR'}, delim = chr(1), header = false,
-                                            quote = '', escape = '', auto_detect = false, strict_mode = false))"""
+    lines = """WITH lines AS (FROM read_csv(
+        ?, columns = {line: 'VARCHAR'}, delim = chr(1), header = false,
+        quote = '', escape = '', auto_detect = false, strict_mode = false))"""
     return lambda folder, mapper, *_: database.execute(
         lines + _QUERIES[mapper.__name__], [text_files(folder)]
     ).fetchall()

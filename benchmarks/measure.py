@@ -47,7 +47,7 @@ def made_once(name: str, fill: Callable[[Path], None]) -> Path:
 
 
 def in_new_process(module: str, *arguments: str) -> Any:
-    """Runs a module that prints JSON as its last line. No engine then inherits another's heap or processes."""
+    """Runs a module that prints JSON as its last line, so that no engine inherits another's heap."""
     command = [sys.executable, "-m", module, *arguments]
     done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
     if done.returncode:
@@ -57,7 +57,7 @@ def in_new_process(module: str, *arguments: str) -> Any:
 
 @dataclass
 class PeakMemory:
-    """The greatest resident size, in bytes, of this process and of any one child, sampled 50 times a second."""
+    """The greatest resident bytes of this process and of any one child, sampled 50 times a second."""
 
     kernel: int = 0
     worker: int = 0

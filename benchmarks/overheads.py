@@ -61,7 +61,7 @@ def failed_guards() -> tuple[float, float]:
 
 
 def card() -> tuple[float, float]:
-    """In a real kernel, with no browser: the card and the history, against neither. Medians, taken in turn."""
+    """Medians in a real kernel with no browser: with the card and the history, and with neither."""
     manager, client = start_new_kernel(cwd=str(ROOT))
     execute = partial(client.execute_interactive, output_hook=lambda message: None)
 

@@ -50,7 +50,7 @@ def main() -> None:
     for name, (size, files) in CASES.items():
         folder, answer = library(size, files, texts)
         with PeakMemory() as peak:
-            seconds[name], job = best_of(1, mr.from_(folder).map_reduce(mapper=mapper, reducer=reducer).run)
+            seconds[name], job = best_of(2, mr.from_(folder).map_reduce(mapper=mapper, reducer=reducer).run)
         same(name, dict(zip(job.df["key"], job.df["value"], strict=True)), dict(answer))
         rows.append(
             [name, f"{answer.total():,}", seconds[name], round(peak.worker / 1e6), round(peak.kernel / 1e6)]

@@ -72,13 +72,15 @@ def _prose(rng: random.Random) -> str:
 
 
 def _reading(rng: random.Random) -> str:
-    return f"{rng.randrange(1901, 2101):019}{'0' * 68}{rng.randrange(-400, 400):+05}{rng.choice('1129')}{'9' * 41}"
+    year, tenths, quality = rng.randrange(1901, 2101), rng.randrange(-400, 400), rng.choice("1129")
+    return f"{year:019}{'0' * 68}{tenths:+05}{quality}{'9' * 41}"
 
 
 def _request(rng: random.Random) -> str:
     status, size = rng.choice([(200, rng.randrange(10**5))] * 8 + [(304, "-"), (404, 512)])
     target = f"/pages/{int(rng.expovariate(0.001))}.html"
-    return f'198.51.100.{rng.randrange(255)} - - [01/Jan/2020:00:00:00 +0000] "GET {target} HTTP/1.1" {status} {size}'
+    host = f"198.51.100.{rng.randrange(255)}"
+    return f'{host} - - [01/Jan/2020:00:00:00 +0000] "GET {target} HTTP/1.1" {status} {size}'
 
 
 def _visit(rng: random.Random) -> str:

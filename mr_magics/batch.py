@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 
 class Batch(ABC):
-    """Consecutive records, as lists or as columns, each made only when asked for. Readers keep to one file."""
+    """Consecutive records, as lists or columns, each made only when asked for. Readers keep to one file."""
 
     file: str | None = None
     size: int = 0  # its share of the split's size; progress counts these

@@ -26,7 +26,7 @@ class JoinedLines(Batch):
         return self._starts[-1]
 
     def keys(self) -> list[Any]:
-        return [key for batch in self._batches for key in batch.keys()]
+        return self.key_column().to_list()
 
     def values(self) -> list[Any]:
         return [value for batch in self._batches for value in batch.values()]
