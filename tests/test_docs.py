@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 
+from tests.magics.hadoop_line import hadoop_jars_or_skip
 from tests.magics.shell import shell  # noqa: F401
 
 ROOT = Path(__file__).parents[1]
@@ -19,6 +20,8 @@ def examples(page):
 def test_examples_run_in_order(page, shell, monkeypatch, tmp_path_factory):  # noqa: F811
     monkeypatch.chdir(tmp_path_factory.mktemp("empty"))
     for example in examples(page):
+        if "--lang java" in example:
+            hadoop_jars_or_skip()
         shell.value(example)
 
 

@@ -58,7 +58,7 @@ def free_value(function: FunctionType, name: str) -> Any:
             return MISSING
     if name in function.__globals__:
         return function.__globals__[name]
-    return function.__builtins__.get(name, MISSING)  # type: ignore[attr-defined]
+    return function.__builtins__.get(name, MISSING)
 
 
 def nested_code(code: CodeType) -> Iterator[CodeType]:

@@ -13,6 +13,7 @@ from nbclient import NotebookClient
 from nbclient.exceptions import CellExecutionError
 from nbconvert import HTMLExporter
 
+from tests.magics.hadoop_line import hadoop_jars_or_skip
 from tests.magics.shell import WORD_COUNT
 
 NOTEBOOKS = sorted((Path(__file__).parents[2] / "notebooks").glob("*.ipynb"))
@@ -32,6 +33,8 @@ def outputs_of(notebook):
 def test_the_notebooks_run(path):
     notebook = nbformat.read(path, 4)
     assert not [output for output in outputs_of(notebook) if WIDGET in output.get("data", {})]
+    if "--lang java" in str(notebook):
+        hadoop_jars_or_skip()
     NotebookClient(notebook).execute()
     assert "succeeded" in str(outputs_of(notebook))
 
