@@ -9,7 +9,7 @@ import warnings
 from collections.abc import Iterator
 from functools import lru_cache
 from types import CodeType, FunctionType
-from typing import Any
+from typing import Any, cast
 
 MISSING: Any = object()
 
@@ -58,7 +58,7 @@ def free_value(function: FunctionType, name: str) -> Any:
             return MISSING
     if name in function.__globals__:
         return function.__globals__[name]
-    return function.__builtins__.get(name, MISSING)
+    return cast(Any, function).__builtins__.get(name, MISSING)
 
 
 def nested_code(code: CodeType) -> Iterator[CodeType]:
