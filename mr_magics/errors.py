@@ -9,12 +9,24 @@ import pickle
 import reprlib
 from collections.abc import Iterable
 from dataclasses import dataclass
+from itertools import islice
 from types import ModuleType
 from typing import Any, TypeVar
 
 Error = TypeVar("Error", bound=BaseException)
 
-_BRIEF = reprlib.Repr()
+
+class _Brief(reprlib.Repr):
+    def repr_dict(self, x: dict[Any, Any], level: int) -> str:
+        """In its own order, which for a record is that of the file's columns."""
+        if level <= 0:
+            return "{...}"
+        items = islice(x.items(), self.maxdict)
+        shown = [f"{self.repr1(key, level - 1)}: {self.repr1(value, level - 1)}" for key, value in items]
+        return "{" + ", ".join(shown + ["..."] * (len(x) > self.maxdict)) + "}"
+
+
+_BRIEF = _Brief()
 _BRIEF.maxstring = _BRIEF.maxother = 200
 _BRIEF.maxdict = _BRIEF.maxlist = _BRIEF.maxtuple = 12
 

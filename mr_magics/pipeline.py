@@ -6,7 +6,7 @@ import os
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, fields
 from itertools import groupby
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NoReturn
 
 from mr_magics import settings
 from mr_magics.engine import graph
@@ -115,6 +115,10 @@ class Pipeline:
         """The steps, and whether each function is compiled or interpreted."""
         current = settings.current()
         return Explanation(mask(make_plan(self.node, current).explain(), current))
+
+    def __getattr__(self, name: str) -> NoReturn:
+        hint = f"; run it first, as in .run().{name}" if name[0] != "_" and hasattr(Job, name) else ""
+        raise AttributeError(f"a Pipeline has no {name!r}{hint}")
 
     def __repr__(self) -> str:
         return "<Pipeline: .run() runs it, .explain() shows its steps>"

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import threading
-import uuid
 from collections import Counter
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
@@ -90,7 +89,6 @@ class Task:
     phase: str = "map"
     index: int = 0
     step: int | None = None
-    attempt_id: str = field(default_factory=lambda: uuid.uuid4().hex[:12])
     attempt_number: int = 0  # how many have failed before it
     conf: Mapping[str, str] = field(default_factory=dict)
     limits: Limits = Limits()

@@ -10,14 +10,16 @@ from mr_magics.engine.code.variables import Uses, uses_of
 from mr_magics.engine.worker.part_output import Part
 
 _HOT_SHARE, _HOT_LEAST = 0.3, 1000
+_EVEN = 1.5  # times a key's mean share: of two or three keys, each holds much
 _HOOKS = ("mapper_init", "mapper_final", "reducer_init", "reducer_final")
 
 
-def skew_notes(parts: Sequence[Part], step: int) -> list[str]:
+def skew_notes(parts: Sequence[Part], counts: counters.Counters, step: int) -> list[str]:
     groups = [part.largest_group for part in parts if part.largest_group]
     key, records = max(groups, key=lambda group: group[1], default=("", 0))
-    total = sum(part.records_in for part in parts)
-    if records < max(_HOT_LEAST, total * _HOT_SHARE):
+    total, keys = counts[counters.REDUCE_INPUT_RECORDS], counts[counters.REDUCE_INPUT_GROUPS]
+    is_even = keys > 1 and records * keys < total * _EVEN
+    if is_even or records < max(_HOT_LEAST, total * _HOT_SHARE):
         return []
     return [f"Step {step}: the key {key} holds {records / total:.0%} of the shuffled records"]
 

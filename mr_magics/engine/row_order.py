@@ -38,7 +38,8 @@ class RowOrder:
             if not (found := _TERM.fullmatch(term.strip())):
                 raise UsageError(f"order_by {text!r} has an empty term; write it as 'count DESC, word'")
             if found[1] not in names:
-                raise unknown_name("order_by column", found[1], names)
+                hint = "" if schema else ", or name the columns with a schema"
+                raise UsageError(f"{unknown_name('order_by column', found[1], names)}{hint}")
             terms.append(SortColumn(found[1], (found[2] or "").lower() == "desc"))
         return cls(tuple(terms), schema)
 

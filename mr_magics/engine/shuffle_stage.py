@@ -76,7 +76,9 @@ class ShuffleStage(StageRun):
         written, read = sum(file.rows for file in files), sum(part.records_in for part in parts)
         if written != read:
             raise RuntimeError(f"the maps wrote {written:,} records, but the reducers read {read:,}")
-        self._monitor.notes += skew_notes(parts, step) + join_notes(parts, phase.counts(step))
+        counts = phase.counts(step)
+        if self._programs.groups_by_key:
+            self._monitor.notes += skew_notes(parts, counts, step) + join_notes(parts, counts)
         return parts
 
     def _ranges(self, samples: list[Sample], size: int) -> list[KeyRange]:

@@ -93,6 +93,7 @@ def parse(words: list[Word]) -> tuple[list[Any], dict[str, Any]]:
         name = _name_of(found[1], word)
         attached = word.after(found.end()) if found[2] or word.typed[found.end() :] else None
         value = _value_of(name, attached, waiting)
+        _refuse_unquoted(name, value, waiting)
         if OPTIONS[name].repeats:
             given.setdefault(name, []).append(value)
         elif name in given:
@@ -128,6 +129,14 @@ def _value_of(name: str, attached: Word | None, waiting: deque[Word]) -> Any:
     if not waiting or (name != "args" and waiting[0].typed.startswith("--")):
         raise UsageError(f"{spelled(name)} needs a value: {spelled(name)} {option.value}")
     return waiting.popleft().value
+
+
+def _refuse_unquoted(name: str, value: Any, waiting: deque[Word]) -> None:
+    """The rest of a list, or its direction, would be taken for an input."""
+    if name in ("schema", "order_by", "columns", "y") and isinstance(value, str) and waiting:
+        following = waiting[0].typed
+        if value.endswith(",") or following.rstrip(",").lower() in ("asc", "desc"):
+            raise UsageError(f'put the value of {spelled(name)} in quotes: "{value} {following}"')
 
 
 def reference() -> str:

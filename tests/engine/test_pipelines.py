@@ -162,3 +162,12 @@ def test_a_result_that_cannot_fit_is_refused_but_works_in_partitions(monkeypatch
     assert lazy.npartitions > 2
     assert lazy["key"].sum().compute() == sum(range(1002))
     assert repr(lazy.compute()["value"].tolist()) == repr(values)
+
+
+@pytest.mark.parametrize("reducer", [total, lambda key, values: [(key, sorted(values)[0])]])
+@pytest.mark.parametrize(("keys", "named"), [("aaab", True), ("ab", False), ("aabcdefg", False)])
+def test_a_hot_key_is_named_whether_or_not_it_folds(reducer, keys, named):
+    job = (
+        mr.from_records(list(keys) * 1000).map_reduce(mapper=lambda _, key: [(key, 1)], reducer=reducer).run()
+    )
+    assert job.snapshot.notes == ("Step 1: the key 'a' holds 75% of the shuffled records",) * named

@@ -203,3 +203,16 @@ def test_tab_completion(shell, line, completed):
     with provisionalcompleter():
         found = list(shell.ipython.Completer.completions(line, len(line)))
     assert [line[: one.start] + one.text for one in found] == completed
+
+
+@pytest.mark.parametrize("option", ["--order-by value DESC", "--schema word, count"])
+def test_a_value_with_a_space_asks_for_quotes(shell, option):
+    name, value = option.split(" ", 1)
+    error = shell.error(f"%%mapreduce words {option}{WORD_COUNT}")
+    assert str(error) == f'put the value of {name} in quotes: "{value}"'
+
+
+def test_a_record_is_shown_in_the_order_of_its_columns(shell):
+    Path("a.csv").write_text("z,a\n1,2\n")
+    error = shell.error("%%mapreduce a.csv --format csv\ndef mapper(key, row):\n    yield row['b'], 1")
+    assert "record: {'z': '1', 'a': '2'}" in str(error)

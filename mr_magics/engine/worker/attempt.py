@@ -70,7 +70,6 @@ class Attempt:
                 phase=self._assignment.phase,
                 index=self._assignment.index,
                 step=step.number,
-                attempt_id=self.id,
                 attempt_number=self._assignment.failures,
                 conf=step.conf,
                 limits=job.limits.under(step.conf),

@@ -83,7 +83,7 @@ class _Reading:
             first = batch.frames[0]
             size = columns.size_of(first) * rows // first.height
             self.rows += rows
-            self._note_largest(batch)
+            self._note_largest(batch.keys, records)
             task.counters[counters.REDUCE_INPUT_GROUPS] += len(batch)
             task.counters[counters.REDUCE_INPUT_RECORDS] += int(records.sum())
             task.counters[counters.SHUFFLE_BYTES] += size
@@ -95,7 +95,7 @@ class _Reading:
             yield batch
             task.reached(1.0)
 
-    def _note_largest(self, batch: Groups) -> None:
-        row = batch.sizes.arg_max() or 0
-        if self.largest is None or batch.sizes[row] > self.largest[1]:
-            self.largest = brief(columns.value_at(batch.keys, row)), batch.sizes[row]
+    def _note_largest(self, keys: pl.Series, records: pl.Series) -> None:
+        row = records.arg_max() or 0
+        if self.largest is None or records[row] > self.largest[1]:
+            self.largest = brief(columns.value_at(keys, row)), records[row]
