@@ -5,6 +5,7 @@ import sys
 import time
 from contextlib import closing
 from dataclasses import replace
+from pathlib import Path
 
 import pytest
 
@@ -150,3 +151,15 @@ def test_a_history_that_cannot_be_written_is_left_alone(file, obstacle):
     job = run()
     flush()
     assert states() == {job.id: "succeeded"} and file.read_bytes() == before
+
+
+def test_a_history_in_format_1_opens_whole(file):
+    file.parent.mkdir()
+    with closing(sqlite3.connect(file)) as connection:
+        connection.executescript(Path(__file__).with_name("history_format_1.sql").read_text())
+    run()
+    flush()
+    assert list(mr.jobs()["name"]) == ["job", "figs"]
+    old = history.find(mr.jobs()["id"][1])
+    assert (old.state, old.source, old.log, old.rows) == ("succeeded", "the cell", "read fig\n" * 2, 1)
+    assert (old.counters["Fruit", "seen"], old.steps[0].reduces.attempts[0].state) == (2, "succeeded")
