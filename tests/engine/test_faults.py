@@ -30,25 +30,28 @@ def die():
     os._exit(3)
 
 
-def failing_storage(error, mode):
-    """A fault that makes this worker's next opening of a file raise."""
+class FailingStorage:
+    """On a worker that loads it, the job's first opening of such a file raises."""
 
-    def arm():
+    def __init__(self, error, prefix, mode):
+        self.error, self.prefix, self.mode, self.marker = error, prefix, mode, Path("struck").absolute()
+
+    def __setstate__(self, state):
+        vars(self).update(state)
         original = Location.open
 
-        def fail_once(location, how="rb"):
-            if how != mode:
-                return original(location, how)
-            Location.open = original
-            raise error
+        def fail_once(location, mode="rb"):
+            if self.marker.exists():
+                Location.open = original
+            elif location.name.startswith(self.prefix) and mode == self.mode and first_time(self.marker):
+                raise self.error
+            return original(location, mode)
 
         Location.open = fail_once
 
-    return arm
-
 
 def faulty_job(phase, fault, **options):
-    """Sums by parity. `fault` happens once, in the given phase or, for storage, just before it."""
+    """Sums by parity. `fault` is called once, in the given phase."""
 
     def strike(now):
         if now == phase and first_time("struck"):
@@ -89,19 +92,24 @@ def test_a_dead_worker_costs_one_retry(phase):
     assert "exited with code 3" in failed.error
 
 
-@pytest.mark.parametrize("mode", ["rb", "wb"])
-@pytest.mark.parametrize("phase", ["map", "reduce"])
-def test_a_transient_storage_error_costs_one_retry(phase, mode):
-    job = faulty_job(phase, failing_storage(ConnectionResetError("reset by the store"), mode)).to("out")
+@pytest.mark.parametrize(
+    ("phase", "prefix", "mode"),
+    [("map", "run-", "wb"), ("reduce", "run-", "rb"), ("reduce", "part-", "wb"), ("write", "attempt-", "wb")],
+)
+def test_a_transient_storage_error_costs_one_retry(phase, prefix, mode):
+    job = faulty_job(None, FailingStorage(ConnectionResetError("reset by the store"), prefix, mode)).to("out")
     assert_exact(job)
-    errors = [a.error for p in job.steps[0].phases for a in p.attempts if a.state == "failed"]
-    assert errors == ["ConnectionResetError: reset by the store"]
+    errors = [(p.name, a.error) for p in job.steps[0].phases for a in p.attempts if a.state == "failed"]
+    assert errors == [(phase, "ConnectionResetError: reset by the store")]
 
 
-@pytest.mark.parametrize(("phase", "message"), [("map", "the setting scratch"), ("reduce", "output folder")])
-def test_a_full_disk_is_named(phase, message):
+@pytest.mark.parametrize(
+    ("prefix", "message"),
+    [("run-", "setting scratch"), ("part-", "setting scratch"), ("attempt-", "output folder")],
+)
+def test_a_full_disk_is_named(prefix, message):
     with pytest.raises(mr.JobFailed, match=f"disk.*{message}"):
-        faulty_job(phase, failing_storage(OSError(errno.ENOSPC, "No space left"), "wb")).to("out")
+        faulty_job(None, FailingStorage(OSError(errno.ENOSPC, "No space left"), prefix, "wb")).to("out")
     assert not Path("out").exists()
 
 
