@@ -44,13 +44,12 @@ class LocalCluster(Cluster):
 
     def __init__(self, processes: WorkerProcesses, folder: Path) -> None:
         self._processes = processes
-        for handler in logging.getLogger("distributed").handlers + logging.getLogger().handlers:
-            handler.addFilter(lambda record: record.threadName != _THREAD)
         loop = asyncio.new_event_loop()
         threading.Thread(target=loop.run_forever, name=_THREAD, daemon=True).start()
         super().__init__(asyncio.run_coroutine_threadsafe(self._open(folder), loop).result(ANSWER_SECONDS))
 
     async def _open(self, folder: Path) -> Client:
+        _silence_scheduler()
         security = Security.temporary()
         with dask.config.set({**_DASK_SETTINGS, "temporary-directory": str(folder)}):
             self._scheduler = Scheduler(
@@ -137,6 +136,13 @@ class LocalCluster(Cluster):
         loss = self._processes.loss_of(worker)
         error = f"{worker} died: {loss.reason}"
         return Report(launch_id, worker, error=error, blameless=loss.on_purpose)
+
+
+def _silence_scheduler() -> None:
+    """The driver reports what matters. The user's own Dask clusters go on logging."""
+    for name in list(logging.root.manager.loggerDict):
+        if name.partition(".")[0] in ("distributed", "tornado"):
+            logging.getLogger(name).addFilter(lambda record: record.threadName != _THREAD)
 
 
 class _Arrivals(SchedulerPlugin):
