@@ -72,6 +72,7 @@ class CompiledFunction:
         # A plan may end early for want of the real `conf` or column names.
         if shapes is None or Bail(()) in self._lower(shapes, Task(input_file="input")).steps:
             check_function(self._function, self._sources)
+        self.may_read_file_name = bool(user.context) and self._sources.mention("input_file")
 
     def explain(self) -> str:
         return "compiled" if self._knows_types else "compiled (where the types allow)"
@@ -101,7 +102,7 @@ class CompiledFunction:
             return None
 
     def is_unverified(self, plan: Plan, task: Task) -> bool:
-        return not plan.verified and task.conf.get(VERIFY_SETTING, "true").lower() != "false"
+        return not plan.verified and str(task.conf.get(VERIFY_SETTING)).lower() != "false"
 
     def verify(
         self, plan: Plan, output: Output, interpret: Callable[[Sink, Task], object], task: Task

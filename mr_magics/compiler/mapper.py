@@ -84,8 +84,8 @@ class CompiledMapper(Mapper):
         return self._function.explain()
 
     def run(self, batches: Iterable[Batch], sink: Sink, task: Task) -> None:
-        # A context names the file being read, and skipped records are listed in the order that they are met.
-        if not self._interpreter.user.context and not task.skip_bad_records:
+        # Joining reads ahead, which would change `context.input_file` and the order of skipped records.
+        if not self._function.may_read_file_name and not task.skip_bad_records:
             batches = join_small(batches, task.limits.chunk)
         for batch in batches:
             if not len(batch):

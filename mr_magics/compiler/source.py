@@ -44,6 +44,9 @@ class Sources:
             self._found[function.__code__] = _definition(function)
         return self._found[function.__code__]
 
+    def mention(self, word: str) -> bool:
+        return any(word in ast.dump(definition) for definition in self._found.values())
+
     def replace(self, function: FunctionType, equivalent: ast.FunctionDef) -> None:
         self._found[function.__code__] = equivalent
 

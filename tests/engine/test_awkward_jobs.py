@@ -151,3 +151,24 @@ def test_small_files_compiled_together_keep_their_offsets_and_lines():
     with pytest.raises(mr.JobFailed) as failed:
         mr.from_("*.txt").map_reduce(mapper=mapper).run()
     assert (failed.value.file, failed.value.line, failed.value.record) == ("d.txt", 2, "six")
+
+
+def test_small_files_keep_their_names_also_in_a_helper_of_an_except_clause():
+    def note(context):
+        context.count("bad", context.input_file)
+
+    def naming(offset, line, context):
+        try:
+            yield int(line), 1
+        except ValueError:
+            note(context)
+
+    def counting(offset, line, context):
+        context.count("lines", line)
+
+    for name in "abc":
+        Path(f"{name}.txt").write_text(f"1\n{name}\n")
+    jobs = [mr.from_("*.txt").map_reduce(mapper=mapper).run() for mapper in (naming, counting)]
+    assert [job.steps[0].functions for job in jobs] == [("mapper: compiled",)] * 2
+    assert jobs[0].counters.by_group()["bad"] == {"a.txt": 1, "b.txt": 1, "c.txt": 1}
+    assert jobs[1].counters.by_group()["lines"] == {"1": 3, "a": 1, "b": 1, "c": 1}
