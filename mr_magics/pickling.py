@@ -28,6 +28,20 @@ def _registered_class(token: str) -> type:
     return _classes[token]
 
 
+class ClassNotingPickler(cloudpickle.Pickler):  # type: ignore[misc]
+    """Notes in `classes` those that go by value, as they have no importable name."""
+
+    def __init__(self, file: Any) -> None:
+        super().__init__(file, protocol=5)
+        self.classes: set[type] = set()
+
+    def reducer_override(self, value: Any) -> Any:
+        reduced = super().reducer_override(value)
+        if isinstance(value, type) and reduced is not NotImplemented and value.__module__ != "builtins":
+            self.classes.add(value)
+        return reduced
+
+
 class _ValuePickler(cloudpickle.Pickler):  # type: ignore[misc]
     def reducer_override(self, value: Any) -> Any:
         if isinstance(value, type) and value in _tokens:

@@ -18,7 +18,7 @@ from mr_magics.formats import frames
 from mr_magics.formats.options import repeated
 from mr_magics.formats.plan import Dtypes, InputPlan, RunAll
 from mr_magics.formats.records import encode_records, row_numbers
-from mr_magics.pickling import freeze, register_class
+from mr_magics.pickling import ClassNotingPickler, freeze, register_class
 from mr_magics.task import Task
 
 _PARTITION_BYTES = 64 << 20  # stands in for a size that only computing the partition would tell
@@ -133,22 +133,8 @@ def _graph_of(frame: Any) -> tuple[dict[Any, Any], list[Any]]:
     return graph, optimized.__dask_keys__()
 
 
-class _ClassFinder(cloudpickle.Pickler):  # type: ignore[misc]
-    """Notes the classes that have no importable name."""
-
-    def __init__(self) -> None:
-        super().__init__(types.SimpleNamespace(write=lambda data: None), protocol=5)
-        self.classes: set[type] = set()
-
-    def reducer_override(self, value: Any) -> Any:
-        reduced = super().reducer_override(value)
-        if isinstance(value, type) and reduced is not NotImplemented and value.__module__ != "builtins":
-            self.classes.add(value)
-        return reduced
-
-
 def _register_classes(values: object, what: str) -> frozenset[type]:
-    finder = _ClassFinder()
+    finder = ClassNotingPickler(types.SimpleNamespace(write=lambda data: None))
     try:
         finder.dump(values)
     except (pickle.PicklingError, TypeError, AttributeError) as error:

@@ -17,6 +17,7 @@ from typing import Any
 import cloudpickle
 
 from mr_magics.modules import is_own_cached_function, own_modules
+from mr_magics.pickling import ClassNotingPickler
 
 _IMPORT_MACHINERY = ("__builtins__", "__loader__", "__spec__", "__cached__")
 _registering = threading.RLock()
@@ -67,13 +68,12 @@ def _fill(module: ModuleType, names: dict[str, Any]) -> None:
     vars(module).update(names)
 
 
-class CodePickler(cloudpickle.Pickler):  # type: ignore[misc]
+class CodePickler(ClassNotingPickler):
     """Writes to `buffer`, and notes the `classes` that go by value."""
 
     def __init__(self, modules: list[ModuleType]) -> None:
         self.buffer = io.BytesIO()
-        super().__init__(self.buffer, protocol=5)
-        self.classes: set[type] = set()
+        super().__init__(self.buffer)
         # A module's copy and the copies of its functions must share one set of globals.
         self._shells = {module: _Call(ModuleType, module.__name__) for module in modules}
         self.globals_ref.update(
@@ -92,10 +92,7 @@ class CodePickler(cloudpickle.Pickler):  # type: ignore[misc]
             return getattr, (home, value.__name__)
         if isinstance(value, io.IOBase) and not isinstance(value, io.BytesIO | io.StringIO):
             raise pickle.PicklingError("it is an open file")
-        reduced = super().reducer_override(value)
-        if isinstance(value, type) and reduced is not NotImplemented and value.__module__ != "builtins":
-            self.classes.add(value)
-        return reduced
+        return super().reducer_override(value)
 
 
 class SplittingPickler(CodePickler):
