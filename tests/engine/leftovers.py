@@ -25,6 +25,10 @@ def is_alive(pid):
         return False
 
 
+def has_ended(pid):
+    return not is_alive(pid)
+
+
 def worker_processes(parent=None):
     def is_worker(process):
         try:

@@ -18,13 +18,12 @@ from mr_magics.engine.java.toolchain import compile_java
 from mr_magics.errors import UsageError
 from mr_magics.magics.hadoop_java import run_java_cell
 from mr_magics.task import Task
+from tests.engine.leftovers import eventually, has_ended
 from tests.magics.hadoop_line import (
     BOOK_COUNTERS,
     COUNTS_SHA256,
-    eventually,
     hadoop,
     hadoop_jars_or_skip,
-    has_ended,
     pairs,
     parts,
     save,

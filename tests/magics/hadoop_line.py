@@ -1,9 +1,7 @@
 """Runs what follows `%hadoop`, split as the magic splits it."""
 
-import time
 from pathlib import Path
 
-import psutil
 import pytest
 
 from mr_magics.engine.java.toolchain import hadoop_jars, jdk_tool
@@ -44,18 +42,3 @@ def parts(folder="out"):
 
 def pairs(job):
     return list(job.df.itertuples(index=False, name=None))
-
-
-def eventually(condition):
-    deadline = time.monotonic() + 40
-    while not (answer := condition()):
-        assert time.monotonic() < deadline, "it never happened"
-        time.sleep(0.02)
-    return answer
-
-
-def has_ended(pid):
-    try:
-        return psutil.Process(pid).status() == psutil.STATUS_ZOMBIE
-    except psutil.NoSuchProcess:
-        return True

@@ -11,7 +11,8 @@ import pytest
 import mr_magics as mr
 from mr_magics import counters
 from mr_magics.programs.streaming.aggregate import java_double
-from tests.magics.hadoop_line import eventually, has_ended, pairs, parts, save, streaming
+from tests.engine.leftovers import eventually, has_ended
+from tests.magics.hadoop_line import pairs, parts, save, streaming
 
 pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="uses cat, awk and sh")
 
