@@ -34,6 +34,7 @@ PICKLED = pl.Struct({"pickle": pl.Binary})
 FIELD_PREFIX = "."
 WIDEST_TUPLE = 64
 VIEW_BYTES = 16
+EXACT_IN_A_FLOAT = 2**53
 
 
 def is_tuple(dtype: pl.DataType) -> bool:

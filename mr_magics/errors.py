@@ -7,7 +7,8 @@ import functools
 import importlib
 import pickle
 import reprlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import islice
 from types import ModuleType
@@ -23,7 +24,7 @@ class _Brief(reprlib.Repr):
             return "{...}"
         items = islice(x.items(), self.maxdict)
         shown = [f"{self.repr1(key, level - 1)}: {self.repr1(value, level - 1)}" for key, value in items]
-        return "{" + ", ".join(shown + ["..."] * (len(x) > self.maxdict)) + "}"
+        return "{" + ", ".join(shown) + (", ...}" if len(x) > self.maxdict else "}")
 
 
 _BRIEF = _Brief()
@@ -55,10 +56,17 @@ def shown_as(error: Error, lines: list[str]) -> Error:
 def unknown_name(kind: str, name: str, choices: Iterable[str]) -> UsageError:
     choices = list(choices)
     close = difflib.get_close_matches(name, choices, n=1)
-    guess = f"did you mean {close[0]!r}? " if close else ""
-    return UsageError(
-        f"unknown {kind} {name!r}; {guess}{'C' if close else 'c'}hoose from {', '.join(choices)}"
-    )
+    advice = f"did you mean {close[0]!r}? Choose" if close else "choose"
+    return UsageError(f"unknown {kind} {name!r}; {advice} from {', '.join(choices)}")
+
+
+@contextmanager
+def about(name: str) -> Iterator[None]:
+    """Puts the name of an option or a setting before any `UsageError`."""
+    try:
+        yield
+    except UsageError as error:
+        raise UsageError(f"{name}: {error}") from None
 
 
 def import_extra(module: str, extra: str) -> ModuleType:

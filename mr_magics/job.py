@@ -15,6 +15,7 @@ from mr_magics.engine import ending
 from mr_magics.engine.failure_text import describe
 from mr_magics.errors import Failure, JobFailed, TaskCancelled, TaskFailed, UsageError, shown_as
 from mr_magics.snapshot import Observer, Snapshot, State, StepSnapshot
+from mr_magics.wording import counted
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -130,7 +131,7 @@ class Job:
 
     def __repr__(self) -> str:
         count = self.snapshot.rows
-        rows = "" if count is None else f", {count:,} row{'s' * (count != 1)}"
+        rows = "" if count is None else f", {counted(count, 'row')}"
         return f"<Job {self.id} {self.name!r}: {self.state}{rows}>"
 
     def _has_ended(self, timeout: float | None) -> bool:

@@ -15,7 +15,7 @@ from mr_magics.engine.driver import Driver
 from mr_magics.engine.planner import make_plan
 from mr_magics.engine.row_order import RowOrder
 from mr_magics.engine.submission import Destination, submit
-from mr_magics.errors import UsageError, brief, unknown_name
+from mr_magics.errors import UsageError, about, brief, unknown_name
 from mr_magics.formats.memory import plan_dataframe, plan_records
 from mr_magics.formats.options import ReadOptions
 from mr_magics.formats.output_reader import read_output
@@ -49,8 +49,8 @@ class Pipeline:
     def map_reduce(self, script: Any = None, schema: str | None = None, **options: Any) -> Pipeline:
         """Add a step. It takes an `mr.Step`, or the same arguments as one."""
         names = [field.name for field in fields(Step)]
-        for name in options.keys() - set(names):
-            raise unknown_name("keyword", name, names[2:])
+        if unknown := options.keys() - set(names):
+            raise unknown_name("keyword", min(unknown), names[2:])
         if isinstance(script, Step):
             step = script.with_options_of(Step(None, schema, **options))
         else:
@@ -66,10 +66,8 @@ class Pipeline:
 
     def take(self, n: int) -> Pipeline:
         """Keep the first `n` rows."""
-        try:
+        with about("take"):
             return Pipeline(graph.Take((self.node,), settings.parse_count(n, least=0)))
-        except UsageError as error:
-            raise UsageError(f"take: {error}") from None
 
     def join(self, other: Any, on: str | Sequence[str | None] | None = None, how: str = "inner") -> Pipeline:
         """Give `key, (left, right)` for records with equal keys, or with equal fields `on`.

@@ -12,7 +12,7 @@ from typing import Any, Literal
 
 import platformdirs
 
-from mr_magics.errors import UsageError, unknown_name
+from mr_magics.errors import UsageError, about, unknown_name
 
 
 @dataclass(frozen=True)
@@ -84,10 +84,8 @@ _configured: dict[str, Any] = {}
 
 
 def _parse(name: str, value: object, source: str) -> Any:
-    try:
+    with about(source):
         return _PARSERS[name](value)
-    except UsageError as error:
-        raise UsageError(f"{source}: {error}") from None
 
 
 def configure(**changes: Any) -> None:
@@ -103,8 +101,8 @@ def configure(**changes: Any) -> None:
     attempts         tries for a task that meets a dead worker or a storage fault (4)
     compile          "all", "reducers" or "none": which functions may run as column code ("all")
     """
-    for name in changes.keys() - _PARSERS.keys():
-        raise unknown_name("setting", name, NAMES)
+    if unknown := changes.keys() - _PARSERS.keys():
+        raise unknown_name("setting", min(unknown), NAMES)
     parsed = {name: _parse(name, value, name) for name, value in changes.items() if value is not None}
     for name in changes:
         _configured.pop(name, None)

@@ -102,7 +102,7 @@ class CompiledFunction:
             return None
 
     def is_unverified(self, plan: Plan, task: Task) -> bool:
-        return not plan.verified and str(task.conf.get(VERIFY_SETTING)).lower() != "false"
+        return not plan.verified and task.is_on(VERIFY_SETTING)
 
     def verify(
         self, plan: Plan, output: Output, interpret: Callable[[Sink, Task], object], task: Task

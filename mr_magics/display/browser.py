@@ -8,7 +8,6 @@ from mr_magics import settings
 from mr_magics.display import markup as m
 from mr_magics.display.file_preview import file_preview
 from mr_magics.display.view import View
-from mr_magics.display.wording import columns, counted, dotted, moment, size
 from mr_magics.storage.commands.looking import Space, space
 from mr_magics.storage.commands.shell import Shell, path_error
 from mr_magics.storage.globs import Match
@@ -16,6 +15,7 @@ from mr_magics.storage.location import Location
 from mr_magics.storage.stores import store_of
 from mr_magics.storage.stores.entry import Entry
 from mr_magics.storage.tree import stat
+from mr_magics.wording import columns, counted, dotted, moment, size
 
 _PAGE, _MOST_AS_TEXT = 15, 100
 _TITLES = ("Name", "Size", "Modified")
@@ -36,7 +36,7 @@ class Browser(View):
             raise path_error(FileNotFoundError, path)
         top = shell.locate(".", current)
         is_inside = top.holds(entry.location)
-        self._top = top if is_inside else _root_of(entry.location)
+        self._top = top if is_inside else entry.location.root
         self._top_name = str(self._top) if not is_inside else "/" if current.default_fs else top.name or "/"
         self._visit = 0  # tells a late second click from one on the new listing
         self._enter(entry.location if entry.is_folder else entry.location.parent)
@@ -152,12 +152,6 @@ class Browser(View):
         return m.row(
             m.div("flex:1", m.muted(self._contents)), m.muted(self._capacity()), gauge or None, style=style
         )
-
-
-def _root_of(location: Location) -> Location:
-    while location != location.parent:
-        location = location.parent
-    return location
 
 
 def _name(entry: Entry) -> str:

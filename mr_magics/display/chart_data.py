@@ -13,10 +13,10 @@ import numpy as np
 import pandas as pd
 
 from mr_magics.display.chart import Columns, check_columns
-from mr_magics.display.wording import printable
 from mr_magics.errors import UsageError, brief
 from mr_magics.job import Job
 from mr_magics.settings import parse_count
+from mr_magics.wording import printable
 
 
 @dataclass(frozen=True)

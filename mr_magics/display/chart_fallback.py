@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from mr_magics.display import markup as m
 from mr_magics.display.chart_data import ChartData
-from mr_magics.display.wording import columns, dotted, shortened
+from mr_magics.wording import and_more, columns, dotted, shortened
 
 PALETTE = [
     *(m.BLUE, "#e08a3d", m.GREEN, "#8d6fd8", m.RED, "#2aa198", "#d46aa8", "#a5a032"),
@@ -16,8 +16,8 @@ _MOST_TEXT_ROWS, _TEXT_WIDTH = 50, 40
 def text(data: ChartData) -> str:
     rows = _rows(data)
     lines = [(label, number, "█" * round(share * _TEXT_WIDTH)) for label, number, share, _ in rows]
-    more = f"\nand {len(rows) - _MOST_TEXT_ROWS:,} more" if len(rows) > _MOST_TEXT_ROWS else ""
-    return f"{dotted(data.title, data.cut)}\n{columns(lines[:_MOST_TEXT_ROWS], '<><')}{more}"
+    table, more = columns(lines[:_MOST_TEXT_ROWS], "<><"), and_more(len(rows) - _MOST_TEXT_ROWS)
+    return "\n".join(filter(None, [dotted(data.title, data.cut), table, more]))
 
 
 def html(data: ChartData) -> m.Html:

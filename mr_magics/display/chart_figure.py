@@ -11,7 +11,7 @@ import plotly.graph_objects as go
 from mr_magics.display import chart_fallback, surface
 from mr_magics.display.chart_data import ChartData
 from mr_magics.display.chart_fallback import PALETTE
-from mr_magics.display.wording import shortened
+from mr_magics.wording import shortened
 
 _INK, _GRID, _CLEAR = "#7a818b", "rgba(128,128,128,0.2)", "rgba(0,0,0,0)"
 _CONFIG = {"displaylogo": False, "showSendToCloud": False}

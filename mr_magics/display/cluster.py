@@ -9,7 +9,6 @@ from contextlib import suppress
 
 from mr_magics.display import markup as m
 from mr_magics.display.view import View
-from mr_magics.display.wording import columns, dotted, size
 from mr_magics.engine.cluster.base import ClusterError, WorkerStatus
 from mr_magics.engine.cluster.choice import cluster_for
 from mr_magics.engine.cluster.local import LocalCluster
@@ -17,6 +16,7 @@ from mr_magics.engine.scratch import scratch_root
 from mr_magics.errors import UsageError
 from mr_magics.settings import Settings
 from mr_magics.storage.secrets import mask
+from mr_magics.wording import columns, dotted, size
 
 _TITLES = ("Worker", "State", "Threads", "Memory", "CPU")
 _START_SECONDS = 20

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from mr_magics.display.wording import dotted, size
 from mr_magics.formats.compression import Damaged, compression_of
 from mr_magics.storage.commands.preview import preview, require_file
 from mr_magics.storage.globs import Match
 from mr_magics.storage.location import Location
+from mr_magics.wording import dotted, size
 
 _BYTES, _ROWS = 8000, 20
 

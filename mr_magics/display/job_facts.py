@@ -5,20 +5,11 @@ from __future__ import annotations
 import time
 
 from mr_magics import counters
-from mr_magics.display.wording import counted, dotted, duration, moment, shortened, size
 from mr_magics.snapshot import Phase, Snapshot, StepSnapshot
+from mr_magics.wording import counted, dotted, duration, first_few, moment, shortened, size
 
-STEP_TITLES = (
-    "Step",
-    "Tasks",
-    "Least",
-    "Mean",
-    "Greatest",
-    "Records in",
-    "Records out",
-    "Bytes in",
-    "Bytes out",
-)
+_TOTALS = ("Records in", "Records out", "Bytes in", "Bytes out")
+STEP_TITLES = ("Step", "Tasks", "Least", "Mean", "Greatest", *_TOTALS)
 STEP_ALIGN = "<<>>>>>>>"
 _EXCERPT_LINES, _EXCERPT_WIDTH = 15, 200
 _MOST_ERRORS = 20
@@ -119,14 +110,7 @@ def attempt_errors(job: Snapshot) -> list[tuple[str, str]]:
                 where = f" on {attempt.worker}" if attempt.worker else ""
                 name = f"step {step.number}, {phase.name} {attempt.task}{where} ({attempt.state})"
                 attempts.setdefault(str(attempt.error), []).append(name)
-    return [
-        (
-            "; ".join(names[:_MOST_ERRORS])
-            + f" and {len(names[_MOST_ERRORS:]):,} more" * (len(names) > _MOST_ERRORS),
-            error,
-        )
-        for error, names in attempts.items()
-    ]
+    return [(first_few(names, _MOST_ERRORS, "; "), error) for error, names in attempts.items()]
 
 
 def particulars(job: Snapshot) -> list[tuple[str, str]]:

@@ -8,8 +8,8 @@ from mr_magics.display import job_facts as facts
 from mr_magics.display import markup as m
 from mr_magics.display.step_graph import step_graph
 from mr_magics.display.timeline import task_summary, timeline
-from mr_magics.display.wording import counted, shortened
 from mr_magics.snapshot import Phase, Snapshot
+from mr_magics.wording import counted, shortened
 
 _MOST_COUNTERS = 25  # of each group, and groups, on a card
 _MOST_ERRORS = 5

@@ -6,8 +6,8 @@ import textwrap
 
 from mr_magics import counters
 from mr_magics.display import job_facts as facts
-from mr_magics.display.wording import columns, counted, dotted, printable, shortened
 from mr_magics.snapshot import Snapshot
+from mr_magics.wording import columns, counted, dotted, printable, shortened
 
 
 def status_line(job: Snapshot) -> str:

@@ -7,8 +7,8 @@ import sys
 
 from mr_magics.display import surface
 from mr_magics.display.job_text import card_text, status_line
-from mr_magics.display.wording import printable, shortened
 from mr_magics.snapshot import Snapshot, Watcher
+from mr_magics.wording import printable, shortened
 
 
 def observe(first: Snapshot, waits: bool) -> Watcher | None:

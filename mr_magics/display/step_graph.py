@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from mr_magics.display import markup as m
-from mr_magics.display.wording import shortened
 from mr_magics.snapshot import Snapshot, StepSnapshot
+from mr_magics.wording import shortened
 
 _ARROW = m.muted("→")
 _BOX = "border-radius:5px;padding:2px 8px;max-width:230px;font-size:12px;line-height:1.4"

@@ -8,8 +8,8 @@ from dataclasses import dataclass, replace
 
 from mr_magics.display import markup as m
 from mr_magics.display.job_facts import elapsed
-from mr_magics.display.wording import counted, dotted, duration
 from mr_magics.snapshot import Phase, Snapshot
+from mr_magics.wording import and_more, counted, dotted, duration
 
 _COLOURS = {
     "scan": "#7aa6c2",
@@ -75,7 +75,7 @@ def timeline(job: Snapshot) -> m.Html:
         [
             *(_labelled(worker, _lane(_merged(lanes[worker], total, room), total)) for worker in shown),
             _labelled("", scale),
-            bool(workers[_MOST_LANES:]) and m.muted(f"and {len(workers) - _MOST_LANES:,} more workers"),
+            m.muted(and_more(len(workers) - _MOST_LANES, "more workers")),
         ]
     )
 

@@ -10,9 +10,9 @@ from itertools import islice
 from mr_magics import settings
 from mr_magics.display import markup as m
 from mr_magics.display.surface import bundle
-from mr_magics.display.wording import counted, dotted, printable, shortened
 from mr_magics.storage.secrets import mask
 from mr_magics.trace import Pair, Trace, TracedStep
+from mr_magics.wording import and_more, counted, dotted, printable, shortened
 
 _MOST_RECORDS, _MOST_EMITTED, _MOST_GROUPS, _MOST_ROWS = 10, 8, 15, 10
 _REPR = reprlib.Repr()
@@ -32,7 +32,7 @@ def render(trace: Trace) -> dict[str, str]:
     steps = [(f"Step {step.number}", f"{step.kind}: {step.title}", _stages(step)) for step in trace.steps]
     frame = trace.df
     rows = [[_shown(cell) for cell in row] for row in frame.head(_MOST_ROWS).itertuples(index=False)]
-    result = counted(len(frame), "row") + f", the first {_MOST_ROWS}" * (len(frame) > _MOST_ROWS)
+    result = counted(len(frame), "row") + (f", the first {len(rows)}" if len(frame) > len(rows) else "")
     titles = [str(name) for name in frame.columns]
     html = m.frame(
         m.heading([_titled("Trace", "a sample, run in this kernel")]),
@@ -59,9 +59,8 @@ def _stages(step: TracedStep) -> list[_Stage]:
 
 
 def _listing(name: str, summary: str, pairs: Sequence[Pair]) -> _Stage:
-    more = len(pairs) - _MOST_GROUPS
     items = [(_shown(pair), list[str]()) for pair in pairs[:_MOST_GROUPS]]
-    return _Stage(name, summary, items, f"and {more:,} more" if more > 0 else "")
+    return _Stage(name, summary, items, and_more(len(pairs) - _MOST_GROUPS))
 
 
 def _map_stage(step: TracedStep) -> _Stage:
@@ -81,8 +80,8 @@ def _map_stage(step: TracedStep) -> _Stage:
 
 
 def _emitted(pairs: list[Pair]) -> list[str]:
-    more = len(pairs) - _MOST_EMITTED
-    return [*map(_shown, pairs[:_MOST_EMITTED]), *[f"and {more:,} more"] * (more > 0)] or ["nothing"]
+    shown = [_shown(pair) for pair in pairs[:_MOST_EMITTED]] or ["nothing"]
+    return [*shown, and_more(len(pairs) - len(shown))] if len(pairs) > len(shown) else shown
 
 
 def _as_text(stages: list[_Stage]) -> list[str]:

@@ -9,12 +9,13 @@ from mr_magics.display import job_html
 from mr_magics.display import markup as m
 from mr_magics.display.job_text import report_text
 from mr_magics.display.view import View
-from mr_magics.display.wording import columns, counted, duration, moment, shortened
 from mr_magics.errors import UsageError
 from mr_magics.job import find_job
 from mr_magics.snapshot import Snapshot
+from mr_magics.wording import and_more, columns, counted, duration, moment, shortened
 
 _PAGE, _MOST_AS_TEXT = 10, 50
+_TEXT_TITLES = ("Job", "Name", "State", "Started", "Time", "Result")
 _STATES = ("running", "succeeded", "failed", "killed")
 
 
@@ -64,23 +65,9 @@ class Tracker(View):
     def text(self) -> str:
         if not (entries := history.entries()):
             return "No job has run yet."
-        rows = [
-            (
-                one.id,
-                shortened(one.name, 40),
-                one.state,
-                moment(one.started),
-                duration(one.seconds),
-                _done(one),
-            )
-            for one in entries[:_MOST_AS_TEXT]
-        ]
-        more = (
-            f"\nand {len(entries) - len(rows):,} older jobs; mr.jobs() has all"
-            if entries[len(rows) :]
-            else ""
-        )
-        return columns([("Job", "Name", "State", "Started", "Time", "Result"), *rows], "<<<<>>") + more
+        table = columns([_TEXT_TITLES, *map(_text_row, entries[:_MOST_AS_TEXT])], "<<<<>>")
+        older = and_more(len(entries) - _MOST_AS_TEXT, "older jobs; mr.jobs() has all")
+        return f"{table}\n{older}" if older else table
 
     def html(self) -> m.Html:
         if self._chosen:
@@ -127,16 +114,20 @@ def _done(entry: history.Entry) -> str:
     return "" if entry.rows is None else counted(entry.rows, "row")
 
 
+def _text_row(entry: history.Entry) -> tuple[str, ...]:
+    name, started = shortened(entry.name, 40), moment(entry.started)
+    return entry.id, name, entry.state, started, duration(entry.seconds), _done(entry)
+
+
 def _row(entry: history.Entry) -> list[object]:
     is_running = entry.state == "running"
+    progress = m.row(m.bar(entry.share, width="48px"), _done(entry), style="justify-content:flex-end")
     return [
         m.link(shortened(entry.name, 60), "show", entry.id),
         m.state(entry.state),
         moment(entry.started),
         duration(entry.seconds),
-        m.row(m.bar(entry.share, width="48px"), _done(entry), style="justify-content:flex-end")
-        if is_running
-        else _done(entry),
+        progress if is_running else _done(entry),
         m.span("opacity:0.55;font-size:11px", entry.id),
         is_running and m.button("Kill", "kill", entry.id),
     ]

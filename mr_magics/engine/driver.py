@@ -17,8 +17,8 @@ from mr_magics.engine.shuffle_stage import ShuffleStage
 from mr_magics.engine.stage import MapOnlyStage
 from mr_magics.engine.submission import Output, Submission
 from mr_magics.engine.worker.other_tasks import Write
+from mr_magics.limits import Limits
 from mr_magics.storage.location import Location
-from mr_magics.task import Limits
 
 if TYPE_CHECKING:
     from mr_magics.engine.cluster.base import Cluster

@@ -8,8 +8,8 @@ from typing import Any
 
 from mr_magics.counters import Name
 from mr_magics.errors import Failure
+from mr_magics.limits import Limits
 from mr_magics.storage.location import Location
-from mr_magics.task import Limits
 
 StepCounters = Mapping[int, Mapping[Name, int]]
 

@@ -17,6 +17,7 @@ from mr_magics.errors import Failure
 from mr_magics.settings import Settings
 from mr_magics.snapshot import Phase, Snapshot, State, StepSnapshot, Watcher
 from mr_magics.storage.secrets import mask
+from mr_magics.wording import counted
 
 _PUBLISH_SECONDS = 0.25
 _LOG_LIMIT = 100_000
@@ -85,7 +86,7 @@ class Monitor:
         totals = Counters(*map(_share_of_job, steps))
         notes = list(self.notes)
         if skipped := totals.get(counters.SKIPPED_RECORDS):
-            notes.append(f"Skipped {skipped:,} bad record{'s' * (skipped != 1)}; see job.bad_records")
+            notes.append(f"Skipped {counted(skipped, 'bad record')}; see job.bad_records")
         logs = [self._first.log, *(log for phase in self.phases for log in phase.logs())]
         return replace(
             self._first,

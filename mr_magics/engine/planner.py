@@ -22,6 +22,7 @@ from mr_magics.programs.program import Programs
 from mr_magics.settings import Settings
 from mr_magics.snapshot import StepSnapshot
 from mr_magics.storage.listing import list_inputs
+from mr_magics.wording import first_few
 
 LARGEST_TOP = 100_000
 """Up to this many rows, `order_by` with `take` keeps the best in each task in place of sorting them all."""
@@ -111,9 +112,7 @@ class _Planner:
         assert isinstance(node, graph.Files)
         files = [file for pattern in node.patterns for file in list_inputs(pattern, self._settings)]
         self.plan.files += (file.location for file in files)
-        more = len(node.patterns) - 3
-        name = ", ".join(node.patterns[:3]) + f" and {more:,} more" * (more > 0)
-        return Input(name, plan_files(files, node.options), node.options.split_size)
+        return Input(first_few(node.patterns, 3), plan_files(files, node.options), node.options.split_size)
 
     def _apply(self, built: BuiltStep, flow: _Flow) -> _Flow:
         programs, step = built.programs, built.step

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from itertools import accumulate, pairwise
+from math import ceil
 from typing import NamedTuple
 
 import polars as pl
@@ -60,7 +61,7 @@ class Rows:
         return [self.between(*ends) for ends in pairwise(count * i // pieces for i in range(pieces + 1))]
 
     def cut_by_size(self, size: int) -> list[Rows]:
-        return self.cut(max(1, min(self.count, -(-self.size // size))))
+        return self.cut(max(1, min(self.count, ceil(self.size / size))))
 
     def __iter__(self) -> Iterator[pl.DataFrame]:
         for span in self.spans:

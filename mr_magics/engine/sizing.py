@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from math import ceil
 
 from mr_magics.batch import Split
 
@@ -10,6 +11,7 @@ MOST_MAPS = 2000
 """Every reducer reads from every map, so beyond this number tasks grow instead."""
 
 _LEAST_SPLIT, _USUAL_SPLIT = 2 << 20, 32 << 20
+_FEWEST_SPLITS = 64  # of an input that is large enough
 _LEAST_TASK, _USUAL_TASK = 16 << 10, 128 << 20
 _FILE_COST = 2 << 10  # opening a file takes as long as mapping this much
 _TASKS_FOR_EACH_THREAD = 4
@@ -17,22 +19,16 @@ _REDUCER_BYTES = 64 << 20
 _LEAST_FOLDED_BYTES = 4 << 20
 
 
-def _ceiling(total: int, size: int) -> int:
-    return -(-total // size)
-
-
 def default_split_size(total: int) -> int:
-    return max(min(max(_ceiling(total, 64), _LEAST_SPLIT), _USUAL_SPLIT), _ceiling(total, MOST_MAPS))
+    return max(_between(_LEAST_SPLIT, total / _FEWEST_SPLITS, _USUAL_SPLIT), ceil(total / MOST_MAPS))
 
 
 def pack(splits: Sequence[Split], threads: int, chosen_size: int | None) -> list[list[Split]]:
     """Consecutive splits in tasks of about equal size."""
     costs = [split.size + (0 if chosen_size else _FILE_COST) for split in splits]
     total = sum(costs)
-    size = chosen_size or min(
-        max(_ceiling(total, threads * _TASKS_FOR_EACH_THREAD), _LEAST_TASK), _USUAL_TASK
-    )
-    size = max(size, _ceiling(total, MOST_MAPS))
+    size = chosen_size or _between(_LEAST_TASK, total / (threads * _TASKS_FOR_EACH_THREAD), _USUAL_TASK)
+    size = max(size, ceil(total / MOST_MAPS))
     tasks: dict[int, list[Split]] = {}
     before = 0
     for split, cost in zip(splits, costs, strict=True):
@@ -45,5 +41,9 @@ def reducer_count(size: int, distinct_samples: int, threads: int, folded: bool) 
     """A reducer in Python may be slow on little data, so it gets every thread. Totals are quick."""
     if folded and size < _LEAST_FOLDED_BYTES:
         return 1
-    rounds = min(_ceiling(size, _REDUCER_BYTES * threads), _TASKS_FOR_EACH_THREAD)
+    rounds = min(ceil(size / (_REDUCER_BYTES * threads)), _TASKS_FOR_EACH_THREAD)
     return max(1, min(rounds * threads, distinct_samples))
+
+
+def _between(least: int, size: float, most: int) -> int:
+    return min(max(ceil(size), least), most)

@@ -19,6 +19,7 @@ from mr_magics.formats.lines import SMALL, Lines, Offsets
 from mr_magics.formats.piece import Piece
 from mr_magics.formats.records import TableBatch
 from mr_magics.formats.source import Source
+from mr_magics.wording import counted
 
 EMPTY_ROWS = counters.BYTES_READ[0], "Empty rows skipped"
 TITLE_ROWS = counters.BYTES_READ[0], "Title rows skipped"
@@ -175,7 +176,7 @@ class _Parser:
 
     def _ragged(self, count: int) -> str:
         return (
-            f"The row has {count} field{'s' * (count != 1)}, not {self.width} ({self.layout}).\n"
+            f"The row has {counted(count, 'field')}, not {self.width} ({self.layout}).\n"
             "If that is not the header, give --skip-lines, --delimiter or --columns. "
             "To pass over such rows, give --skip-bad-records N."
         )

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from typing import Any
 
-from mr_magics.errors import UsageError, unknown_name
+from mr_magics.errors import UsageError, about, unknown_name
 from mr_magics.settings import parse_count, parse_size
 
 FORMATS = ("text", "csv", "tsv", "jsonl", "wholefile", "parquet", "sequencefile")
@@ -34,10 +34,8 @@ class ReadOptions:
     def __post_init__(self) -> None:
         for name, parse in _PARSERS.items():
             if getattr(self, name) is not None:
-                try:
+                with about(name):
                     object.__setattr__(self, name, parse(getattr(self, name)))
-                except UsageError as error:
-                    raise UsageError(f"{name}: {error}") from None
         object.__setattr__(self, "skip_lines", self.skip_lines or 0)
         if self.delimiter or self.columns:
             object.__setattr__(self, "format", self.format or "csv")

@@ -19,8 +19,9 @@ from mr_magics.formats.schema import PAIR, Schema
 from mr_magics.formats.splits import FileSplit, read_splits
 from mr_magics.formats.table import Refuse, to_table, typed_table
 from mr_magics.formats.text import JsonBatch, LineBatch
+from mr_magics.limits import Limits
 from mr_magics.storage.location import InputFile
-from mr_magics.task import Limits, Task
+from mr_magics.task import Task
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -16,10 +16,10 @@ from mr_magics.formats.piece import Piece
 from mr_magics.formats.records import RecordBatch
 from mr_magics.formats.sequencefile import MAGICS, read_sequencefile
 from mr_magics.formats.source import Source
+from mr_magics.storage.location import CONCURRENT_REQUESTS
 from mr_magics.task import Task
 
 _PARQUET_MAGIC = b"PAR1\x15"  # with the first byte of any page or footer: a text may start with "PAR1"
-_CONCURRENT_READS = 16
 _MOST_FILES_AHEAD = 256
 
 
@@ -82,7 +82,7 @@ def read_splits(splits: Sequence[Split], task: Task) -> Iterator[tuple[Split, It
         and split.size == split.input.size <= budget // 2
     )
     fetching: dict[int, Future[bytes]] = {}
-    pool = ThreadPoolExecutor(_CONCURRENT_READS)
+    pool = ThreadPoolExecutor(CONCURRENT_REQUESTS)
     try:
         for place, split in enumerate(splits):
             while wanted and wanted[0][1].size <= budget and len(fetching) < _MOST_FILES_AHEAD:

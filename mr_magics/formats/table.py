@@ -8,13 +8,13 @@ from typing import Any
 import polars as pl
 
 from mr_magics import columns
+from mr_magics.columns import EXACT_IN_A_FLOAT
 from mr_magics.errors import Failure, TaskFailed, brief
 from mr_magics.formats.fieldtypes import MISFITS, FieldType
 from mr_magics.formats.schema import Schema
 from mr_magics.pickling import freeze
 
 Refuse = Callable[[int, str], BaseException]  # from a row and a reason
-_EXACT_IN_A_FLOAT = 2**53
 
 
 def refusal(pairs: pl.DataFrame, role: str) -> Refuse:
@@ -105,7 +105,7 @@ def _cast(column: pl.Series, dtype: pl.DataType | None) -> pl.Series | None:
     elif change == (pl.String, pl.Float64):
         fits = column.str.contains(r"^[+-]?[0-9]{1,15}(\.[0-9]{1,30})?$")
     elif change in ((pl.Int64, pl.Float64), (pl.Float64, pl.Int64)):
-        fits = column.is_between(-_EXACT_IN_A_FLOAT, _EXACT_IN_A_FLOAT) & (column == column.floor())
+        fits = column.is_between(-EXACT_IN_A_FLOAT, EXACT_IN_A_FLOAT) & (column == column.floor())
     else:
         return None
     return column.cast(dtype) if fits.all() else None

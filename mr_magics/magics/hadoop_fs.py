@@ -14,6 +14,7 @@ from mr_magics.magics.hdfs_print import Printer
 from mr_magics.magics.hdfs_syntax import COMMANDS, OLD_NAMES, Call, parse
 from mr_magics.storage.commands.shell import Shell
 from mr_magics.storage.secrets import mask
+from mr_magics.wording import first_few, printable
 
 FAILED, MISUSED = 1, 255
 
@@ -74,7 +75,7 @@ def _unknown(word: str) -> int:
 
 
 def _show(lines: Iterable[str]) -> None:
-    print(layouts.printable("".join(f"{line}\n" for line in lines)), end="")
+    print(printable("".join(f"{line}\n" for line in lines)), end="")
 
 
 def _ls(shell: Shell, call: Call) -> None:
@@ -97,9 +98,8 @@ def _count(shell: Shell, call: Call) -> None:
 def _rm(shell: Shell, call: Call) -> None:
     removed = actions.rm(shell, call)
     _show(f"Deleted {one.path}" for one in removed)
-    if trashed := [one.path for one in removed if one.trashed]:
-        more = f" and {len(trashed) - 1:,} more" if trashed[1:] else ""
-        warn(f"Moved: '{trashed[0]}'{more} to the system's trash")
+    if trashed := [f"'{one.path}'" for one in removed if one.trashed]:
+        warn(f"Moved: {first_few(trashed, 1)} to the system's trash")
 
 
 def _help(shell: Shell, call: Call) -> None:

@@ -8,6 +8,7 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from math import ceil
 from pathlib import Path
 from xml.etree import ElementTree
 
@@ -167,7 +168,7 @@ def _read_options(properties: Properties, inputs: tuple[str, ...], current: Sett
     size = properties.count("mapreduce.input.fileinputformat.split.maxsize", HADOOP_BLOCK)
     if maps > 1:
         total = sum(file.size for path in inputs for file in list_inputs(path, current))
-        size = min(size, -(-total // maps))
+        size = min(size, ceil(total / maps))
     size = max(size, properties.count("mapreduce.input.fileinputformat.split.minsize", 1, least=0), 1)
     is_text = not properties.java_class(INPUT_FORMAT, INPUT_FORMATS).startswith("SequenceFile")
     chosen = None if size == HADOOP_BLOCK else size

@@ -5,19 +5,18 @@ from __future__ import annotations
 import textwrap
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any
 
 from mr_magics import settings
-from mr_magics.errors import UsageError, unknown_name
+from mr_magics.errors import UsageError, shown_as, unknown_name
 from mr_magics.magics import hdfs_actions as actions
 from mr_magics.magics import hdfs_frames as frames
 from mr_magics.magics import hdfs_syntax as syntax
 from mr_magics.magics.hdfs_complete import completions
-from mr_magics.magics.hdfs_layouts import printable
 from mr_magics.magics.hdfs_print import Printer
 from mr_magics.magics.hdfs_syntax import Call, Command
 from mr_magics.storage.commands.shell import Shell
 from mr_magics.storage.secrets import mask
+from mr_magics.wording import printable
 
 _MOST_LISTED = 20  # removed paths
 
@@ -79,10 +78,8 @@ def _one_line(name: str, shell: Shell) -> OSError:
     message = "; ".join([f"{name}: {first}", *getattr(first, "__notes__", ())])
     if others:
         message += f" (and {len(others):,} more, such as {others[0]})"
-    error: Any = type(first)(printable(mask(message, shell.settings)))
-    error._render_traceback_ = lambda: [f"{type(error).__name__}: {error}"]  # IPython's hook
-    shown: OSError = error
-    return shown
+    error = type(first)(printable(mask(message, shell.settings)))
+    return shown_as(error, [f"{type(error).__name__}: {error}"])
 
 
 def _help(shell: Shell, call: Call) -> None:

@@ -26,11 +26,6 @@ def size_text(size: int, human: bool = True) -> str:
     return f"1.0 {' KMGTPE'[power + 1]}" if number == 1024 else f"{number} {' KMGTPE'[power]}"
 
 
-def printable(path: str) -> str:
-    """A local name need not be valid UTF-8."""
-    return path.encode(errors="backslashreplace").decode()
-
-
 def _mode(entry: Entry) -> int:
     """Hadoop shows an object as open to all."""
     return (0o777 if entry.is_folder else 0o666) if entry.permissions is None else entry.permissions & 0o1777

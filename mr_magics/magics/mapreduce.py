@@ -78,8 +78,8 @@ def _run(pipeline: Pipeline, given: dict[str, Any], cell: str | None) -> Job:
 
 def _run_java(request: Request, source: str) -> Job:
     given = request.given
-    for name in (name for name in _NOT_FOR_JAVA if name in given):
-        raise UsageError(f"{spelled(name)} does not apply to Java; set it in the Job, or with -D")
+    if unfit := [name for name in _NOT_FOR_JAVA if name in given]:
+        raise UsageError(f"{spelled(unfit[0])} does not apply to Java; set it in the Job, or with -D")
     arranges = bool(given.keys() & {"order_by", "take"})
     if arranges and given.keys() & {"output", "background"}:
         raise UsageError("a Java job writes its own output; use --order-by and --take on it in the next cell")

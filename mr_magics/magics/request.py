@@ -8,7 +8,7 @@ from typing import Any
 
 from mr_magics.display import chart
 from mr_magics.engine.code.step import Step
-from mr_magics.errors import UsageError
+from mr_magics.errors import UsageError, about
 from mr_magics.formats.options import choice
 from mr_magics.formats.writers import WriteOptions
 from mr_magics.magics.line import as_text
@@ -86,10 +86,8 @@ def _check_together(given: Mapping[str, Any]) -> None:
 
 
 def _count(name: str, value: object) -> int:
-    try:
+    with about(spelled(name)):
         return parse_count(value)
-    except UsageError as error:
-        raise UsageError(f"{spelled(name)}: {error}") from None
 
 
 def _listed(value: Any) -> list[Any]:

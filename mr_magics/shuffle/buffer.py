@@ -5,7 +5,7 @@ from __future__ import annotations
 import polars as pl
 
 from mr_magics import columns
-from mr_magics.task import Limits
+from mr_magics.limits import Limits
 
 _MIXED_ROW_BYTES = 200  # while columns of different kinds are pickled to match
 

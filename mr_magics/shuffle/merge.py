@@ -8,10 +8,11 @@ from collections.abc import Iterable, Iterator, Sequence
 import polars as pl
 
 from mr_magics import columns, counters
+from mr_magics.limits import Limits
 from mr_magics.shuffle import ordering, slicing
 from mr_magics.shuffle.runs import Run
 from mr_magics.shuffle.spool import Spool
-from mr_magics.task import Limits, Task
+from mr_magics.task import Task
 
 
 def merge(runs: Sequence[Run], order: ordering.Order, task: Task) -> Iterator[pl.DataFrame]:

@@ -9,11 +9,11 @@ from itertools import groupby, pairwise
 import numpy as np
 import polars as pl
 
+from mr_magics.limits import Limits
 from mr_magics.shuffle import ordering, slicing
 from mr_magics.shuffle.blocks import Block, BlockFile, BlockWriter
 from mr_magics.shuffle.ranges import KEY_PREFIX, SAMPLES, KeyRange, Sample, thin
 from mr_magics.shuffle.spec import ShuffleSpec
-from mr_magics.task import Limits
 
 
 class RunWriter:

@@ -1,7 +1,8 @@
-"""Turns what a store's library raises into one line of `OSError` that holds no secret."""
+"""What a store raises, told apart and put as one line of `OSError` that holds no secret."""
 
 from __future__ import annotations
 
+import errno
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
@@ -32,3 +33,7 @@ def explained(where: object, options: Mapping[str, Any]) -> Iterator[None]:
             reason += "; hdfs:// needs Java and libhdfs (JAVA_HOME, HADOOP_HOME), and webhdfs:// neither"
         message = reason if reason.startswith(f"{where}: ") else f"{where}: {reason}"
         raise kind(mask(message, Settings(storage_options=options, folder=""))) from None
+
+
+def is_disk_full(error: BaseException) -> bool:
+    return isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT)

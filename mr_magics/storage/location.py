@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import os
+import shutil
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, nullcontext
@@ -11,7 +13,7 @@ from typing import IO, Any, TypeVar
 from mr_magics.storage.drivers import connect
 from mr_magics.storage.faults import explained
 
-_CONCURRENT_REQUESTS = 16
+CONCURRENT_REQUESTS = 16
 _READ_AHEAD = 8 * 2**20
 _WRITE_BLOCK = 32 * 2**20
 
@@ -51,6 +53,11 @@ class Location:
         if not above or (self.is_local and above.endswith(":") and "/" not in above):  # or a Windows drive
             above += slash
         return Location(above or self.path, self.protocol, self.options, self.server)
+
+    @property
+    def root(self) -> Location:
+        """Of its disk, bucket or container."""
+        return self if self == self.parent else self.parent.root
 
     def __truediv__(self, name: str) -> Location:
         return Location(f"{self.path.removesuffix('/')}/{name}", self.protocol, self.options, self.server)
@@ -101,6 +108,15 @@ class Location:
                     return b""
                 raise
 
+    def copy_to(self, target: Location) -> None:
+        with self.open() as original, target.open("wb") as copy:
+            shutil.copyfileobj(original, copy)
+
+    def download(self, path: str) -> None:
+        """To a file on this machine, in folders that need not exist yet."""
+        os.makedirs(os.path.dirname(path), exist_ok=True)
+        self.copy_to(Location(path))
+
     def __str__(self) -> str:
         if self.is_local:
             return self.path
@@ -119,7 +135,7 @@ class InputFile:
 
 def concurrently(request: Callable[[Item], Answer], items: Iterable[Item]) -> list[Answer]:
     """The answers in order. After a fault or an interrupt, no request is left running."""
-    pool = ThreadPoolExecutor(_CONCURRENT_REQUESTS)
+    pool = ThreadPoolExecutor(CONCURRENT_REQUESTS)
     try:
         return list(pool.map(request, items))
     finally:

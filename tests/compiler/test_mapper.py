@@ -14,9 +14,10 @@ from mr_magics.compiler.ir import Const
 from mr_magics.compiler.rules.table import METHODS
 from mr_magics.compiler.runtime.execute import Output
 from mr_magics.errors import TaskFailed
+from mr_magics.limits import Limits
 from mr_magics.programs.python import PythonMapper
 from mr_magics.programs.sink import Sink
-from mr_magics.task import Limits, Task
+from mr_magics.task import Task
 from tests.compiler.harness import TEXT, batch_of, cell, check_mapper, plain_loop, run, unverified_task
 
 INTERPRETED = counters.MAP_INTERPRETED_RECORDS

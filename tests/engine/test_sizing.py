@@ -7,10 +7,10 @@ import tracemalloc
 from mr_magics.engine import sizing
 from mr_magics.formats.inputs import FilePlan
 from mr_magics.formats.options import ReadOptions
+from mr_magics.limits import Limits
 from mr_magics.shuffle.keys import sort_bytes
 from mr_magics.shuffle.ranges import SAMPLES, Sample, balanced_ranges, size_in_ranges
 from mr_magics.storage.location import InputFile, Location
-from mr_magics.task import Limits
 
 TB = 10**12
 

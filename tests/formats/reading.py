@@ -10,8 +10,9 @@ from mr_magics.errors import TaskFailed
 from mr_magics.formats.inputs import plan_files
 from mr_magics.formats.options import ReadOptions
 from mr_magics.formats.splits import read_splits
+from mr_magics.limits import Limits
 from mr_magics.storage.location import InputFile, Location
-from mr_magics.task import Limits, Task
+from mr_magics.task import Task
 
 WHOLE = 1 << 40
 

@@ -3,7 +3,8 @@ import random
 import pytest
 
 from mr_magics.formats.compression import COMPRESSIONS
-from mr_magics.task import Limits, Task
+from mr_magics.limits import Limits
+from mr_magics.task import Task
 from tests.formats.reading import failure, listed, read, saved, small_batches, values
 
 each_codec = pytest.mark.parametrize("codec", COMPRESSIONS.values(), ids=COMPRESSIONS)

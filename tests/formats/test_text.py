@@ -9,7 +9,8 @@ import pytest
 from mr_magics.formats import lines
 from mr_magics.formats.inputs import plan_files
 from mr_magics.formats.options import ReadOptions
-from mr_magics.task import Limits, Task
+from mr_magics.limits import Limits
+from mr_magics.task import Task
 from tests.formats.reading import WHOLE, failure, listed, read, run_all, saved, small_batches, values
 
 

@@ -3,8 +3,9 @@ import random
 import pytest
 
 from mr_magics import columns
+from mr_magics.limits import Limits
 from mr_magics.programs.sink import BadPair, Sink, SinkFault
-from mr_magics.task import Limits, Task
+from mr_magics.task import Task
 from tests import oddities, oracle
 
 

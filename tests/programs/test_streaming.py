@@ -107,7 +107,7 @@ def test_a_failure_ends_what_the_command_left_behind():
 
 def test_children_end_when_their_parent_is_killed():
     start = f"Family(['sh', '-c', {STUBBORN + 'wait'!r}]).process.wait()"
-    code = f"from mr_magics.programs.streaming.family import Family; {start}"
+    code = f"from mr_magics.family import Family; {start}"
     with subprocess.Popen([sys.executable, "-c", code]) as parent:
         pids = started_pids()
         os.kill(parent.pid, signal.SIGKILL)

@@ -12,11 +12,12 @@ import pytest
 
 from mr_magics import columns
 from mr_magics.engine.java.toolchain import jdk_tool
+from mr_magics.limits import Limits
 from mr_magics.programs.streaming.key_fields import parse_key_fields
 from mr_magics.programs.streaming.key_order import KeyOrder
 from mr_magics.programs.streaming.records import LineFormat
 from mr_magics.shuffle import ordering
-from mr_magics.task import Limits, Task
+from mr_magics.task import Task
 from tests.magics.hadoop_line import hadoop_jars_or_skip
 
 KEYS = 24

@@ -5,6 +5,7 @@ import random
 import pytest
 
 from mr_magics import columns, counters
+from mr_magics.limits import Limits
 from mr_magics.shuffle import ordering
 from mr_magics.shuffle.blocks import BlockWriter, DamagedFile
 from mr_magics.shuffle.grouping import groups
@@ -13,7 +14,7 @@ from mr_magics.shuffle.ranges import SAMPLES, balanced_ranges
 from mr_magics.shuffle.runs import RunWriter, runs_in_range
 from mr_magics.shuffle.spec import BY_KEY, ShuffleSpec, SortColumn
 from mr_magics.storage.location import Location
-from mr_magics.task import Limits, Task
+from mr_magics.task import Task
 from tests import oddities, oracle
 
 

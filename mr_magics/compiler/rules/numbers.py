@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from mr_magics.columns import EXACT_IN_A_FLOAT
 from mr_magics.compiler.builder import Builder
 from mr_magics.compiler.ir import BOOL, FLOAT, INT, NULL, Const, Term, negate, node
 from mr_magics.compiler.rules.table import FUNCTIONS, function
@@ -21,7 +22,6 @@ from mr_magics.compiler.values import Items, Value, constant, dtype, term
 
 NUMBERS = INT, FLOAT, BOOL
 Operation = Callable[..., Any]
-_EXACT_IN_A_FLOAT = 2**53
 
 
 @expression
@@ -42,7 +42,7 @@ def _on_integers(*operands: pl.Expr, operation: Operation) -> pl.Expr:
 
 @expression
 def _fits_a_float(integer: pl.Expr) -> pl.Expr:
-    return integer.is_between(-_EXACT_IN_A_FLOAT, _EXACT_IN_A_FLOAT)
+    return integer.is_between(-EXACT_IN_A_FLOAT, EXACT_IN_A_FLOAT)
 
 
 def _on_floats(*operands: Any, operation: Operation) -> pl.Series:
@@ -66,7 +66,7 @@ def real(value: Value) -> Term:
 
 def _exact_real(b: Builder, value: Value) -> Term:
     if isinstance(value, Const) and value.dtype == INT:
-        b.guard(Const(abs(value.value) <= _EXACT_IN_A_FLOAT))
+        b.guard(Const(abs(value.value) <= EXACT_IN_A_FLOAT))
     elif dtype(value) == INT:
         b.guard(node(_fits_a_float, BOOL, term(value)))
     return real(value)

@@ -16,6 +16,7 @@ from mr_magics.errors import UsageError
 from mr_magics.settings import Settings
 from mr_magics.storage.location import Location
 from mr_magics.version import __version__
+from mr_magics.wording import counted
 
 _CONNECT_SECONDS = 10
 _RECOUNT_SECONDS = 1
@@ -42,9 +43,7 @@ class ExternalCluster(Cluster):
         self._wait(self._recount())
 
     def describe(self) -> str:
-        return (
-            f"Dask cluster at {self._address}, {len(self._workers)} worker{'s' * (len(self._workers) != 1)}"
-        )
+        return f"Dask cluster at {self._address}, {counted(len(self._workers), 'worker')}"
 
     def threads(self) -> int:
         return max(1, sum(worker["nthreads"] for worker in self._workers.values()))

@@ -20,6 +20,7 @@ from mr_magics.engine.cluster.processes import Loss, WorkerProcesses
 from mr_magics.engine.messages import Report
 from mr_magics.settings import Settings
 from mr_magics.storage.location import Location
+from mr_magics.wording import counted
 
 _THREAD = "mr-magics-scheduler"
 _MEMORY_SHARE = 0.6
@@ -87,8 +88,7 @@ class LocalCluster(Cluster):
         self.slots.wake_next()
 
     def describe(self) -> str:
-        count = self._processes.count
-        return f"local cluster, {count} worker{'s' * (count != 1)}"
+        return f"local cluster, {counted(self._processes.count, 'worker')}"
 
     def threads(self) -> int:
         return self._processes.count

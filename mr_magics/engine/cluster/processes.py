@@ -6,7 +6,6 @@ import contextlib
 import itertools
 import json
 import os
-import signal
 import subprocess
 import sys
 import threading
@@ -16,6 +15,8 @@ from pathlib import Path
 from typing import Any
 
 import psutil
+
+from mr_magics.family import how_it_ended, kill_family
 
 _CHECK_SECONDS = 0.1
 _FAILED_STARTS = 3
@@ -76,7 +77,10 @@ class WorkerProcesses:
         with self._lock:
             if (process := self._processes.pop(name, None)) is not None:
                 self.losses[name] = loss
-                _kill_family(process)
+                kill_family(process, group=process.pid)
+                with contextlib.suppress(OSError):  # its last greeting may be unsent
+                    if process.stdin:
+                        process.stdin.close()
 
     def loss_of(self, name: str) -> Loss:
         """Why the scheduler lost this worker. Its connection closes a moment before its process ends."""
@@ -141,7 +145,7 @@ class WorkerProcesses:
                 pipe.flush()
 
     def _bury(self, name: str, code: int) -> None:
-        self.end(name, Loss(f"it exited with code {code}" if code >= 0 else f"it got signal {-code}"))
+        self.end(name, Loss(f"it {how_it_ended(code)}"))
         if name not in self._joined:
             self._failed_starts += 1
             if self._failed_starts >= _FAILED_STARTS:
@@ -155,17 +159,3 @@ def _memory(process: subprocess.Popen[bytes]) -> int:
     except psutil.Error:
         return 0
     return int(usage.rss - getattr(usage, "shared", 0))  # mapped files can be dropped at any time
-
-
-def _kill_family(process: subprocess.Popen[bytes]) -> None:
-    with contextlib.suppress(psutil.Error):
-        for child in psutil.Process(process.pid).children(recursive=True) if process.poll() is None else ():
-            child.kill()
-    if sys.platform != "win32":
-        with contextlib.suppress(OSError):
-            os.killpg(process.pid, signal.SIGKILL)
-    process.kill()
-    process.wait()
-    with contextlib.suppress(OSError):
-        if process.stdin:
-            process.stdin.close()

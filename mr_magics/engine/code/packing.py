@@ -6,7 +6,6 @@ import ast
 import contextlib
 import os
 import pickle
-import shutil
 from collections.abc import Iterable, Sequence
 from importlib.machinery import PathFinder
 from pathlib import Path, PurePath
@@ -122,8 +121,7 @@ def _pack_files(files: Sequence[str], folder: Location, settings: Settings) -> t
                 raise UsageError(
                     f"files: {entry} cannot have the name {name!r}; give another as '{path}#name'"
                 )
-        with source.open() as original, (folder / f"file-{number}").open("wb") as copy:
-            shutil.copyfileobj(original, copy)
+        source.copy_to(folder / f"file-{number}")
     in_place = all(s.is_local and Path(s.path) == Path(settings.folder, name) for name, s in owners.items())
     return all_names, in_place
 

@@ -5,7 +5,6 @@ from __future__ import annotations
 import gc
 import os
 import pickle
-import shutil
 import threading
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -85,11 +84,9 @@ class Parcel:
         return folder
 
     def _fetch(self, name: str, path: str) -> None:
-        os.makedirs(os.path.dirname(path), exist_ok=True)
-        with (self._location / name).open() as source, open(f"{path}.part", "wb") as copy:
-            shutil.copyfileobj(source, copy)
-        os.chmod(copy.name, 0o700)  # it may be a program
-        os.replace(copy.name, path)
+        (self._location / name).download(draft := f"{path}.part")
+        os.chmod(draft, 0o700)  # it may be a program
+        os.replace(draft, path)
 
     def _variable(self, number: int) -> Any:
         if number not in self._variables:

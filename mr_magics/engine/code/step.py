@@ -7,11 +7,11 @@ from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, fields, replace
 from typing import Any
 
-from mr_magics.errors import UsageError
+from mr_magics.errors import UsageError, about
 from mr_magics.formats.schema import Schema, parse_schema
+from mr_magics.limits import Limits
 from mr_magics.programs.signature import Function
 from mr_magics.settings import parse_count
-from mr_magics.task import Limits
 
 ARGS = "mr.args"
 ROLES = ("mapper", "combiner", "reducer", "mapper_init", "mapper_final", "reducer_init", "reducer_final")
@@ -90,7 +90,5 @@ class Step:
 
 
 def _count(name: str, value: object) -> int | None:
-    try:
+    with about(name):
         return None if value is None else parse_count(value, least=0)
-    except UsageError as error:
-        raise UsageError(f"{name}: {error}") from None

@@ -16,7 +16,7 @@ from xml.etree import ElementTree
 
 from mr_magics.engine.java.program import Program
 from mr_magics.engine.java.toolchain import hadoop_jars, jdk_tool, our_classes
-from mr_magics.programs.streaming.family import Family
+from mr_magics.family import Family
 from mr_magics.storage.location import Location
 from mr_magics.task import Log
 

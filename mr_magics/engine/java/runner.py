@@ -21,8 +21,8 @@ from mr_magics.engine.monitor import Monitor, new_job_id
 from mr_magics.engine.result import Result
 from mr_magics.engine.scratch import ScratchFolder
 from mr_magics.errors import TaskFailed, UsageError
+from mr_magics.family import how_it_ended
 from mr_magics.formats.schema import Schema
-from mr_magics.programs.streaming.family import how_it_ended
 from mr_magics.settings import Settings
 from mr_magics.snapshot import Snapshot, StepSnapshot
 from mr_magics.storage.output import OutputFolder

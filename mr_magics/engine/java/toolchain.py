@@ -13,7 +13,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from mr_magics.errors import UsageError
-from mr_magics.programs.streaming.family import Family
+from mr_magics.family import Family
 from mr_magics.settings import cache_folder
 
 _PYSPARK_JARS = (

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import ctypes
-import errno
 import pickle
 import threading
 import time
@@ -21,6 +20,7 @@ from mr_magics.engine.worker.workspace import Workspace, workspace_for
 from mr_magics.errors import Failure, TaskCancelled, TaskFailed
 from mr_magics.programs.sink import SinkFault
 from mr_magics.shuffle.blocks import DamagedFile
+from mr_magics.storage.faults import is_disk_full
 from mr_magics.task import Log, Task
 
 _HEARTBEAT_SECONDS = 0.2
@@ -154,7 +154,7 @@ def _with_error(report: Report, error: BaseException) -> Report:
         return replace(report, error="stopped", blameless=True)
     if isinstance(error, DamagedFile):
         return replace(report, error=str(error), damaged_file=error.name)
-    if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
+    if is_disk_full(error):
         reason = "the disk for temporary files is full; free some space, or change the setting scratch"
         return replace(report, failure=Failure(reason))
     return replace(report, error=f"{type(error).__name__}: {error}")

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import errno
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -16,6 +15,7 @@ from mr_magics.engine.worker.attempt import Attempt
 from mr_magics.errors import Failure
 from mr_magics.formats.schema import Schema
 from mr_magics.formats.writers import WriteOptions, write_part
+from mr_magics.storage.faults import is_disk_full
 from mr_magics.storage.location import Location
 from mr_magics.task import Task
 
@@ -45,7 +45,7 @@ class Write:
             with staged.open("wb") as stream:
                 write_part(_Watched(self.rows, attempt, task), stream, self.options, self.schema)
         except OSError as error:
-            if error.errno not in (errno.ENOSPC, errno.EDQUOT):
+            if not is_disk_full(error):
                 raise
             raise task.fail(Failure("the disk of the output folder is full", "writer")) from None
         task.counters[counters.BYTES_WRITTEN] += staged.size()

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 
 import polars as pl
@@ -23,9 +22,8 @@ from mr_magics.shuffle.merge import merge
 from mr_magics.shuffle.ranges import KeyRange
 from mr_magics.shuffle.runs import Run, runs_in_range
 from mr_magics.shuffle.spec import ShuffleSpec
+from mr_magics.storage.location import concurrently
 from mr_magics.task import Task
-
-_CONCURRENT_READS = 16
 
 
 @dataclass(frozen=True)
@@ -63,9 +61,8 @@ class Reduce:
             task.check()
             return runs_in_range(file, self.keys, spec, task.limits)
 
-        with ThreadPoolExecutor(_CONCURRENT_READS) as pool:
-            each = map if self.manifest.location.is_local else pool.map
-            return [run for runs in each(runs_of, read_manifest(self.manifest)) for run in runs]
+        each = map if self.manifest.location.is_local else concurrently
+        return [run for runs in each(runs_of, read_manifest(self.manifest)) for run in runs]
 
 
 class _Reading:

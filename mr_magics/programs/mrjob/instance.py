@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import importlib
 import os
-import shutil
 import tempfile
 import threading
 from collections.abc import Iterator, Mapping, Sequence
@@ -63,14 +62,8 @@ class JobStep:
             return
         with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
             for name, location in self.files.items():
-                copy_to(location, os.path.join(folder, name))
+                location.download(os.path.join(folder, name))
             yield
-
-
-def copy_to(location: Location, path: str) -> None:
-    os.makedirs(os.path.dirname(path), exist_ok=True)
-    with location.open() as original, open(path, "wb") as copy:
-        shutil.copyfileobj(original, copy)
 
 
 def _refuse_output(data: bytes) -> NoReturn:

@@ -14,7 +14,7 @@ from mr_magics import counters
 from mr_magics.batch import Batch, Groups
 from mr_magics.errors import Failure
 from mr_magics.formats.piece import Piece
-from mr_magics.programs.mrjob.instance import JobStep, copy_to
+from mr_magics.programs.mrjob.instance import JobStep
 from mr_magics.programs.mrjob.methods import Methods
 from mr_magics.programs.program import Combiner, Mapper, Reducer
 from mr_magics.programs.sink import Sink
@@ -74,7 +74,7 @@ def _on_disk(location: Location, task: Task) -> Iterator[str]:
         yield location.path
         return
     with tempfile.TemporaryDirectory(dir=task.temp_folder) as folder:
-        copy_to(location, path := os.path.join(folder, location.name))
+        location.download(path := os.path.join(folder, location.name))
         yield path
 
 

@@ -24,7 +24,7 @@ def refuse_what_cannot_run(job: Any, steps: Sequence[Any]) -> None:
     if job.archives():
         raise UsageError(f"{name} sets ARCHIVES, which is not supported; unpack them, and use DIRS")
     for jobconf in [job.jobconf(), job.options.jobconf, *(step["jobconf"] for step in steps)]:
-        for setting in filter(_CHANGES_KEYS.fullmatch, jobconf or ()):
+        if setting := next(filter(_CHANGES_KEYS.fullmatch, jobconf or ()), None):
             raise UsageError(
                 f"{name} sets {setting}, which would change how keys group or sort, and is not supported; "
                 "remove it, and use SORT_VALUES or order_by"

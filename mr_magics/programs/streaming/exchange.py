@@ -14,8 +14,8 @@ from functools import partial
 from typing import IO
 
 from mr_magics.errors import Failure
+from mr_magics.family import Family
 from mr_magics.formats.chunks import whole_lines
-from mr_magics.programs.streaming.family import Family
 from mr_magics.task import Task
 
 BLOCK = 1 << 19

@@ -11,10 +11,10 @@ from dataclasses import dataclass, field
 import polars as pl
 
 from mr_magics.errors import Failure, UsageError
+from mr_magics.family import Family, how_it_ended
 from mr_magics.formats.piece import Piece
 from mr_magics.programs.streaming.command import arguments_for
 from mr_magics.programs.streaming.exchange import Exchange
-from mr_magics.programs.streaming.family import Family, how_it_ended
 from mr_magics.programs.streaming.properties import as_variables
 from mr_magics.programs.streaming.records import LineFormat
 from mr_magics.programs.streaming.reporter import Reporter

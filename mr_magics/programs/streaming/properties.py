@@ -7,7 +7,7 @@ import shlex
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, TypeVar
 
-from mr_magics.errors import UsageError
+from mr_magics.errors import UsageError, about
 from mr_magics.settings import parse_count
 from mr_magics.storage.secrets import HIDDEN
 
@@ -78,10 +78,8 @@ class Properties:
 
     def parsed(self, name: str, default: Value, parse: Callable[[str], Value]) -> Value:
         self._used.add(name)
-        try:
+        with about(name):
             return parse(self.values[name]) if name in self.values else default
-        except UsageError as error:
-            raise UsageError(f"{name}: {error}") from None
 
     def text(self, name: str, default: str = "") -> str:
         return self.parsed(name, default, str)

@@ -113,9 +113,7 @@ def _usage(match: Match, tree: Tree, *, enter_link: bool) -> Usage:
 
 def space(location: Location) -> Space:
     """Of the disk, cluster, bucket or container that holds `location`."""
-    root = location
-    while root != root.parent:
-        root = root.parent
+    root = location.root
     if location.is_local:
         return Space(f"file:///{root.path.lstrip('/')}", *shutil.disk_usage(location.path))
     if location.protocol == "webhdfs":

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from mr_magics.storage.location import Location
 from mr_magics.storage.stores import store_of
 from mr_magics.storage.stores.entry import Entry
+from mr_magics.wording import first_few
 
 SUCCESS = "_SUCCESS"
 INCOMPLETE = "_INCOMPLETE"
@@ -37,9 +38,9 @@ def children_if_any(folder: Location) -> list[Entry]:
 
 def refuse_foreign(folder: Location, children: list[Entry]) -> None:
     if foreign := [entry.name for entry in children if not _is_ours(entry)]:
-        more = f" and {len(foreign) - 1:,} more" if foreign[1:] else ""
+        names = first_few(list(map(repr, foreign)), 1)
         raise FileExistsError(
-            f"{folder} holds {foreign[0]!r}{more}, which no job wrote, and overwrite replaces only part "
+            f"{folder} holds {names}, which no job wrote, and overwrite replaces only part "
             "files and markers; choose another folder, or remove this one yourself"
         )
 

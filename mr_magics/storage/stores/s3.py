@@ -40,8 +40,8 @@ class S3Store(ObjectStore):
         for start in range(0, len(objects), _MOST_KEYS):
             paths = [entry.location.path.split("/", 1) for entry in objects[start : start + _MOST_KEYS]]
             keys = {"Objects": [{"Key": key} for _, key in paths], "Quiet": True}
-            for refused in fs.call_s3("delete_objects", Bucket=paths[0][0], Delete=keys).get("Errors", ()):
-                raise OSError(f"{refused['Key']} was not deleted: {refused['Message']}")
+            if refused := fs.call_s3("delete_objects", Bucket=paths[0][0], Delete=keys).get("Errors"):
+                raise OSError(f"{refused[0]['Key']} was not deleted: {refused[0]['Message']}")
 
 
 def _entry(location: Location, is_folder: bool, size: int, item: dict[str, Any]) -> Entry:

@@ -32,7 +32,9 @@ class Family:
         try:
             self.process: subprocess.Popen[bytes] = subprocess.Popen(arguments, **options)
         except BaseException:
-            self._end_group()
+            if self._guard:
+                self._guard.kill()
+                self._guard.communicate()
             raise
 
     def __enter__(self) -> Self:
@@ -42,22 +44,26 @@ class Family:
         self.end()
 
     def end(self) -> None:
-        descendants: list[psutil.Process] = []  # some may have left the group
-        if self.process.poll() is None:
-            with contextlib.suppress(psutil.Error):
-                descendants = psutil.Process(self.process.pid).children(recursive=True)
-        self._end_group()
-        self.process.kill()
-        for descendant in descendants:
-            with contextlib.suppress(psutil.Error):
-                descendant.kill()
-        self.process.wait()
-
-    def _end_group(self) -> None:
         guard, self._guard = self._guard, None
+        kill_family(self.process, guard.pid if guard else None)
         if guard:
-            with guard, contextlib.suppress(OSError):
-                os.killpg(guard.pid, signal.SIGKILL)
+            guard.communicate()
+
+
+def kill_family(process: subprocess.Popen[bytes], group: int | None) -> None:
+    """Ends the process, its group, and any of its descendants that have left the group."""
+    descendants: list[psutil.Process] = []
+    if process.poll() is None:
+        with contextlib.suppress(psutil.Error):
+            descendants = psutil.Process(process.pid).children(recursive=True)
+    if group and sys.platform != "win32":
+        with contextlib.suppress(OSError):
+            os.killpg(group, signal.SIGKILL)
+    process.kill()
+    for descendant in descendants:
+        with contextlib.suppress(psutil.Error):
+            descendant.kill()
+    process.wait()
 
 
 def how_it_ended(code: int) -> str:

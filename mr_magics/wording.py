@@ -12,7 +12,17 @@ def printable(text: str) -> str:
 
 
 def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
+    return f"{count:,} {noun}" if count == 1 else f"{count:,} {noun}s"
+
+
+def and_more(count: int, noun: str = "more") -> str:
+    """What follows the first few of a list, if anything does."""
+    return f"and {count:,} {noun}" if count > 0 else ""
+
+
+def first_few(names: Sequence[str], most: int, separator: str = ", ") -> str:
+    shown = separator.join(names[:most])
+    return f"{shown} {and_more(len(names) - most)}" if len(names) > most else shown
 
 
 def size(amount: float) -> str:
