@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from mr_magics.engine.code.streaming import Streaming
     from mr_magics.history import jobs
     from mr_magics.pipeline import Pipeline, from_, from_records, read
+    from mr_magics.programs.mrjob.importing import import_mrjob
 
 __all__ = [
     "Job",
@@ -34,6 +35,7 @@ __all__ = [
     "configure",
     "from_",
     "from_records",
+    "import_mrjob",
     "jobs",
     "last_job",
     "read",
@@ -42,6 +44,7 @@ __all__ = [
 _HOMES = {
     "Step": "engine.code.step",
     "Streaming": "engine.code.streaming",
+    "import_mrjob": "programs.mrjob.importing",
     "jobs": "history",
     **dict.fromkeys(["Pipeline", "from_", "from_records", "read"], "pipeline"),
 }

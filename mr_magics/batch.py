@@ -99,5 +99,11 @@ class Groups:
     sizes: pl.Series
     frames: Sequence[pl.DataFrame]
 
+    @classmethod
+    def of(cls, key: Any, values: Sequence[Any]) -> Groups:
+        """One group."""
+        pairs = columns.pair_frame(columns.encode([key] * len(values)), columns.encode(list(values)))
+        return cls(pairs["key"][:1], pl.Series([len(values)]), [pairs])
+
     def __len__(self) -> int:
         return len(self.keys)

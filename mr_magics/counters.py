@@ -114,3 +114,6 @@ class Counters(Mapping[Name, int]):
 
     def __repr__(self) -> str:
         return "\n".join(self._lines()) or "No counters"
+
+
+NO_RECORDS = Counters(dict.fromkeys(RECORD_COUNTERS, 0))

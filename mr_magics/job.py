@@ -20,7 +20,7 @@ from mr_magics.wording import counted
 if TYPE_CHECKING:
     import pandas as pd
 
-    from mr_magics.engine.code.languages import BuiltStep
+    from mr_magics.engine.code.built import BuiltStep
     from mr_magics.engine.monitor import Monitor
     from mr_magics.engine.result import Result
 
@@ -107,7 +107,7 @@ class Job:
         self._has_ended(None)
         rows = [
             (failure.step, failure.role, failure.file, failure.line, *failure.load_pair(), failure.reason)
-            for failure in self._monitor.bad_records()
+            for failure in self._monitor.progress.bad_records()
         ]
         names = ["step", "function", "file", "line", "key", "record", "error"]
         return pd.DataFrame(rows, columns=names, dtype=object).astype({"step": "int64", "line": "Int64"})

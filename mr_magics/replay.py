@@ -4,18 +4,20 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-import polars as pl
-
-from mr_magics import columns
 from mr_magics.batch import Groups, PairBatch
-from mr_magics.engine.code.languages import BuiltStep, build
+from mr_magics.engine.code.built import BuiltStep
+from mr_magics.engine.code.languages import build
 from mr_magics.engine.code.packing import copy_here
 from mr_magics.engine.code.variables import uses_of
-from mr_magics.errors import Failure, UsageError
+from mr_magics.errors import Failure
 from mr_magics.programs.program import Programs
 from mr_magics.programs.sink import Sink
 from mr_magics.settings import Settings
 from mr_magics.task import Task
+
+
+def can_replay(failure: Failure) -> bool:
+    return failure.role.startswith(("mapper", "combiner", "reducer"))
 
 
 def replay(step: BuiltStep, failure: Failure) -> None:
@@ -23,23 +25,14 @@ def replay(step: BuiltStep, failure: Failure) -> None:
     programs = copy_here(_interpreted(step), uses_of(step.roots))
     key, record = replace(failure, pair=failure.encoded_pair or failure.pair).load_pair()
     task = Task(step=failure.step, conf=step.step.conf or {}, input_file=failure.file, in_kernel=True)
-    sink = Sink(
-        lambda pairs: None, task, grouped=failure.role.startswith("mapper") and bool(programs.reducer)
-    )
-    values = [] if not failure.pair else [record] if failure.role == "mapper" else record or []
-    pairs = columns.pair_frame(columns.encode([key] * len(values)), columns.encode(values))
     if failure.role.startswith("mapper") and programs.mapper:
+        pairs = Groups.of(key, [record] if failure.pair else []).frames[0]  # a hook has no record
+        sink = Sink(lambda pairs: None, task, grouped=programs.reducer is not None)
         programs.mapper.run([PairBatch(pairs, file=failure.file)], sink, task)
     elif failure.role == "combiner" and programs.combiner:
-        programs.combiner.combine(pairs, sink, task)
-    elif failure.role.startswith("reducer") and programs.reducer:
-        programs.reducer.run(
-            [Groups(pairs["key"][:1], pl.Series([len(values)]), [pairs])] if values else [], sink, task
-        )
-    else:
-        raise UsageError(
-            "the job did not fail in a mapper, combiner or reducer, so there is nothing to replay"
-        )
+        programs.combiner.combine(Groups.of(key, record or []).frames[0], task)
+    elif programs.reducer:
+        programs.reducer.run([Groups.of(key, record)] if record else [], Sink(lambda pairs: None, task), task)
 
 
 def _interpreted(built: BuiltStep) -> Programs:

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import itertools
+import secrets
+import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, Literal
@@ -9,6 +12,15 @@ from typing import Any, Literal
 from mr_magics.counters import Counters
 
 State = Literal["running", "succeeded", "failed", "killed"]
+
+
+_kernel_id = f"{time.strftime('%Y%m%d%H%M')}{secrets.randbelow(10**6):06}"
+_job_numbers = itertools.count(1)
+
+
+def new_job_id() -> str:
+    """In Hadoop's form."""
+    return f"job_{_kernel_id}_{next(_job_numbers):04}"
 
 
 @dataclass(frozen=True)

@@ -27,7 +27,11 @@ class Log:
         self.dropped += max(0, len(text) - room)
 
     def __str__(self) -> str:
-        return self.text + (f"\n[{self.dropped:,} more characters not kept]\n" if self.dropped else "")
+        return cut_log(self.text, self.dropped)
+
+
+def cut_log(kept: str, dropped: int) -> str:
+    return f"{kept}\n[{dropped:,} more characters not kept]\n" if dropped else kept
 
 
 @dataclass

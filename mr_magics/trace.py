@@ -1,57 +1,25 @@
-"""Runs a sample through a pipeline in this process, for learning, debugging and unit tests."""
+"""A pipeline's run on a sample, for learning, debugging and unit tests."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable
+from dataclasses import replace
 from functools import cached_property
-from itertools import islice
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
-import polars as pl
-
-from mr_magics import columns, counters
-from mr_magics.batch import Batch, PairBatch
-from mr_magics.engine.code.packing import copy_here
-from mr_magics.engine.code.variables import uses_of
+from mr_magics import counters
 from mr_magics.engine.failure_text import describe
 from mr_magics.engine.graph import Node
-from mr_magics.engine.messages import Link
-from mr_magics.engine.plan import Feed, Input, Plan, Stage
 from mr_magics.engine.planner import make_plan
+from mr_magics.engine.tracer import TracedStep, Tracer
 from mr_magics.errors import JobFailed, TaskFailed
 from mr_magics.formats.dataframe import to_pandas
-from mr_magics.formats.memory import RecordPlan
 from mr_magics.formats.table import to_table
-from mr_magics.programs.passing import PassingMapper
-from mr_magics.programs.program import Programs
-from mr_magics.programs.sink import Sink
 from mr_magics.settings import Settings
-from mr_magics.shuffle import ordering
-from mr_magics.shuffle.grouping import groups
 from mr_magics.snapshot import renderers
-from mr_magics.task import Task
 
 if TYPE_CHECKING:
     import pandas as pd
-
-Pair = tuple[Any, Any]
-EMITTING_RECORDS, MOST_RECORDS = 5, 10_000
-_WHOLE = 1 << 62
-
-
-@dataclass
-class TracedStep:
-    """Lists of pairs. `reduce_input` holds `(key, [values])`; a map-only step has neither reduce list."""
-
-    number: int
-    kind: str
-    title: str
-    map_input: list[Pair] = field(default_factory=list)
-    map_output: list[Pair] = field(default_factory=list)
-    reduce_input: list[Pair] = field(default_factory=list)
-    reduce_output: list[Pair] = field(default_factory=list)
-    emitted: list[int] = field(default_factory=list)  # how many pairs each record of `map_input` gave
 
 
 class Trace:
@@ -73,18 +41,9 @@ class Trace:
         return self._repr_mimebundle_()["text/plain"]
 
 
-class _OneRecord(PairBatch):
-    def __init__(self, whole: Batch, pairs: pl.DataFrame, row: int) -> None:
-        super().__init__(pairs[row : row + 1], file=whole.file)
-        self._whole, self._row = whole, row
-
-    def line(self, row: int) -> int | None:
-        return self._whole.line(self._row)
-
-
 def trace_plan(node: Node, settings: Settings, records: int | None) -> Trace:
     plan = make_plan(node, replace(settings, compile="none"))
-    tracer = _Tracer(plan, records)
+    tracer = Tracer(plan, records)
     try:
         for stage in plan.stages:
             tracer.run(stage)
@@ -93,129 +52,3 @@ def trace_plan(node: Node, settings: Settings, records: int | None) -> Trace:
     except TaskFailed as failed:
         raise JobFailed(describe(failed.failure), failed.failure) from None
     return Trace(tracer.steps, tracer.totals(), lambda: to_pandas(tables, last.schema))
-
-
-class _Tracer:
-    def __init__(self, plan: Plan, records: int | None) -> None:
-        self.steps = [TracedStep(step.number, step.kind, step.title) for step in plan.steps]
-        self.results: dict[Stage, list[pl.DataFrame]] = {}
-        self._plan, self._records = plan, records
-        self._tasks: dict[int, Task] = {}
-
-    def totals(self) -> counters.Counters:
-        own = [step for step in self.steps if step.number in self._plan.built]
-        counts = [
-            (
-                len(s.map_input),
-                len(s.map_output),
-                len(s.reduce_input),
-                sum(len(v) for _, v in s.reduce_input),
-                len(s.reduce_output),
-            )
-            for s in own
-        ]
-        records = (dict(zip(counters.RECORD_COUNTERS, row, strict=True)) for row in counts)
-        return counters.Counters(*records, *(task.counters for task in self._tasks.values()))
-
-    def run(self, stage: Stage) -> None:
-        frames = [pairs for feed in stage.feeds for pairs in self._feed(feed, stage)]
-        if stage.shuffle:
-            frames = self._reduce(stage.shuffle, frames)
-        if stage.head and stage.head.order:
-            best = stage.head.collector(Task(step=stage.step))
-            for pairs in frames:
-                best.add(pairs)
-            frames = list(best.rows())
-        elif stage.head and frames:
-            frames = [columns.concat(frames)[: stage.head.count]]
-        self.results[stage] = [pairs for pairs in frames if pairs.height]
-
-    def _task(self, link: Link) -> Task:
-        step = link.step
-        fresh = Task(step=step.number, conf=step.conf, skip_bad_records=step.skip_bad_records, in_kernel=True)
-        return self._tasks.setdefault(step.number, fresh)
-
-    def _programs(self, link: Link) -> Programs:
-        built = self._plan.built.get(link.step.number)
-        return copy_here(self._plan.programs[link.programs], uses_of(built.roots if built else ()))
-
-    def _feed(self, feed: Feed, stage: Stage) -> list[pl.DataFrame]:
-        frames = [] if isinstance(feed.source, Input) else self.results[feed.source]
-        for place, link in enumerate(feed.links):
-            grouped = place == len(feed.links) - 1 and stage.shuffle is not None
-            grouped = grouped and self._plan.programs[stage.shuffle.programs].groups_by_key  # type: ignore[union-attr]
-            if place == 0 and isinstance(feed.source, Input):
-                frames = self._map_sample(feed.source, link, grouped)
-            else:
-                frames = self._map(link, map(PairBatch, frames), grouped, lambda: False)
-        return frames
-
-    def _map_sample(self, source: Input, link: Link, grouped: bool) -> list[pl.DataFrame]:
-        task, counts = self._task(link), self.steps[link.step.number - 1].emitted
-        first = len(counts)
-
-        def has_enough() -> bool:
-            read = len(counts) - first
-            if self._records:
-                return read >= self._records
-            emitting = read - counts[first:].count(0)
-            return not isinstance(source.plan, RecordPlan) and (
-                emitting >= EMITTING_RECORDS or read >= MOST_RECORDS
-            )
-
-        frames: list[pl.DataFrame] = []
-        for split in source.plan.splits(_WHOLE, lambda calls: [call(task) for call in calls]):
-            if not has_enough():
-                task.input_file, task.split = split.file, split
-                frames += self._map(link, split.read(task), grouped, has_enough)
-        return frames
-
-    def _map(
-        self, link: Link, batches: Iterator[Batch], grouped: bool, has_enough: Callable[[], bool]
-    ) -> list[pl.DataFrame]:
-        step, task, frames = self.steps[link.step.number - 1], self._task(link), list[pl.DataFrame]()
-        sink = Sink(frames.append, task, grouped)
-
-        def one_by_one() -> Iterator[Batch]:
-            for batch in batches:
-                pairs = columns.pair_frame(batch.key_column(), batch.value_column())
-                for row in range(len(batch)):
-                    record, before = _OneRecord(batch, pairs, row), sink.count
-                    step.map_input.append(record.pair(0))
-                    yield record
-                    step.emitted.append(sink.count - before)
-                    if has_enough():
-                        return
-
-        (self._programs(link).mapper or PassingMapper()).run(one_by_one(), sink, task)
-        sink.flush()
-        step.map_output += _pairs(frames)
-        return frames
-
-    def _reduce(self, link: Link, frames: list[pl.DataFrame]) -> list[pl.DataFrame]:
-        step, task, programs = self.steps[link.step.number - 1], self._task(link), self._programs(link)
-        assert programs.reducer
-        if frames and programs.combiner:
-            pairs, frames = columns.concat(frames), []
-            sink = Sink(frames.append, task, grouped=True)
-            programs.combiner.combine(pairs, sink, task)
-            sink.flush()
-        if programs.add_sort_columns:
-            frames = [programs.add_sort_columns(pairs, task) for pairs in frames]
-        order = programs.shuffle.order
-        in_order = [ordering.sort(ordering.concat(frames, order), order)] if frames else []
-        batches = list(groups(in_order, programs.shuffle.grouping, task))
-        for batch in batches:
-            values = iter(value for _, value in _pairs(batch.frames))
-            sized = zip(columns.decode(batch.keys), batch.sizes, strict=True)
-            step.reduce_input += [(key, list(islice(values, size))) for key, size in sized]
-        reduced: list[pl.DataFrame] = []
-        sink = Sink(reduced.append, task)
-        programs.reducer.run(batches, sink, task)
-        sink.flush()
-        step.reduce_output += _pairs(reduced)
-        return reduced
-
-
-def _pairs(frames: Sequence[pl.DataFrame]) -> list[Pair]:
-    return [pair for frame in frames for pair in columns.decode_pairs(frame)]

@@ -18,11 +18,12 @@ from mr_magics.compiler.ir import Plan
 from mr_magics.compiler.runtime.execute import Output
 from mr_magics.compiler.runtime.lists import Lists, integers
 from mr_magics.compiler.runtime.memory import TooLarge
+from mr_magics.programs.blame import with_record
 from mr_magics.programs.calls import Caller
 from mr_magics.programs.combiner import PythonCombiner
 from mr_magics.programs.context import MOST_COUNTERS
 from mr_magics.programs.program import Combiner, Reducer
-from mr_magics.programs.python import PythonReducer, locate_group
+from mr_magics.programs.python import PythonReducer
 from mr_magics.programs.sink import Sink
 from mr_magics.shuffle.fold import Fold
 from mr_magics.task import Task
@@ -59,7 +60,7 @@ class FoldingReducer(Reducer):
                 sink.add(columns.pair_frame(batch.keys, totals[self._only_total]))
             else:
                 needed = columns.tuples([totals[name] for name in self._residual.totals or ["count"]])
-                caller.run(columns.decode(batch.keys), columns.decode(needed), partial(locate_group, batch))
+                caller.run(columns.decode(batch.keys), columns.decode(needed), partial(with_record, batch))
 
 
 class CompiledReducer(Reducer):
@@ -121,11 +122,11 @@ class FoldingCombiner(Combiner):
     def explain(self) -> str:
         return f"compiled (folds {self._aggregate})"
 
-    def combine(self, pairs: pl.DataFrame, sink: Sink, task: Task) -> None:
+    def run(self, pairs: pl.DataFrame, sink: Sink, task: Task) -> None:
         if self._fold.fits(pairs):
             folded = self._fold.apply(pairs)
             values = folded[self._aggregate].cast(pairs["value"].dtype, strict=False)
             if not values.has_nulls():  # no sum is beyond 64 bits
                 sink.add(columns.pair_frame(folded["key"], values))
                 return
-        self._interpreter.combine(pairs, sink, task)
+        self._interpreter.run(pairs, sink, task)

@@ -5,14 +5,13 @@ from __future__ import annotations
 import os
 import shutil
 import time
-from contextlib import suppress
 
 from mr_magics.display import markup as m
 from mr_magics.display.view import View
 from mr_magics.engine.cluster.base import ClusterError, WorkerStatus
 from mr_magics.engine.cluster.choice import cluster_for
 from mr_magics.engine.cluster.local import LocalCluster
-from mr_magics.engine.scratch import scratch_root
+from mr_magics.engine.scratch import bytes_in_scratch, scratch_root
 from mr_magics.errors import UsageError
 from mr_magics.settings import Settings
 from mr_magics.storage.secrets import mask
@@ -95,21 +94,8 @@ class ClusterView(View):
         name = mask(str(root), self._settings)
         if not root.is_local or not os.path.isdir(root.path):
             return name
-        return dotted(
-            f"{size(_bytes_in(root.path))} used", f"{size(shutil.disk_usage(root.path).free)} free", name
-        )
-
-
-def _bytes_in(root: str) -> int:
-    """Only our own folders count: the setting may name one that holds much else."""
-    total = 0
-    for folder, inner, files in os.walk(root):
-        if folder == root:
-            inner[:], files = [name for name in inner if name.startswith("mr-magics-")], []
-        for file in files:
-            with suppress(OSError):  # a job removes its files as it goes
-                total += os.path.getsize(os.path.join(folder, file))
-    return total
+        used, free = bytes_in_scratch(root.path), shutil.disk_usage(root.path).free
+        return dotted(f"{size(used)} used", f"{size(free)} free", name)
 
 
 def _figures(worker: WorkerStatus) -> tuple[str, str, str]:

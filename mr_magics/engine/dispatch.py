@@ -11,14 +11,15 @@ import time
 import uuid
 from collections import Counter
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING
 
 import cloudpickle
 
+from mr_magics.engine.job_progress import JobProgress
 from mr_magics.engine.messages import Heartbeat, JobSpec, Report
 from mr_magics.engine.monitor import Monitor
-from mr_magics.engine.progress import PhaseProgress
+from mr_magics.engine.phase_progress import PhaseProgress
 from mr_magics.engine.submission import Submission
 from mr_magics.engine.worker.attempt import Assignment, Work
 from mr_magics.errors import Failure, TaskCancelled, TaskFailed
@@ -34,13 +35,15 @@ _EARLIER_FAILURE_SECONDS = 1.5
 """How long a failure waits for the tasks before it, one of which may hold the first bad record."""
 
 
+@dataclass(frozen=True, eq=False)
 class Dispatcher:
-    def __init__(
-        self, cluster: Cluster, job: Submission, spec: JobSpec, monitor: Monitor, stopping: threading.Event
-    ) -> None:
-        self.cluster, self.job, self.spec = cluster, job, spec
-        self.monitor, self.stopping = monitor, stopping
-        self.events: queue.SimpleQueue[Report | Heartbeat | None] = queue.SimpleQueue()
+    cluster: Cluster
+    job: Submission
+    spec: JobSpec
+    progress: JobProgress
+    monitor: Monitor
+    stopping: threading.Event
+    events: queue.SimpleQueue[Report | Heartbeat | None] = field(default_factory=queue.SimpleQueue)
 
     def wake(self) -> None:
         self.events.put(None)
@@ -81,7 +84,7 @@ class _PhaseRun:
         self._failures: dict[int, Failure] = {}
         self._give_up_at = math.inf
         self._retry_at = 0.0
-        self._skipped = Counter(failure.step for failure in self._monitor.bad_records())
+        self._skipped = Counter(failure.step for failure in dispatcher.progress.bad_records())
 
     def has_work(self) -> bool:
         if self._failures:

@@ -6,9 +6,10 @@ import threading
 from typing import TYPE_CHECKING
 
 from mr_magics.engine.cluster.choice import cluster_for
-from mr_magics.engine.code.languages import BuiltStep
+from mr_magics.engine.code.built import BuiltStep
 from mr_magics.engine.code.parcel import LABEL
 from mr_magics.engine.dispatch import Dispatcher
+from mr_magics.engine.job_progress import JobProgress
 from mr_magics.engine.messages import JobSpec, StepSpec
 from mr_magics.engine.monitor import Monitor
 from mr_magics.engine.plan import Stage
@@ -16,7 +17,7 @@ from mr_magics.engine.result import Result
 from mr_magics.engine.shuffle_stage import ShuffleStage
 from mr_magics.engine.stage import MapOnlyStage
 from mr_magics.engine.submission import Output, Submission
-from mr_magics.engine.worker.other_tasks import Write
+from mr_magics.engine.worker.write_task import Write
 from mr_magics.limits import Limits
 from mr_magics.storage.location import Location
 
@@ -26,7 +27,8 @@ if TYPE_CHECKING:
 
 class Driver:
     def __init__(self, job: Submission) -> None:
-        self.monitor = Monitor(job.first, job.settings)
+        self._progress = JobProgress(job.first.steps)
+        self.monitor = Monitor(job.first, self._progress, job.settings)
         self.stopping = threading.Event()
         self._job = job
 
@@ -36,7 +38,8 @@ class Driver:
             staging = output.folder.begin() if output else None
             cluster = cluster_for(job.settings)
             cluster.check(self._shared_paths(staging))
-            dispatcher = Dispatcher(cluster, job, self._spec(cluster), self.monitor, self.stopping)
+            spec = self._spec(cluster)
+            dispatcher = Dispatcher(cluster, job, spec, self._progress, self.monitor, self.stopping)
             with cluster.serving(job.first.id, dispatcher.events.put):
                 result = self._run_stages(dispatcher)
                 if output and staging:
@@ -82,7 +85,7 @@ class Driver:
     def _write(self, result: Result, output: Output, staging: Location, dispatcher: Dispatcher) -> None:
         parts, options = result.output_parts(), output.options
         step = StepSpec(self._job.plan.stages[-1].step)
-        phase = self.monitor.add_phase("write", step.number)
+        phase = self._progress.add_phase("write", step.number)
         phase.begin([part.size for part in parts])
         try:
             dispatcher.run(phase, lambda task: Write(parts[task], staging, options, result.schema, step))

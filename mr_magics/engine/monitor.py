@@ -2,65 +2,55 @@
 
 from __future__ import annotations
 
-import itertools
 import logging
-import secrets
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
+from typing import Protocol
 
 from mr_magics import counters
 from mr_magics.counters import Counters
-from mr_magics.engine.progress import PhaseProgress
 from mr_magics.errors import Failure
 from mr_magics.settings import Settings
 from mr_magics.snapshot import Phase, Snapshot, State, StepSnapshot, Watcher
 from mr_magics.storage.secrets import mask
+from mr_magics.task import cut_log
 from mr_magics.wording import counted
 
 _PUBLISH_SECONDS = 0.25
 _LOG_LIMIT = 100_000
 _USER_STEPS = ("map/reduce", "map only")
 
-_kernel_id = f"{time.strftime('%Y%m%d%H%M')}{secrets.randbelow(10**6):06}"
-_job_numbers = itertools.count(1)
 
+class Progress(Protocol):
+    """What a job has done so far, with nothing masked."""
 
-def new_job_id() -> str:
-    """In Hadoop's form."""
-    return f"job_{_kernel_id}_{next(_job_numbers):04}"
+    def steps(self) -> Sequence[StepSnapshot]: ...
+
+    def logs(self) -> Sequence[str]: ...
+
+    def bad_records(self) -> list[Failure]: ...
 
 
 class Monitor:
-    """Only the driver's thread changes it; any thread may read `latest`."""
+    """Only the job's own thread changes it; any thread may read `latest`."""
 
-    def __init__(self, first: Snapshot, settings: Settings) -> None:
+    def __init__(self, first: Snapshot, progress: Progress, settings: Settings) -> None:
+        self.progress = progress
         self.watchers: list[Watcher] = []
-        self.phases: list[PhaseProgress] = []
         self.notes: list[str] = list(first.notes)
         self.cluster = first.cluster
-        self.mask: Callable[[str], str] = partial(mask, settings=settings)
-        self._steps = first.steps
+        self._mask: Callable[[str], str] = partial(mask, settings=settings)
         self._first = replace(
             first,
-            name=self.mask(first.name),
-            inputs=tuple(map(self.mask, first.inputs)),
-            output=first.output and self.mask(first.output),
-            source=self.mask(first.source),
+            name=self._mask(first.name),
+            inputs=self._mask_all(first.inputs),
+            output=first.output and self._mask(first.output),
+            source=self._mask(first.source),
         )
         self._published = time.monotonic()
         self.latest = self._snapshot()
-
-    def add_phase(self, name: str, step: int, before: PhaseProgress | None = None) -> PhaseProgress:
-        phase = PhaseProgress(name, step)
-        self.phases.insert(self.phases.index(before) if before else len(self.phases), phase)
-        return phase
-
-    def bad_records(self) -> list[Failure]:
-        return [
-            failure for phase in self.phases for report in phase.reports() for failure in report.bad_records
-        ]
 
     def publish_if_due(self) -> None:
         if time.monotonic() >= self._published + _PUBLISH_SECONDS:
@@ -68,7 +58,7 @@ class Monitor:
 
     def finish(self, state: State, error: str | None = None, rows: int | None = None) -> None:
         final = replace(self._snapshot(), state=state, ended=time.time(), rows=rows)
-        self._publish(replace(final, error=error and self.mask(error)))
+        self._publish(replace(final, error=error and self._mask(error)))
         self.watchers.clear()
 
     def _publish(self, snapshot: Snapshot) -> None:
@@ -82,49 +72,53 @@ class Monitor:
         self._published = time.monotonic()
 
     def _snapshot(self) -> Snapshot:
-        steps = tuple(map(self._step, self._steps))
+        steps = tuple(map(self._masked_step, self.progress.steps()))
         totals = Counters(*map(_share_of_job, steps))
         notes = list(self.notes)
         if skipped := totals.get(counters.SKIPPED_RECORDS):
             notes.append(f"Skipped {counted(skipped, 'bad record')}; see job.bad_records")
-        logs = [self._first.log, *(log for phase in self.phases for log in phase.logs())]
         return replace(
             self._first,
-            cluster=self.mask(self.cluster),
+            cluster=self._mask(self.cluster),
             steps=steps,
             counters=totals,
-            notes=tuple(map(self.mask, notes)),
-            log=_capped(self.mask("".join(map(_ended, logs)))),
+            notes=self._mask_all(notes),
+            log=self._masked_log([self._first.log, *self.progress.logs()]),
         )
 
-    def _step(self, step: StepSnapshot) -> StepSnapshot:
-        zeros = dict.fromkeys(counters.RECORD_COUNTERS, 0)
-        counts = Counters(zeros, *(phase.counts(step.number) for phase in self.phases))
-        phases = tuple(self._phase(phase) for phase in self.phases if phase.step == step.number)
-        reduces = any(phase.name == "reduce" for phase in phases)
-        maps = [phase.bytes_done for phase in phases if phase.name == "map"]
+    def _mask_all(self, texts: Sequence[str]) -> tuple[str, ...]:
+        return tuple(map(self._mask, texts))
+
+    def _masked_step(self, step: StepSnapshot) -> StepSnapshot:
         return replace(
             step,
-            inputs=tuple(map(self.mask, step.inputs)),
-            functions=tuple(map(self.mask, step.functions)),
-            phases=phases,
-            counters=self._masked(counts),
-            records_in=counts[counters.MAP_INPUT_RECORDS],
-            records_out=counts[counters.REDUCE_OUTPUT_RECORDS if reduces else counters.MAP_OUTPUT_RECORDS],
-            bytes_in=counts.get(counters.BYTES_READ) or sum(maps),
-            bytes_out=counts.get(counters.REDUCE_OUTPUT_BYTES if reduces else counters.MAP_OUTPUT_BYTES, 0),
+            inputs=self._mask_all(step.inputs),
+            functions=self._mask_all(step.functions),
+            phases=tuple(map(self._masked_phase, step.phases)),
+            counters=self._masked_counters(step.counters),
         )
 
-    def _masked(self, counts: Counters) -> Counters:
-        names = "\n".join(part for name in counts for part in name)
-        if self.mask(names) == names:
-            return counts
-        return Counters(*({(self.mask(group), self.mask(name)): n} for (group, name), n in counts.items()))
-
-    def _phase(self, progress: PhaseProgress) -> Phase:
-        phase = progress.snapshot()
-        attempts = (replace(a, error=self.mask(a.error)) if a.error else a for a in phase.attempts)
+    def _masked_phase(self, phase: Phase) -> Phase:
+        attempts = (replace(a, error=self._mask(a.error)) if a.error else a for a in phase.attempts)
         return replace(phase, attempts=tuple(attempts))
+
+    def _masked_counters(self, counts: Counters) -> Counters:
+        names = "\n".join(part for name in counts for part in name)
+        if self._mask(names) == names:
+            return counts
+        return Counters(*({(self._mask(group), self._mask(name)): n} for (group, name), n in counts.items()))
+
+    def _masked_log(self, logs: Sequence[str]) -> str:
+        """Only the logs that reach into the part that is kept are masked, but each of those whole."""
+        kept, size, dropped = [], 0, 0
+        for log in filter(None, logs):
+            if size < _LOG_LIMIT:
+                kept.append(log if log.endswith("\n") else f"{log}\n")
+                size += len(kept[-1])
+            else:
+                dropped += len(log)
+        text = self._mask("".join(kept))
+        return cut_log(text[:_LOG_LIMIT], dropped + len(text[_LOG_LIMIT:]))
 
 
 def _share_of_job(step: StepSnapshot) -> Counters:
@@ -132,12 +126,3 @@ def _share_of_job(step: StepSnapshot) -> Counters:
     if step.kind in _USER_STEPS:
         return step.counters
     return Counters({name: 0 if name in counters.RECORD_COUNTERS else n for name, n in step.counters.items()})
-
-
-def _ended(log: str) -> str:
-    return log if not log or log.endswith("\n") else f"{log}\n"
-
-
-def _capped(log: str) -> str:
-    dropped = len(log) - _LOG_LIMIT
-    return f"{log[:_LOG_LIMIT]}\n[{dropped:,} more characters not kept]\n" if dropped > 0 else log

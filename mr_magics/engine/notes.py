@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from mr_magics import counters
-from mr_magics.engine.code.languages import BuiltStep
+from mr_magics.engine.code.built import BuiltStep
 from mr_magics.engine.code.variables import Uses, uses_of
 from mr_magics.engine.worker.part_output import Part
 

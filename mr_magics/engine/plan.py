@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 
-from mr_magics.engine.code.languages import BuiltStep
+from mr_magics.engine.code.built import BuiltStep
+from mr_magics.engine.head import Head
 from mr_magics.engine.messages import Link
-from mr_magics.engine.row_order import Head
 from mr_magics.formats.plan import InputPlan
 from mr_magics.formats.schema import Schema
 from mr_magics.programs.program import Programs

@@ -7,11 +7,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from mr_magics.engine import graph
-from mr_magics.engine.code.languages import BuiltStep, build
+from mr_magics.engine.code.built import BuiltStep
+from mr_magics.engine.code.languages import build
+from mr_magics.engine.head import Head
 from mr_magics.engine.messages import Link, StepSpec
 from mr_magics.engine.plan import Feed, Input, Plan, Stage
 from mr_magics.engine.result import Result
-from mr_magics.engine.row_order import Head, RowOrder
+from mr_magics.engine.row_order import RowOrder
 from mr_magics.errors import UsageError
 from mr_magics.formats.inputs import plan_files
 from mr_magics.formats.plan import Dtypes
@@ -58,7 +60,8 @@ def _readers(node: graph.Node) -> Counter[graph.Node]:
     while pending:
         for source in pending.pop().sources:
             readers[source] += 1
-            pending += [source] * (readers[source] == 1)
+            if readers[source] == 1:
+                pending.append(source)
     return readers
 
 
@@ -89,12 +92,7 @@ class _Planner:
                     flow = self._apply(built, self._readable(flow))
                 return flow
             case graph.Union():
-                flows = [self._readable(self.flow(source)) for source in node.sources]
-                schema = flows[0].schema if all(flow.schema == flows[0].schema for flow in flows) else None
-                positional = any(flow.positional_keys for flow in flows)
-                return _Flow(
-                    tuple(feed for flow in flows for feed in flow.feeds), schema, positional_keys=positional
-                )
+                return _united([self._readable(self.flow(source)) for source in node.sources])
             case graph.Join():
                 return self._join(node)
             case graph.OrderBy():
@@ -209,3 +207,9 @@ class _Planner:
 
 def _through(feeds: Sequence[Feed], link: Link) -> tuple[Feed, ...]:
     return tuple(Feed(feed.source, (*feed.links, link)) for feed in feeds)
+
+
+def _united(flows: Sequence[_Flow]) -> _Flow:
+    feeds = tuple(feed for flow in flows for feed in flow.feeds)
+    schema = flows[0].schema if all(flow.schema == flows[0].schema for flow in flows) else None
+    return _Flow(feeds, schema, positional_keys=any(flow.positional_keys for flow in flows))

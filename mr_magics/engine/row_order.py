@@ -1,9 +1,8 @@
-"""`order_by` and `take`: the order that the user wrote, as a shuffle or as a top-N."""
+"""`order_by`: the order that the user wrote, as a shuffle."""
 
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from decimal import Decimal
 from typing import Any
@@ -16,10 +15,7 @@ from mr_magics.errors import Failure, UsageError, unknown_name
 from mr_magics.formats.schema import Schema
 from mr_magics.formats.table import to_table
 from mr_magics.shuffle import ordering
-from mr_magics.shuffle.buffer import FrameBuffer
 from mr_magics.shuffle.keys import BadKey
-from mr_magics.shuffle.merge import merge, run_on_disk
-from mr_magics.shuffle.runs import Run
 from mr_magics.shuffle.spec import ShuffleSpec, SortColumn
 from mr_magics.task import Task
 
@@ -44,7 +40,7 @@ class RowOrder:
         return cls(tuple(terms), schema)
 
     def __str__(self) -> str:
-        return ", ".join(term.name + " DESC" * term.descending for term in self.terms)
+        return ", ".join(f"{term.name} DESC" if term.descending else term.name for term in self.terms)
 
     @property
     def shuffle(self) -> ShuffleSpec:
@@ -79,53 +75,3 @@ def _is_missing(value: Any) -> bool:
     if isinstance(value, float | Decimal | np.floating):
         return bool(value != value)
     return value is None or type(value).__name__ in ("NAType", "NaTType")  # pandas' own, without importing it
-
-
-@dataclass(frozen=True)
-class Head:
-    """The first `count` rows, in the given order or else as they come."""
-
-    count: int
-    order: RowOrder | None = None
-
-    def __str__(self) -> str:
-        return f"order by {self.order}, take {self.count:,}" if self.order else f"take {self.count:,}"
-
-    def collector(self, task: Task) -> BestRows:
-        assert self.order
-        return BestRows(self.count, self.order, task)
-
-
-class BestRows:
-    """Keeps the first rows in an order, holding few more than those. What is still too much goes to disk."""
-
-    def __init__(self, count: int, order: RowOrder, task: Task) -> None:
-        self._count, self._order, self._task = count, order, task
-        self._held = FrameBuffer(task.limits)
-        self._runs: list[Run] = []
-
-    def add(self, pairs: pl.DataFrame) -> None:
-        held, limits = self._held, self._task.limits
-        held.add(self._order.add_columns(pairs, self._task))
-        if held.size > (limits.chunk if held.height > 2 * self._count else limits.buffer // 2):
-            best = self._best()
-            if columns.size_of(best) > limits.buffer // 4:
-                self._runs.append(run_on_disk([best], self._task))
-            else:
-                held.add(columns.compact(best))
-
-    def rows(self) -> Iterator[pl.DataFrame]:
-        frames: Iterable[pl.DataFrame] = [self._best()] if self._held else []
-        if self._runs:
-            frames = merge(
-                [*self._runs, run_on_disk(frames, self._task)], self._order.shuffle.order, self._task
-            )
-        wanted = self._count
-        for frame in frames:
-            yield frame[:wanted].select("key", "value")
-            if (wanted := wanted - frame.height) <= 0:
-                return
-
-    def _best(self) -> pl.DataFrame:
-        order = self._order.shuffle.order
-        return ordering.sort(ordering.concat(self._held.drain(), order), order)[: self._count]

@@ -50,9 +50,8 @@ def private_folder() -> Path:
 
 def _kernel_folder(root: Location) -> Location:
     with _creating:
-        if root not in _kernel_folders or (
-            root.is_local and not os.path.isdir(_kernel_folders[root][0].path)
-        ):
+        known = _kernel_folders.get(root)
+        if not known or (root.is_local and not os.path.isdir(known[0].path)):
             folder = root / f"{_PREFIX}{uuid.uuid4().hex}"
             _kernel_folders[root] = folder, _claim(Path(folder.path)) if root.is_local else None
             ending.at_exit(ending.SCRATCH, _remove_all)
@@ -101,3 +100,15 @@ def _remove_all() -> None:
         if lock:
             lock.release()
         _remove(folder)
+
+
+def bytes_in_scratch(root: str) -> int:
+    """Only our own folders count: the setting may name one that holds much else."""
+    total = 0
+    for folder, inner, files in os.walk(root):
+        if folder == root:
+            inner[:], files = [name for name in inner if name.startswith(_PREFIX)], []
+        for file in files:
+            with contextlib.suppress(OSError):  # a job removes its files as it goes
+                total += os.path.getsize(os.path.join(folder, file))
+    return total

@@ -27,7 +27,7 @@ class ShuffleStage(StageRun):
         assert stage.shuffle
         self._link = stage.shuffle
         self._programs = self._job.plan.programs[stage.shuffle.programs]
-        self._reduces = self._monitor.add_phase("reduce", stage.step)
+        self._reduces = self._progress.add_phase("reduce", stage.step)
         self._folds = self._programs.fold is not None
 
     def _parts(self, spec: PartSpec) -> list[Part]:
@@ -76,9 +76,9 @@ class ShuffleStage(StageRun):
         written, read = sum(file.rows for file in files), sum(part.records_in for part in parts)
         if written != read:
             raise RuntimeError(f"the maps wrote {written:,} records, but the reducers read {read:,}")
-        counts = phase.counts(step)
         if self._programs.groups_by_key:
-            self._monitor.notes += skew_notes(parts, counts, step) + join_notes(parts, counts)
+            counts = phase.counts(step)
+            self._dispatcher.monitor.notes += skew_notes(parts, counts, step) + join_notes(parts, counts)
         return parts
 
     def _ranges(self, samples: list[Sample], size: int) -> list[KeyRange]:

@@ -17,8 +17,8 @@ from mr_magics.engine.rows import Rows
 from mr_magics.engine.scratch import ScratchFolder, private_folder
 from mr_magics.engine.worker.attempt import Work
 from mr_magics.engine.worker.map_task import MapToPart
-from mr_magics.engine.worker.other_tasks import Scan
 from mr_magics.engine.worker.part_output import Part, PartOutput, PartSpec
+from mr_magics.engine.worker.scan_task import Scan
 from mr_magics.errors import TaskFailed
 from mr_magics.shuffle.blocks import BlockWriter
 from mr_magics.task import Task
@@ -35,8 +35,8 @@ class MapInput:
 class StageRun(ABC):
     def __init__(self, stage: Stage, dispatcher: Dispatcher) -> None:
         self._stage, self._dispatcher = stage, dispatcher
-        self._job, self._monitor = dispatcher.job, dispatcher.monitor
-        self._maps = self._monitor.add_phase("map", stage.step)
+        self._job, self._progress = dispatcher.job, dispatcher.progress
+        self._maps = self._progress.add_phase("map", stage.step)
         self._inputs: list[MapInput] = []
 
     def run(self, results: Mapping[Stage, Result]) -> Result:
@@ -60,7 +60,7 @@ class StageRun(ABC):
         return [MapInput(task, feed.links) for task in sizing.pack(splits, threads, source.split_size)]
 
     def _scan(self, calls: Sequence[Callable[[Task], Any]], step: StepSpec) -> list[Any]:
-        phase = self._monitor.add_phase("scan", self._stage.step, before=self._maps)
+        phase = self._progress.add_phase("scan", self._stage.step, before=self._maps)
         phase.begin([1] * len(calls))
         self._dispatcher.run(phase, lambda task: Scan(calls[task], step))
         return phase.outputs()

@@ -13,14 +13,13 @@ from mr_magics.engine.code.packing import pack
 from mr_magics.engine.code.variables import Uses, uses_of
 from mr_magics.engine.graph import Node
 from mr_magics.engine.messages import Surroundings
-from mr_magics.engine.monitor import new_job_id
 from mr_magics.engine.notes import variable_notes
 from mr_magics.engine.plan import Plan
 from mr_magics.engine.planner import make_plan
 from mr_magics.engine.scratch import ScratchFolder
 from mr_magics.formats.writers import WriteOptions
 from mr_magics.settings import Settings
-from mr_magics.snapshot import Snapshot
+from mr_magics.snapshot import Snapshot, new_job_id
 from mr_magics.storage.output import OutputFolder
 from mr_magics.storage.paths import locate_new
 

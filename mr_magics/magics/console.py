@@ -18,6 +18,7 @@ from mr_magics.errors import JobFailed, TaskFailed, UsageError, unknown_name
 from mr_magics.job import Job, find_job, last_job
 from mr_magics.magics.line import Word, as_text, texts
 from mr_magics.magics.tracebacks import first_users_frame, users_frames_only
+from mr_magics.replay import can_replay, replay
 
 if TYPE_CHECKING:
     from IPython.core.interactiveshell import InteractiveShell
@@ -90,8 +91,6 @@ def _kill(shell: InteractiveShell, words: list[Word]) -> None:
 
 
 def _debug(shell: InteractiveShell, words: list[Word]) -> None:
-    from mr_magics.replay import replay
-
     job_id = _job_id(words)
     if not (job := find_job(job_id)):
         raise UsageError(f"this kernel does not hold the code of {job_id}; run it again, and then %mr debug")
@@ -99,8 +98,8 @@ def _debug(shell: InteractiveShell, words: list[Word]) -> None:
         raise UsageError(
             f"{job_id} has not failed, so there is nothing to replay; --trace shows how a job works"
         )
-    if not job.failed_step:
-        raise UsageError(f"{job_id} did not fail in a mapper, combiner or reducer; %mr job shows its error")
+    if not job.failed_step or not can_replay(job.failure):
+        raise UsageError(f"{job_id} has no record that a function failed on; %mr job shows its error")
     print(f"Replaying the {job.failure.role} of {job_id}")
     try:
         with users_frames_only(shell):

@@ -14,7 +14,7 @@ from xml.etree import ElementTree
 
 from mr_magics import settings
 from mr_magics.engine import graph
-from mr_magics.engine.code.languages import BuiltStep
+from mr_magics.engine.code.built import BuiltStep
 from mr_magics.engine.code.step import Step
 from mr_magics.engine.code.streaming import Streaming
 from mr_magics.engine.driver import Driver

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 from IPython.display import display
 
 from mr_magics.display import chart
+from mr_magics.engine.code.javascript import JavaScript
 from mr_magics.engine.code.script import steps_defined
 from mr_magics.engine.code.step import Step
 from mr_magics.errors import JobFailed, UsageError
@@ -62,8 +63,6 @@ def _steps(shell: InteractiveShell, request: Request, body: str | None) -> list[
             raise UsageError("name the job with --script FILE, or write it in a cell under %%mapreduce")
         return [] if options == Step() else [options]
     if request.language == "js":
-        from mr_magics.engine.code.javascript import JavaScript
-
         return [replace(options, script=JavaScript(body, name="<cell>"))]
     return steps_defined(run_body(shell, body), shell.user_ns, options)
 

@@ -45,6 +45,7 @@ class Request:
             skip_bad_records=given.get("skip_bad_records"),
             files=[file for files in given.get("files", ()) for file in _listed(files)],
             conf=_conf(given),
+            args=given.get("args"),
         )
         self.traced = None if given.get("trace", True) is True else _count("trace", given["trace"])
         self._check_result()
@@ -106,4 +107,4 @@ def _conf(given: Mapping[str, Any]) -> dict[str, Any]:
         if not name.strip() or not equals:
             raise UsageError(f"-D takes name=value, not {setting!r}")
         conf[name.strip()] = value
-    return conf | ({"mr.args": given["args"]} if "args" in given else {})
+    return conf

@@ -1,4 +1,4 @@
-"""Turns an exception in the user's code into a `Failure`."""
+"""Turns an exception in the user's code into a `Failure` that names its frames and its record."""
 
 from __future__ import annotations
 
@@ -8,11 +8,15 @@ import traceback
 from collections.abc import Callable
 from dataclasses import replace
 from types import FrameType
+from typing import Any
 
+from mr_magics import columns
+from mr_magics.batch import Batch, Groups
 from mr_magics.errors import Failure, Frame, brief
 from mr_magics.modules import is_installed
 from mr_magics.pickling import freeze
 
+_VALUES_KEPT, _BYTES_KEPT = 10_000, 4 << 20
 _MOST_FRAMES = 4
 _LONGEST_REASON = 2000
 
@@ -21,12 +25,18 @@ def _is_ours(frame: FrameType) -> bool:
     return str(frame.f_globals.get("__name__")).partition(".")[0] == "mr_magics"
 
 
+def definition_of(function: Callable[..., object] | None) -> tuple[Frame, ...]:
+    """Its first line, for a failure that no line of it raised."""
+    code = getattr(function, "__code__", None)
+    return (Frame(code.co_filename, code.co_firstlineno, code.co_name),) if code else ()
+
+
 def _user_frames(error: BaseException, function: Callable[..., object] | None) -> tuple[Frame, ...]:
     calls = [(frame, line) for frame, line in traceback.walk_tb(error.__traceback__) if not _is_ours(frame)]
     frames = [Frame(frame.f_code.co_filename, line, frame.f_code.co_name) for frame, line in calls]
     frames = [frame for frame in frames if not is_installed(frame.file)]
-    if not frames and (code := getattr(function, "__code__", None)):
-        frames = [Frame(code.co_filename, code.co_firstlineno, code.co_name)]
+    if not frames:
+        return definition_of(function)
     return tuple(frames if len(frames) <= _MOST_FRAMES else frames[:1] + frames[1 - _MOST_FRAMES :])
 
 
@@ -45,3 +55,23 @@ def with_pair(failure: Failure, key: object, record: object) -> Failure:
     with contextlib.suppress(Exception):  # the user's code may have left it unpicklable
         failure = replace(failure, pair=freeze((key, record)))
     return failure
+
+
+def with_record(batch: Batch | Groups, failure: Failure, row: int) -> Failure:
+    """Adds the record or the group at this position to a failure."""
+    if isinstance(batch, Groups):
+        return _with_group(batch, failure, row)
+    failure = with_pair(failure, *batch.pair(row))
+    return replace(failure, file=batch.file_of(row), line=batch.line(row))
+
+
+def _with_group(batch: Groups, failure: Failure, row: int) -> Failure:
+    start, size = int(batch.sizes[:row].sum()), batch.sizes[row]
+    values: list[Any] = []
+    room = _BYTES_KEPT
+    for frame in batch.frames:
+        if "value" not in frame or len(values) == _VALUES_KEPT or room <= 0:
+            break
+        values += columns.decode(frame["value"].slice(start, min(size, _VALUES_KEPT - len(values))))
+        room -= columns.size_of(frame)
+    return with_pair(failure, columns.value_at(batch.keys, row), values or None)

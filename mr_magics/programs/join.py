@@ -16,8 +16,8 @@ import polars as pl
 from mr_magics import columns, counters
 from mr_magics.batch import Batch, Groups
 from mr_magics.errors import Failure, brief
+from mr_magics.programs.blame import with_record
 from mr_magics.programs.program import Mapper, Reducer
-from mr_magics.programs.python import locate_record
 from mr_magics.programs.sink import Sink
 from mr_magics.shuffle.keys import BadKey, normal_key
 from mr_magics.shuffle.ordering import Rows
@@ -71,7 +71,7 @@ class JoinSide(Mapper):
             reason = (
                 f"cannot join the {side} side on {repr(self.field) if self.field else 'its key'}: {error}"
             )
-            raise task.fail(locate_record(batch, Failure(reason, "join"), len(checked))) from None
+            raise task.fail(with_record(batch, Failure(reason, "join"), len(checked))) from None
         return columns.encode(checked)
 
 

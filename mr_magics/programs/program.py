@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import polars as pl
 
@@ -45,11 +45,21 @@ class Reducer(ABC):
 
 class Combiner(ABC):
     @abstractmethod
-    def combine(self, pairs: pl.DataFrame, sink: Sink, task: Task) -> None:
-        """Shrink one buffer of a map's output, which comes in the order that it was emitted."""
+    def run(self, pairs: pl.DataFrame, sink: Sink, task: Task) -> None: ...
 
     @abstractmethod
     def explain(self) -> str: ...
+
+    def combine(self, pairs: pl.DataFrame, task: Task) -> list[pl.DataFrame]:
+        """Shrink one buffer of a map's output, which comes in the order that it was emitted.
+
+        No group is skipped as a bad record, and the task's progress stays that of its mapper.
+        """
+        task, frames = replace(task, skip_bad_records=0, on_progress=lambda share: None), list[pl.DataFrame]()
+        sink = Sink(frames.append, task, grouped=True)
+        self.run(pairs, sink, task)
+        sink.flush()
+        return frames
 
 
 @dataclass(frozen=True)

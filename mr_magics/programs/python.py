@@ -3,23 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from dataclasses import replace
 from functools import partial
 from itertools import pairwise
 from typing import Any
 
 from mr_magics import columns, counters
 from mr_magics.batch import Batch, Groups
-from mr_magics.errors import Failure
-from mr_magics.programs.blame import with_pair
+from mr_magics.programs.blame import with_record
 from mr_magics.programs.calls import Caller, UserFunction
 from mr_magics.programs.program import Mapper, Reducer
 from mr_magics.programs.signature import Function, reads_first_argument
 from mr_magics.programs.sink import Sink
 from mr_magics.programs.values import values_of
 from mr_magics.task import Task
-
-_VALUES_KEPT, _BYTES_KEPT = 10_000, 4 << 20
 
 
 class Interpreted:
@@ -57,7 +53,7 @@ class PythonMapper(Interpreted, Mapper):
         self._run_hook(self._init, sink, task)
         caller = Caller(self.user, sink, task)
         for batch in batches:
-            caller.run(self._keys(batch), batch.values(), partial(locate_record, batch))
+            caller.run(self._keys(batch), batch.values(), partial(with_record, batch))
             task.counters[counters.MAP_INTERPRETED_RECORDS] += len(batch)
         self._run_hook(self._final, sink, task)
 
@@ -65,7 +61,7 @@ class PythonMapper(Interpreted, Mapper):
         """Interpret only these rows. Returns how many pairs each emitted."""
         keys, values = self._keys(batch), dict(zip(rows, _values_at(batch, rows), strict=True))
         before = sink.count
-        counts = Caller(self.user, sink, task).run_each(keys, values, rows, partial(locate_record, batch))
+        counts = Caller(self.user, sink, task).run_each(keys, values, rows, partial(with_record, batch))
         task.counters[counters.MAP_INTERPRETED_RECORDS] += len(rows)
         return [after - earlier for earlier, after in pairwise([before, *counts])]
 
@@ -83,26 +79,9 @@ class PythonReducer(Interpreted, Reducer):
         self._run_hook(self._init, sink, task)
         caller = Caller(self.user, sink, task)
         for batch in batches:
-            caller.run(columns.decode(batch.keys), values_of(batch), partial(locate_group, batch))
+            caller.run(columns.decode(batch.keys), values_of(batch), partial(with_record, batch))
         self._run_hook(self._final, sink, task)
 
 
 def _values_at(batch: Batch, rows: Sequence[int]) -> list[Any]:
     return columns.decode(batch.value_column().gather(list(rows)))
-
-
-def locate_record(batch: Batch, failure: Failure, row: int) -> Failure:
-    failure = with_pair(failure, *batch.pair(row))
-    return replace(failure, file=batch.file_of(row), line=batch.line(row))
-
-
-def locate_group(batch: Groups, failure: Failure, row: int) -> Failure:
-    start, size = int(batch.sizes[:row].sum()), batch.sizes[row]
-    values: list[Any] = []
-    room = _BYTES_KEPT
-    for frame in batch.frames:
-        if "value" not in frame or len(values) == _VALUES_KEPT or room <= 0:
-            break
-        values += columns.decode(frame["value"].slice(start, min(size, _VALUES_KEPT - len(values))))
-        room -= columns.size_of(frame)
-    return with_pair(failure, columns.value_at(batch.keys, row), values or None)

@@ -25,10 +25,9 @@ def context_style(function: Function, role: str, arguments: tuple[str, ...]) -> 
     except ValueError:  # some built-in functions describe no parameters
         return None
     style = _style(list(signature.parameters.values()), len(arguments))
+    given = [*arguments, "context"] if style == "positional" else arguments
     try:
-        signature.bind(
-            *arguments, *[None] * (style == "positional"), **{"context": None} if style == "keyword" else {}
-        )
+        signature.bind(*given, **({"context": None} if style == "keyword" else {}))
     except TypeError:
         plain, full = ", ".join(arguments), ", ".join([*arguments, "context"])
         raise UsageError(f"{role} must take ({plain}) or ({full}), but it takes {signature}") from None

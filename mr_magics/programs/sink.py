@@ -94,9 +94,8 @@ class Sink:
         self._layout = layout
         self._fill = _fit_nothing if layout is None else filler(layout, self.grouped)
         self._leaves: list[list[Any]] = [[] for _ in range(leaf_count(layout) if layout else 1)]
-        self._room = min(
-            self._task.limits.chunk, self._task.limits.record
-        )  # a pair that is too large fills it
+        limits = self._task.limits
+        self._room = min(limits.chunk, limits.record)  # so that a pair that is too large fills it
 
     def _append(self, pairs: Iterator[Any]) -> Any:
         self._room, stop = self._fill(pairs, self._room, *self._leaves)

@@ -9,6 +9,7 @@ import polars as pl
 
 from mr_magics.batch import Groups
 from mr_magics.shuffle import ordering, slicing
+from mr_magics.shuffle.spec import BY_KEY
 from mr_magics.shuffle.spool import Spool
 from mr_magics.task import Task
 
@@ -43,6 +44,12 @@ def groups(frames: Iterable[pl.DataFrame], grouping: ordering.Order, task: Task)
         last = _OpenGroup(frame[starts[-1] :], grouping, task)
     if last:
         yield last.close()
+
+
+def groups_by_key(pairs: pl.DataFrame, task: Task) -> Iterator[Groups]:
+    """Of pairs that are in no order yet."""
+    in_order = ordering.sort(ordering.sortable(pairs, BY_KEY.order), BY_KEY.order)
+    return groups([in_order], BY_KEY.grouping, task)
 
 
 def group_numbers(batch: Groups) -> pl.Series:

@@ -117,7 +117,7 @@ def test_a_plain_combiner_is_a_group_by(name, grouped):
     function = cell(reducer_with(f"yield key, {name}(values)"))["reducer"]
     program, frames, task = compile_combiner(PythonCombiner(function)), [], Task()
     sink = Sink(frames.append, task)
-    program.combine(groups_of(grouped).frames[0], sink, task)
+    program.run(groups_of(grouped).frames[0], sink, task)
     sink.flush()
     assert program.explain().startswith("compiled")
     pairs = sorted(repr(pair) for frame in frames for pair in columns.decode_pairs(frame))

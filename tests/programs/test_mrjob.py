@@ -12,13 +12,12 @@ import mr_magics as mr
 from mr_magics import settings
 from mr_magics.counters import RECORD_COUNTERS
 from mr_magics.engine.planner import make_plan
-from mr_magics.programs.mrjob.importing import import_mrjob
 from mr_magics.replay import replay
 from tests.engine.leftovers import eventually
 from tests.oracle import pairs_of
 
-MRJob = import_mrjob().MRJob
-EXAMPLES = Path(import_mrjob().__file__).with_name("examples")
+MRJob = mr.import_mrjob().MRJob
+EXAMPLES = Path(mr.import_mrjob().__file__).with_name("examples")
 POEMS = sorted((EXAMPLES / "docs-to-classify").glob("*.txt"))
 HEADER = """\
 import os

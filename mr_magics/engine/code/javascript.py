@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from dataclasses import dataclass, field
 
-from mr_magics.engine.code.languages import BuiltStep, with_options
+from mr_magics.engine.code.built import BuiltStep, with_options
 from mr_magics.engine.code.step import Step
 from mr_magics.errors import UsageError
 from mr_magics.programs.javascript.roles import JavaScriptCombiner, JavaScriptMapper, JavaScriptReducer

@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from mr_magics.engine.code.languages import BuiltStep, with_options
+from mr_magics.engine.code.built import BuiltStep, with_options
 from mr_magics.engine.code.step import ARGS, Step
 from mr_magics.errors import UsageError
 from mr_magics.programs.mrjob.arguments import path_and_name, split_arguments, task_arguments

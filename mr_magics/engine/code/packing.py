@@ -2,26 +2,21 @@
 
 from __future__ import annotations
 
-import ast
-import contextlib
-import os
 import pickle
 from collections.abc import Iterable, Sequence
-from importlib.machinery import PathFinder
-from pathlib import Path, PurePath
 from types import ModuleType
 from typing import Any
 
+from mr_magics.engine.code.module_sources import own_sources
 from mr_magics.engine.code.parcel import LABEL, Code, Label
 from mr_magics.engine.code.pickler import CodePickler, SplittingPickler, load, own_modules_by_value
+from mr_magics.engine.code.side_files import pack_files
 from mr_magics.engine.code.variables import Uses
 from mr_magics.errors import UsageError
-from mr_magics.modules import is_installed
 from mr_magics.pickling import register_class
 from mr_magics.programs.program import Programs
 from mr_magics.settings import Settings
 from mr_magics.storage.location import Location
-from mr_magics.storage.paths import find_resource
 
 LARGE_VARIABLE = 10**6
 
@@ -41,8 +36,8 @@ def pack(
         by_token = {register_class(cls): cls for cls in classes}
         code = Code(programs, by_token, {token: frozenset(vars(cls)) for token, cls in by_token.items()})
         pickled = _pickled(code, modules, large).buffer.getvalue()
-    names, in_place = _pack_files(files, folder, settings)
-    sources = _sources(uses.imports) if settings.scheduler is not None else {}
+    names, in_place = pack_files(files, folder, settings)
+    sources = own_sources(uses.imports) if settings.scheduler is not None else {}
     with (folder / LABEL).open("wb") as stream:
         pickle.dump(Label(pickled, names, in_place, sources), stream)
     return frozenset(classes)
@@ -105,54 +100,3 @@ def _pack_variables(
             with (folder / f"variable-{large[identity]}").open("wb") as stream:
                 stream.write(pickler.buffer.getbuffer())
     return large, classes
-
-
-def _pack_files(files: Sequence[str], folder: Location, settings: Settings) -> tuple[list[list[str]], bool]:
-    all_names: list[list[str]] = []
-    owners: dict[str, Location] = {}
-    for number, entry in enumerate(dict.fromkeys(files)):
-        path, _, alias = (
-            entry.rpartition("#") if "#" in entry and not os.path.exists(entry) else (entry, "", "")
-        )
-        source = find_resource(path, settings)
-        all_names.append([alias] if alias else list(dict.fromkeys(filter(_is_inside, [source.name, path]))))
-        for name in all_names[-1]:
-            if not _is_inside(name) or owners.setdefault(name, source) != source:
-                raise UsageError(
-                    f"files: {entry} cannot have the name {name!r}; give another as '{path}#name'"
-                )
-        source.copy_to(folder / f"file-{number}")
-    in_place = all(s.is_local and Path(s.path) == Path(settings.folder, name) for name, s in owners.items())
-    return all_names, in_place
-
-
-def _is_inside(name: str) -> bool:
-    return "://" not in name and not PurePath(name).anchor and ".." not in PurePath(name).parts
-
-
-def _sources(imports: Iterable[str]) -> dict[str, bytes]:
-    """The user's own modules that functions import as they run, and those that these import."""
-    sources: dict[str, bytes] = {}
-    pending, seen = list(imports), set()
-    while pending:
-        name = pending.pop().partition(".")[0]
-        spec = PathFinder.find_spec(name) if name and name not in seen else None
-        seen.add(name)
-        if not spec or not (root := next(iter(spec.submodule_search_locations or ()), spec.origin)):
-            continue
-        for file in [] if is_installed(root) else sorted(Path(root).rglob("*.py")) or [Path(root)]:
-            if file.suffix == ".py":
-                source = sources[file.relative_to(Path(root).parent).as_posix()] = file.read_bytes()
-                pending += _imported_by(source)
-    return sources
-
-
-def _imported_by(source: bytes) -> list[str]:
-    names: list[str] = []
-    with contextlib.suppress(SyntaxError):  # the worker's import reports it
-        for node in ast.walk(ast.parse(source)):
-            if isinstance(node, ast.Import):
-                names += [alias.name for alias in node.names]
-            elif isinstance(node, ast.ImportFrom) and node.module and not node.level:
-                names.append(node.module)
-    return names

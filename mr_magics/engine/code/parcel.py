@@ -8,6 +8,7 @@ import pickle
 import threading
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 from mr_magics.engine.code.pickler import load
@@ -68,6 +69,7 @@ class Parcel:
             gc.collect()
 
     def unpack_files(self) -> str:
+        """The folder that has them. Any that an earlier task removed are fetched again."""
         folder = os.path.join(self._folder, "files")
         for number, names in enumerate(self.label.files):
             for path in (os.path.join(folder, name) for name in names):
@@ -75,7 +77,8 @@ class Parcel:
                     self._fetch(f"file-{number}", path)
         return folder
 
-    def unpack_modules(self) -> str:
+    @cached_property
+    def modules_folder(self) -> str:
         folder = os.path.join(self._folder, "modules")
         for name, source in self.label.modules.items():
             os.makedirs(os.path.dirname(path := os.path.join(folder, name)), exist_ok=True)

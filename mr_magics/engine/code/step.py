@@ -63,15 +63,18 @@ class Step:
         if not isinstance(self.conf, Mapping | None):
             raise UsageError(f"conf is a dict of names to values, not {self.conf!r}")
         self.parsed_schema()
+        Limits().under(self.conf or {})
+        for name, value in self._parsed_options().items():
+            object.__setattr__(self, name, value)
+
+    def _parsed_options(self) -> dict[str, object]:
         files = [self.files] if isinstance(self.files, str | os.PathLike) else self.files or ()
-        tidy = {name: _count(name, getattr(self, name)) for name in ("reducers", "skip_bad_records")}
-        for name, value in {
-            **tidy,
+        return {
+            "reducers": _count("reducers", self.reducers),
+            "skip_bad_records": _count("skip_bad_records", self.skip_bad_records),
             "files": tuple(map(os.fspath, files)),
             "conf": dict(self.conf or {}) | ({} if self.args is None else {ARGS: self.args}),
-        }.items():
-            object.__setattr__(self, name, value)
-        Limits().under(self.conf or {})
+        }
 
     @property
     def functions(self) -> dict[str, Function]:

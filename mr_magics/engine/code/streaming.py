@@ -9,7 +9,7 @@ from dataclasses import KW_ONLY, dataclass, field, replace
 from itertools import pairwise
 from pathlib import Path, PurePath
 
-from mr_magics.engine.code.languages import BuiltStep
+from mr_magics.engine.code.built import BuiltStep
 from mr_magics.engine.code.step import Step
 from mr_magics.errors import UsageError, brief
 from mr_magics.programs.streaming.building import PARTITIONER, Builder

@@ -10,22 +10,24 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+from mr_magics.counters import NO_RECORDS
 from mr_magics.engine.java import paths
 from mr_magics.engine.java.failures import failure_in
 from mr_magics.engine.java.jvm import STATUS, Printed, start_jvm, without_routine_warnings
 from mr_magics.engine.java.output import as_result, clear_unfinished, output_files
 from mr_magics.engine.java.program import Program
-from mr_magics.engine.java.status import HadoopJob, JavaMonitor, read_status
+from mr_magics.engine.java.status import HadoopJob, JavaProgress, read_status
 from mr_magics.engine.java.toolchain import hadoop_jars, our_classes
-from mr_magics.engine.monitor import Monitor, new_job_id
+from mr_magics.engine.monitor import Monitor
 from mr_magics.engine.result import Result
 from mr_magics.engine.scratch import ScratchFolder
 from mr_magics.errors import TaskFailed, UsageError
 from mr_magics.family import how_it_ended
 from mr_magics.formats.schema import Schema
 from mr_magics.settings import Settings
-from mr_magics.snapshot import Snapshot, StepSnapshot
+from mr_magics.snapshot import Snapshot, StepSnapshot, new_job_id
 from mr_magics.storage.output import OutputFolder
+from mr_magics.storage.urls import is_url
 from mr_magics.task import Task
 
 _POLL_SECONDS = 0.1
@@ -33,9 +35,8 @@ _POLL_SECONDS = 0.1
 
 def java_folder(settings: Settings) -> ScratchFolder:
     """For the program and the JVM's own files. It is on this machine, wherever `scratch` is."""
-    return ScratchFolder(
-        replace(settings, scratch=None) if "://" in (settings.scratch or "") else settings, "java"
-    )
+    is_remote = is_url(settings.scratch or "")
+    return ScratchFolder(replace(settings, scratch=None) if is_remote else settings, "java")
 
 
 @dataclass(frozen=True)
@@ -61,6 +62,7 @@ class JavaRunner:
         self._folder = Path(run.folder.location.path)
         self._jobs: list[HadoopJob] = []
         our_classes(hadoop_jars())  # what is missing is said before the job starts
+        step = StepSnapshot(1, "map/reduce", run.program.main_class, inputs=run.inputs, counters=NO_RECORDS)
         first = Snapshot(
             new_job_id(),
             run.name,
@@ -70,10 +72,10 @@ class JavaRunner:
             output=run.output,
             cluster="one JVM on this machine",
             source=run.source,
-            steps=(StepSnapshot(1, "map/reduce", run.program.main_class, inputs=run.inputs),),
+            steps=(step,),
         )
-        self._monitor = JavaMonitor(first, settings)
-        self.monitor: Monitor = self._monitor
+        self._progress = JavaProgress(first.steps)
+        self.monitor = Monitor(first, self._progress, settings)
 
     def run(self) -> Result:
         try:
@@ -109,12 +111,14 @@ class JavaRunner:
         code = jvm.process.returncode
         step = next((number for number, job in enumerate(self._jobs, 1) if not job.succeeded), None)
         if code or step:
-            ending = how_it_ended(code) + " before its job had succeeded" * bool(step)
+            ending = how_it_ended(code) + (" before its job had succeeded" if step else "")
             raise TaskFailed(failure_in(stderr.end, stdout.end, run.program, ending, step))
 
     def _look(self, stdout: Printed, stderr: Printed) -> None:
         self._jobs, self.stdout = read_status(self._folder / STATUS), str(stdout.start)
-        self._monitor.show(self._jobs, without_routine_warnings(str(stderr.start)) + self.stdout)
+        self._progress.update(self._jobs, without_routine_warnings(str(stderr.start)) + self.stdout)
+        self.monitor.notes = list(dict.fromkeys(note for job in self._jobs for note in job.notes()))
+        self.monitor.publish_if_due()
 
     def _on_disk(self, job: HadoopJob) -> Path | None:
         location = paths.on_disk(job.output, self._root)
@@ -122,14 +126,14 @@ class JavaRunner:
 
     def _last_output(self) -> Path | None:
         if not self._jobs:
-            self._monitor.notes.append(f"{self._run.program.main_class} submitted no job")
+            self.monitor.notes.append(f"{self._run.program.main_class} submitted no job")
         return self._on_disk(self._jobs[-1]) if self._jobs else None
 
     def _result(self, folder: Path | None) -> Result:
         separator = self._jobs[-1].separator if self._jobs else "\t"
         task = Task(step=len(self._jobs), cancelled=self.stopping)
         result = as_result(output_files(folder), separator, self._run.schema, self._settings, task)
-        self._monitor.notes += result.notes
+        self.monitor.notes += result.notes
         return result
 
 

@@ -5,12 +5,12 @@ from __future__ import annotations
 import json
 import time
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
 from mr_magics import counters
 from mr_magics.counters import Counters
-from mr_magics.engine.monitor import Monitor
+from mr_magics.errors import Failure
 from mr_magics.snapshot import Phase, StepSnapshot
 
 _UNSEEN = StepSnapshot(0, "", "")
@@ -52,25 +52,28 @@ def read_status(file: Path) -> list[HadoopJob]:
     return [HadoopJob(**job) for job in json.loads(file.read_bytes())] if file.exists() else []
 
 
-class JavaMonitor(Monitor):
-    """Its steps come ready-made."""
+class JavaProgress:
+    def __init__(self, planned: Sequence[StepSnapshot]) -> None:
+        self._steps, self._log = planned, ""
 
-    def show(self, jobs: Sequence[HadoopJob], log: str) -> None:
+    def update(self, jobs: Sequence[HadoopJob], log: str) -> None:
         earlier = {step.number: step for step in self._steps}
-        steps = (_as_step(number, jobs, earlier.get(number, _UNSEEN)) for number in range(1, len(jobs) + 1))
-        self._steps = tuple(steps) or self._steps
-        self._first = replace(self._first, log=log)
-        self.notes = list(dict.fromkeys(note for job in jobs for note in job.notes()))
-        self.publish_if_due()
+        steps = [_as_step(number, jobs, earlier.get(number, _UNSEEN)) for number in range(1, len(jobs) + 1)]
+        self._steps, self._log = steps or self._steps, log
 
-    def _step(self, step: StepSnapshot) -> StepSnapshot:
-        counts = Counters(dict.fromkeys(counters.RECORD_COUNTERS, 0), step.counters)
-        return replace(step, inputs=tuple(map(self.mask, step.inputs)), counters=self._masked(counts))
+    def steps(self) -> Sequence[StepSnapshot]:
+        return self._steps
+
+    def logs(self) -> list[str]:
+        return [self._log]
+
+    def bad_records(self) -> list[Failure]:
+        return []
 
 
 def _as_step(number: int, jobs: Sequence[HadoopJob], earlier: StepSnapshot) -> StepSnapshot:
     job = jobs[number - 1]
-    counts = Counters({(group, name): count for group, name, count in job.counts})
+    counts = Counters(counters.NO_RECORDS, {(group, name): count for group, name, count in job.counts})
     sources = {other.output: place for place, other in enumerate(jobs[: number - 1], 1)}
     # Hadoop calls each map done for a moment as it ends, so only a reducer's start shows that all are.
     maps_done = job.succeeded or job.reduce_share > 0
@@ -89,12 +92,10 @@ def _as_step(number: int, jobs: Sequence[HadoopJob], earlier: StepSnapshot) -> S
         functions=tuple(f"{role}: Java" for role in job.classes),
         phases=tuple(phases),
         counters=counts,
-        records_in=counts.get(counters.MAP_INPUT_RECORDS, 0),
-        records_out=counts.get(
-            counters.REDUCE_OUTPUT_RECORDS if job.reduces else counters.MAP_OUTPUT_RECORDS, 0
-        ),
-        bytes_in=counts.get(counters.BYTES_READ, 0),
-        bytes_out=counts.get(counters.BYTES_WRITTEN, 0),
+        records_in=counts[counters.MAP_INPUT_RECORDS],
+        records_out=counts[counters.REDUCE_OUTPUT_RECORDS if job.reduces else counters.MAP_OUTPUT_RECORDS],
+        bytes_in=counts[counters.BYTES_READ],
+        bytes_out=counts[counters.BYTES_WRITTEN],
     )
 
 

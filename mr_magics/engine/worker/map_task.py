@@ -1,29 +1,19 @@
-"""A map task: splits, through one mapper or several fused ones, into sorted runs or a part."""
+"""A map task, whose output is either sorted runs or a part of a result."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-import polars as pl
-
-from mr_magics import columns, counters
-from mr_magics.batch import Batch, PairBatch, Split
-from mr_magics.engine.code.parcel import Code
+from mr_magics.batch import Split
 from mr_magics.engine.messages import Link
 from mr_magics.engine.worker.attempt import Attempt
+from mr_magics.engine.worker.chain import Chain
 from mr_magics.engine.worker.part_output import Enough, Part, PartOutput, PartSpec
 from mr_magics.engine.worker.shuffle_output import ABANDONED, CannotFold, Runs, ShuffleOutput
 from mr_magics.errors import TaskFailed
-from mr_magics.formats.splits import read_splits
-from mr_magics.programs.passing import PassingMapper
-from mr_magics.programs.program import Mapper
-from mr_magics.programs.sink import Sink
 from mr_magics.shuffle.blocks import BlockWriter
 from mr_magics.storage.location import Location
-from mr_magics.task import Task
-
-Consume = Callable[[pl.DataFrame], None]
 
 
 @dataclass(frozen=True)
@@ -77,107 +67,3 @@ class MapToPart:
             chain.salvage()
             return replace(output.finish(), failure=failed.failure)
         return output.finish()
-
-
-class Chain:
-    """Each mapper's sink feeds the next mapper."""
-
-    def __init__(
-        self, attempt: Attempt, code: Code, links: Sequence[Link], output: Consume, grouped: bool
-    ) -> None:
-        self._attempt, self._code, self._first = attempt, code, links[0]
-        self._tasks = [attempt.task(link.step) for link in links]
-        self._sinks: list[Sink] = []
-        for link, task in reversed(list(zip(links, self._tasks, strict=True))):
-            sink = Sink(_counting_bytes(output, task), task, grouped)
-            self._sinks.insert(0, sink)
-            output, grouped = _feeding(_mapper(code, link), sink, task), False
-
-    def run(self, splits: Sequence[Split], after_progress: Callable[[], None] = lambda: None) -> None:
-        task, sink = self._tasks[0], self._sinks[0]
-        mapper = _mapper(self._code, self._first)
-        readings = (
-            self._read(split, batches, after_progress) for split, batches in read_splits(splits, task)
-        )
-        if mapper.per_split:
-            for number, (split, batches) in enumerate(zip(splits, readings, strict=True)):
-                self._enter(split)
-                mapper = _mapper(self._attempt.load_code(), self._first) if number else mapper
-                mapper.run(batches, sink, task)
-        else:
-            mapper.run((batch for batches in readings for batch in batches), sink, task)
-        self.flush()
-
-    def flush(self) -> None:
-        for sink in self._sinks:
-            sink.flush()
-        self._count_pairs()
-
-    def salvage(self) -> None:
-        """Pass on what was emitted before a failure."""
-        for sink in self._sinks:
-            try:
-                sink.flush()
-            except TaskFailed:
-                continue
-
-    def _count_pairs(self) -> None:
-        for task, sink in zip(self._tasks, self._sinks, strict=True):
-            task.counters[counters.MAP_OUTPUT_RECORDS] = sink.count
-
-    def _enter(self, split: Split) -> None:
-        self._attempt.input_file = self._tasks[0].input_file = split.file
-        self._tasks[0].split = split
-
-    def _read(
-        self, split: Split, batches: Iterable[Batch], after_progress: Callable[[], None]
-    ) -> Iterator[Batch]:
-        attempt, task = self._attempt, self._tasks[0]
-        self._enter(split)
-        end = attempt.bytes_done + split.size
-
-        def then() -> None:
-            self._count_pairs()
-            after_progress()
-
-        for batch in batches:
-            task.on_progress = _progress(batch, attempt, task, then)
-            yield batch
-            task.reached(1.0)
-        task.on_progress = lambda share: None
-        attempt.bytes_done = end
-        if split.file:
-            task.counters[counters.BYTES_READ] += split.size
-
-
-def _progress(
-    batch: Batch, attempt: Attempt, task: Task, then: Callable[[], None]
-) -> Callable[[float], None]:
-    bytes_before, records_before = attempt.bytes_done, task.counters[counters.MAP_INPUT_RECORDS]
-
-    def advance(share: float) -> None:
-        attempt.bytes_done = bytes_before + int(batch.size * share)
-        task.counters[counters.MAP_INPUT_RECORDS] = records_before + round(len(batch) * share)
-        then()
-
-    return advance
-
-
-def _mapper(code: Code, link: Link) -> Mapper:
-    return code.programs[link.programs].mapper or PassingMapper()
-
-
-def _counting_bytes(consume: Consume, task: Task) -> Consume:
-    def counted(pairs: pl.DataFrame) -> None:
-        task.counters[counters.MAP_OUTPUT_BYTES] += columns.size_of(pairs)
-        consume(pairs)
-
-    return counted
-
-
-def _feeding(mapper: Mapper, sink: Sink, task: Task) -> Consume:
-    def feed(pairs: pl.DataFrame) -> None:
-        task.counters[counters.MAP_INPUT_RECORDS] += pairs.height
-        mapper.run([PairBatch(pairs)], sink, task)
-
-    return feed

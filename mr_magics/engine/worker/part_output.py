@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 import polars as pl
 
 from mr_magics import columns
-from mr_magics.engine.row_order import Head
+from mr_magics.engine.head import Head
 from mr_magics.errors import Failure, TaskAbort
 from mr_magics.formats.schema import Schema
 from mr_magics.formats.table import to_table

@@ -8,8 +8,7 @@ import polars as pl
 
 from mr_magics import columns, counters
 from mr_magics.errors import TaskAbort
-from mr_magics.programs.program import Programs
-from mr_magics.programs.sink import Sink
+from mr_magics.programs.program import Combiner, Programs
 from mr_magics.shuffle import ordering
 from mr_magics.shuffle.blocks import BlockFile, BlockWriter
 from mr_magics.shuffle.buffer import FrameBuffer
@@ -86,19 +85,15 @@ class ShuffleOutput:
     def _spill_pairs(self) -> None:
         frames = self._pairs.drain()
         if frames and self._programs.combiner:
-            frames = self._combined(columns.concat(frames))
+            frames = self._combined(self._programs.combiner, columns.concat(frames))
         if add_columns := self._programs.add_sort_columns:
             frames = [add_columns(frame, self._task) for frame in frames]
         self._spill(frames)
 
-    def _combined(self, pairs: pl.DataFrame) -> list[pl.DataFrame]:
-        assert self._programs.combiner
-        frames: list[pl.DataFrame] = []
-        sink = Sink(frames.append, self._task, grouped=True)
-        self._programs.combiner.combine(pairs, sink, self._task)
-        sink.flush()
+    def _combined(self, combiner: Combiner, pairs: pl.DataFrame) -> list[pl.DataFrame]:
+        frames = combiner.combine(pairs, self._task)
         self._task.counters[counters.COMBINE_INPUT_RECORDS] += pairs.height
-        self._task.counters[counters.COMBINE_OUTPUT_RECORDS] += sink.count
+        self._task.counters[counters.COMBINE_OUTPUT_RECORDS] += sum(map(len, frames))
         return frames
 
     def _spill(self, frames: list[pl.DataFrame]) -> None:

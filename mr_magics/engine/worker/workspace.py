@@ -14,10 +14,12 @@ from functools import cached_property
 
 from mr_magics.engine.code.parcel import Parcel
 from mr_magics.engine.messages import JobSpec
+from mr_magics.engine.worker.turns import Turns
 from mr_magics.modules import own_modules
 
 _workspaces: dict[str, Workspace] = {}
 _lock = threading.Lock()
+_turns = Turns()
 
 
 class Workspace:
@@ -38,7 +40,7 @@ class Workspace:
     def entered(self, check: Callable[[], None]) -> Iterator[None]:
         with _lock:
             parcel = self.parcel
-        with _process.borrowed(self.job.id, lambda: self._surroundings(parcel), check):
+        with _turns.borrowed(self.job.id, lambda: self._surroundings(parcel), check):
             yield
 
     @contextlib.contextmanager
@@ -51,7 +53,7 @@ class Workspace:
             _replace_environment(dict(job.surroundings.environment))
             sys.path[:] = dict.fromkeys([folder, *job.surroundings.path, *path])
         else:
-            sys.path[:0] = [parcel.unpack_modules(), folder]
+            sys.path[:0] = [parcel.modules_folder, folder]
         importlib.invalidate_caches()
         try:
             with contextlib.chdir(folder):
@@ -66,49 +68,6 @@ def _replace_environment(environment: dict[str, str]) -> None:
     if environment != os.environ:
         os.environ.clear()
         os.environ.update(environment)
-
-
-class _Process:
-    """A process has one working folder and one import path, so its threads serve one job at a time."""
-
-    def __init__(self) -> None:
-        self._changed = threading.Condition()
-        self._job_id, self._borrowers = "", 0
-        self._waiting: list[str] = []
-        self._undo = contextlib.ExitStack()
-
-    @contextlib.contextmanager
-    def borrowed(
-        self,
-        job_id: str,
-        arrange: Callable[[], contextlib.AbstractContextManager[None]],
-        check: Callable[[], None],
-    ) -> Iterator[None]:
-        with self._changed:
-            self._wait_for_turn(job_id, check)
-            if not self._borrowers:
-                self._undo.enter_context(arrange())
-            self._job_id, self._borrowers = job_id, self._borrowers + 1
-        try:
-            yield
-        finally:
-            with self._changed:
-                self._borrowers -= 1
-                if not self._borrowers:
-                    self._undo.close()
-                self._changed.notify_all()
-
-    def _wait_for_turn(self, job_id: str, check: Callable[[], None]) -> None:
-        self._waiting.append(job_id)
-        try:
-            while self._waiting[0] != job_id or (self._borrowers and self._job_id != job_id):
-                self._changed.wait(0.1)
-                check()
-        finally:
-            self._waiting.remove(job_id)
-
-
-_process = _Process()
 
 
 def workspace_for(job: JobSpec, local_folder: str) -> Workspace:

@@ -14,11 +14,11 @@ import polars as pl
 from mr_magics import columns
 from mr_magics.batch import Batch, Groups
 from mr_magics.errors import Failure
+from mr_magics.programs.blame import with_record
 from mr_magics.programs.context import Context
 from mr_magics.programs.javascript.columns import NoJavaScriptForm, read_column, write_column, write_values
 from mr_magics.programs.javascript.script import JavaScriptError, Source
 from mr_magics.programs.javascript.v8 import V8, ScriptError, open_v8
-from mr_magics.programs.python import locate_group, locate_record
 from mr_magics.programs.sink import Sink
 from mr_magics.task import LOG_LIMIT, Task
 
@@ -78,15 +78,13 @@ class Session:
                 message, code = str(error), "$mr.skip()"
             self.evaluate("$mr.report()")
             role = self._function.role
-            self._reject(self._locate(self._function.source.failure(message, role, FUNCTIONS[role])))
+            self._reject(self.with_record(self._function.source.failure(message, role, FUNCTIONS[role])))
 
     def evaluate(self, code: str) -> Any:
         return self._v8.run(code, self._answer)
 
-    def _locate(self, failure: Failure) -> Failure:
-        if isinstance(self._batch, Groups):
-            return locate_group(self._batch, failure, self._row)
-        return locate_record(self._batch, failure, self._row) if self._batch else failure
+    def with_record(self, failure: Failure) -> Failure:
+        return with_record(self._batch, failure, self._row) if self._batch else failure
 
     def _reject(self, failure: Failure) -> None:
         task = self._task
@@ -100,9 +98,8 @@ class Session:
         first_line, keys, values = request.split("\n")
         header, task = json.loads(first_line), self._task
         self._row = header["row"]
-        (sys.stdout if task.in_kernel and self._function.role != "combiner" else task.log).write(
-            header["log"]
-        )
+        prints = task.in_kernel and self._function.role != "combiner"
+        (sys.stdout if prints else task.log).write(header["log"])
         self._count(header["counters"])
         self._emit(self._pairs(keys, values), header["recordStart"])
         if header["wanted"] == "batch":
@@ -143,9 +140,8 @@ class Session:
             else:
                 lines = [json.dumps([batch.file]), write_values(batch.keys()), write_values(batch.values())]
         except NoJavaScriptForm as error:
-            raise self._task.fail(
-                Failure(str(error), self._function.role, file=self._task.input_file)
-            ) from None
+            failure = Failure(str(error), self._function.role, file=self._task.input_file)
+            raise self._task.fail(failure) from None
         return "\n".join(lines)
 
     def _next_values(self) -> str:

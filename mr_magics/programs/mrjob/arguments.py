@@ -40,9 +40,8 @@ def task_arguments(job: Any, given: Sequence[str]) -> tuple[list[str], list[str]
     words: list[str] = []
     files: dict[str, str] = {}
     taken = {path_and_name(entry)[1] for entry in job.files()}
-    for dest, option, values in importlib.import_module("mrjob.options")._parse_raw_args(
-        job.arg_parser, given
-    ):
+    parse = importlib.import_module("mrjob.options")._parse_raw_args
+    for dest, option, values in parse(job.arg_parser, given):
         if dest in job._file_arg_dests:
             path, name = path_and_name(values[0])
             name = f"{len(words)}-{name}" if name in files or name in taken else name

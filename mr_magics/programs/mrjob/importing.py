@@ -72,8 +72,8 @@ def stand_ins_for(source: str) -> Iterator[None]:
 
 
 def import_mrjob() -> ModuleType:
-    """`mrjob.job`. With it come all the modules that need the stand-ins and that a job may use later."""
+    """Load mrjob, also on a Python that it does not support, and return `mrjob.job`."""
     with stand_ins_for(""):
         import_extra("mrjob", "mrjob")
-        import_extra("mrjob.compat", "mrjob")
+        import_extra("mrjob.compat", "mrjob")  # a job may use it later, when the stand-ins are gone
         return import_extra("mrjob.job", "mrjob")

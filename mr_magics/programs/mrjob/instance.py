@@ -16,6 +16,7 @@ from mr_magics.formats.piece import Piece
 from mr_magics.programs.blame import failure_from
 from mr_magics.programs.mrjob.importing import import_mrjob
 from mr_magics.programs.streaming.reporter import Reporter
+from mr_magics.programs.task_properties import task_properties
 from mr_magics.storage.location import Location
 from mr_magics.task import Task
 
@@ -71,20 +72,11 @@ def _refuse_output(data: bytes) -> NoReturn:
 
 
 def _jobconf(role: str, task: Task) -> dict[str, object]:
-    name = f"{task.job_id.removeprefix('job_')}_{task.phase[0]}_{task.index:06}"
-    simulated: dict[str, object] = {
-        "mapreduce.job.id": task.job_id,
+    piece = task.split if isinstance(task.split, Piece) else None
+    simulated = task_properties(task, task.index, piece, "file://") | {
         "mapreduce.job.local.dir": os.getcwd(),
-        "mapreduce.task.id": f"task_{name}",
-        "mapreduce.task.attempt.id": f"attempt_{name}_{task.attempt_number}",
         "mapreduce.task.ismap": str(role == "mapper").lower(),
-        "mapreduce.task.partition": task.index,
     }
-    if isinstance(piece := task.split, Piece):
-        location = piece.input.location
-        simulated["mapreduce.map.input.file"] = "file://" * location.is_local + str(location)
-        simulated["mapreduce.map.input.start"] = piece.start
-        simulated["mapreduce.map.input.length"] = piece.size
     all_names = importlib.import_module("mrjob.compat").translate_jobconf_for_all_versions
     return {**task.conf, **{other: value for name, value in simulated.items() for other in all_names(name)}}
 

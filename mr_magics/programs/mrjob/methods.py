@@ -11,12 +11,11 @@ from typing import Any
 from mr_magics import columns
 from mr_magics.batch import Batch, Groups
 from mr_magics.errors import Failure
-from mr_magics.programs.blame import with_pair
+from mr_magics.programs.blame import with_pair, with_record
 from mr_magics.programs.calls import Caller, UserFunction
 from mr_magics.programs.context import Context
 from mr_magics.programs.mrjob.instance import JobStep
 from mr_magics.programs.mrjob.protocols import Decoder, Pair, encoding, finishing, protocol_name
-from mr_magics.programs.python import locate_group, locate_record
 from mr_magics.programs.signature import Function
 from mr_magics.programs.sink import Sink
 from mr_magics.programs.values import values_of
@@ -56,7 +55,7 @@ class Methods:
         decode = self._decoder.pair if self._step.number else self._input_decoder(positional_keys)
         caller = self._caller("mapper", mapper, lambda key, value: mapper(*decode(key, value)))
         for batch in batches:
-            locate = partial(self._locate_encoded if self._step.number else locate_record, batch)
+            locate = partial(self._locate_encoded if self._step.number else with_record, batch)
             caller.run(batch.keys(), batch.values(), locate)
 
     def map_file(self, path: str, uri: str) -> None:
@@ -90,10 +89,7 @@ class Methods:
 
     def _locate_encoded(self, batch: Batch | Groups, failure: Failure, row: int) -> Failure:
         """Shows the pair as the method had it, and keeps the encoded one for a replay."""
-        if isinstance(batch, Groups):
-            failure = locate_group(batch, failure, row)
-        else:
-            failure = locate_record(batch, failure, row)
+        failure = with_record(batch, failure, row)
         with contextlib.suppress(Exception):  # decoding may be what failed
             if isinstance(batch, Groups):
                 key, values = self._decoder.group(*failure.load_pair())

@@ -6,7 +6,6 @@ import contextlib
 import os
 import tempfile
 from collections.abc import Iterable, Iterator
-from dataclasses import replace
 
 import polars as pl
 
@@ -83,8 +82,7 @@ class MRJobCombiner(_Role, Combiner):
         super().__init__(step)
         self._shuffle = shuffle
 
-    def combine(self, pairs: pl.DataFrame, sink: Sink, task: Task) -> None:
-        task = replace(task, skip_bad_records=0, on_progress=lambda share: None)
+    def run(self, pairs: pl.DataFrame, sink: Sink, task: Task) -> None:
         with self._between_hooks("combiner", sink, task) as methods:
             methods.reduce(groups([self._sorted(pairs)], self._shuffle.grouping, task))
 

@@ -13,8 +13,8 @@ from functools import reduce
 from mr_magics import columns
 from mr_magics.batch import Groups
 from mr_magics.errors import Failure, brief
+from mr_magics.programs.blame import with_record
 from mr_magics.programs.program import Reducer
-from mr_magics.programs.python import locate_group
 from mr_magics.programs.sink import Sink
 from mr_magics.programs.streaming.records import as_bytes, readable
 from mr_magics.programs.values import values_of
@@ -72,7 +72,7 @@ class AggregateReducer(Reducer):
                 try:
                     answers.append(_aggregate(key, values))
                 except ValueError as error:
-                    raise task.fail(locate_group(batch, Failure(str(error), "reducer"), len(ids))) from None
+                    raise task.fail(with_record(batch, Failure(str(error), "reducer"), len(ids))) from None
                 ids.append(key.partition(b":")[2])
             pairs = columns.pair_frame(columns.of_type(ids, bytes), columns.of_type(answers, bytes))
             sink.add(readable(pairs, self.names))

@@ -19,6 +19,7 @@ from mr_magics.programs.streaming.roles import StreamingCombiner, StreamingMappe
 INPUT_FORMAT, PARTITIONER = "mapred.input.format.class", "mapred.partitioner.class"
 INPUT_FORMATS = ("TextInputFormat", "KeyValueTextInputFormat", "SequenceFileAsTextInputFormat")
 _COMPARATORS = ("Text$Comparator", "KeyFieldBasedComparator")
+_PARTITIONERS = ("HashPartitioner", "KeyFieldBasedPartitioner")
 _IDENTITIES = ("lib.IdentityMapper", "lib.IdentityReducer")
 
 
@@ -34,10 +35,8 @@ class Builder:
     def programs(self, reducers: int) -> Programs:
         map_output = self._output("map")
         mapper = self._mapper(map_output, None if reducers else self._names)
-        order, separator = (
-            self._order(reducers),
-            self._properties.separator("stream.reduce.input.field.separator"),
-        )
+        order = self._order(reducers)
+        separator = self._properties.separator("stream.reduce.input.field.separator")
         if not reducers:
             return Programs(mapper)
         # A combiner's lines are laid out as its input is, and it must give back the mapper's key.
@@ -76,12 +75,10 @@ class Builder:
     def _order(self, reducers: int) -> KeyOrder:
         properties = self._properties
         order = KeyOrder(reducers, separator=properties.separator("mapreduce.map.output.key.field.separator"))
-        if (
-            properties.java_class("mapreduce.job.output.key.comparator.class", _COMPARATORS)
-            != _COMPARATORS[0]
-        ):
+        comparator = properties.java_class("mapreduce.job.output.key.comparator.class", _COMPARATORS)
+        if comparator == "KeyFieldBasedComparator":
             order = replace(order, compared=self._key_fields("keycomparator"))
-        if properties.java_class(PARTITIONER, ("HashPartitioner", "KeyFieldBasedPartitioner"))[0] == "K":
+        if properties.java_class(PARTITIONER, _PARTITIONERS) == "KeyFieldBasedPartitioner":
             leading = properties.count("num.key.fields.for.partition", -1, least=0)
             by_count = (KeyField(last=leading),) if leading > 0 else ()
             order = replace(order, hashed=self._key_fields("keypartitioner") if leading < 0 else by_count)

@@ -18,6 +18,7 @@ from mr_magics.programs.streaming.exchange import Exchange
 from mr_magics.programs.streaming.properties import as_variables
 from mr_magics.programs.streaming.records import LineFormat
 from mr_magics.programs.streaming.reporter import Reporter
+from mr_magics.programs.task_properties import task_properties
 from mr_magics.task import Task
 
 
@@ -63,7 +64,8 @@ class Command:
                 task.check()
 
     def _start(self, task: Task, piece: Piece | None, scratch: str) -> Family:
-        properties = as_variables({**self.properties, **_task_properties(task, piece)})
+        number = piece.number if piece and piece.options.raw else task.index
+        properties = as_variables({**self.properties, **task_properties(task, number, piece, "file:")})
         environment = {**os.environ, **properties, "TMPDIR": scratch, **self.variables}
         pipe = subprocess.PIPE
         try:
@@ -71,23 +73,3 @@ class Command:
             return Family(arguments, stdin=pipe, stdout=pipe, stderr=pipe, env=environment)
         except (UsageError, OSError) as error:
             raise task.fail(Failure(f"`{self.text}` cannot start: {error}", self.role)) from None
-
-
-def _task_properties(task: Task, piece: Piece | None) -> dict[str, str]:
-    number = piece.number if piece and piece.options.raw else task.index
-    name = f"{task.job_id.removeprefix('job_')}_{task.phase[0]}_{number:06}"
-    properties = {
-        "mapreduce.job.id": task.job_id,
-        "mapreduce.task.id": f"task_{name}",
-        "mapreduce.task.attempt.id": f"attempt_{name}_{task.attempt_number}",
-        "mapreduce.task.ismap": str(task.phase == "map").lower(),
-        "mapreduce.task.partition": str(number),
-    }
-    if piece:
-        location = piece.input.location
-        properties["mapreduce.map.input.file"] = f"{'file:' * location.is_local}{location}"
-        properties["mapreduce.map.input.start"] = str(piece.start)
-        properties["mapreduce.map.input.length"] = str(piece.size)
-    elif task.input_file:
-        properties["mapreduce.map.input.file"] = task.input_file
-    return properties

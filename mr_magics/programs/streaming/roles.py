@@ -13,8 +13,8 @@ from mr_magics.batch import Batch, Groups
 from mr_magics.errors import Failure
 from mr_magics.formats.rendering import raw_lines
 from mr_magics.formats.text import LineBatch, RawLineBatch
+from mr_magics.programs.blame import with_record
 from mr_magics.programs.program import Combiner, Mapper, Reducer
-from mr_magics.programs.python import locate_record
 from mr_magics.programs.sink import Sink
 from mr_magics.programs.streaming.exchange import BLOCK
 from mr_magics.programs.streaming.key_order import KeyOrder
@@ -86,7 +86,7 @@ def _refuse_line_breaks(pairs: pl.DataFrame, batch: Batch, task: Task) -> None:
     for column in (column for column in pairs if column.dtype == pl.Binary):
         if len(rows := (column.bin.contains(b"\n") | column.bin.contains(b"\r")).arg_true()):
             reason = "The record holds a line break, so a command would take it for two. Remove it first."
-            raise task.fail(locate_record(batch, Failure(reason, "mapper"), rows[0]))
+            raise task.fail(with_record(batch, Failure(reason, "mapper"), rows[0]))
 
 
 def _lines(frames: Iterable[pl.DataFrame], separator: bytes) -> Iterator[bytes]:
@@ -99,7 +99,7 @@ class StreamingCombiner(Combiner):
     separator: bytes
     order: KeyOrder
 
-    def combine(self, pairs: pl.DataFrame, sink: Sink, task: Task) -> None:
+    def run(self, pairs: pl.DataFrame, sink: Sink, task: Task) -> None:
         order = self.order.shuffle.order
         in_order = ordering.sort(self.order.add_columns(pairs, task), order)
         self.command.run(_lines(slicing.slices(in_order, task.limits.chunk), self.separator), sink.add, task)

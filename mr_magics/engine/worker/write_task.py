@@ -1,10 +1,9 @@
-"""The tasks around a job's steps: scanning input before them, and writing output after."""
+"""A task that writes some of a result's rows as one file of the output folder."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
 
 import polars as pl
 
@@ -18,15 +17,6 @@ from mr_magics.formats.writers import WriteOptions, write_part
 from mr_magics.storage.faults import is_disk_full
 from mr_magics.storage.location import Location
 from mr_magics.task import Task
-
-
-@dataclass(frozen=True)
-class Scan:
-    call: Callable[[Task], Any]
-    step: StepSpec
-
-    def run(self, attempt: Attempt) -> Any:
-        return self.call(attempt.task(self.step))
 
 
 @dataclass(frozen=True)

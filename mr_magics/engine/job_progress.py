@@ -1,0 +1,48 @@
+"""The driver's record of a whole job: its phases, and what they add up to for each step."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from mr_magics import counters
+from mr_magics.engine.phase_progress import PhaseProgress
+from mr_magics.errors import Failure
+from mr_magics.snapshot import StepSnapshot
+
+
+class JobProgress:
+    def __init__(self, planned: Sequence[StepSnapshot]) -> None:
+        self._planned = planned
+        self._phases: list[PhaseProgress] = []
+
+    def add_phase(self, name: str, step: int, before: PhaseProgress | None = None) -> PhaseProgress:
+        phase = PhaseProgress(name, step)
+        self._phases.insert(self._phases.index(before) if before else len(self._phases), phase)
+        return phase
+
+    def steps(self) -> list[StepSnapshot]:
+        return list(map(self._step, self._planned))
+
+    def logs(self) -> list[str]:
+        return [log for phase in self._phases for log in phase.logs()]
+
+    def bad_records(self) -> list[Failure]:
+        reports = (report for phase in self._phases for report in phase.reports())
+        return [failure for report in reports for failure in report.bad_records]
+
+    def _step(self, step: StepSnapshot) -> StepSnapshot:
+        by_phase = (phase.counts(step.number) for phase in self._phases)
+        counts = counters.Counters(counters.NO_RECORDS, *by_phase)
+        phases = tuple(phase.snapshot() for phase in self._phases if phase.step == step.number)
+        reduces = any(phase.name == "reduce" for phase in phases)
+        mapped = sum(phase.bytes_done for phase in phases if phase.name == "map")
+        return replace(
+            step,
+            phases=phases,
+            counters=counts,
+            records_in=counts[counters.MAP_INPUT_RECORDS],
+            records_out=counts[counters.REDUCE_OUTPUT_RECORDS if reduces else counters.MAP_OUTPUT_RECORDS],
+            bytes_in=counts[counters.BYTES_READ] or mapped,
+            bytes_out=counts[counters.REDUCE_OUTPUT_BYTES if reduces else counters.MAP_OUTPUT_BYTES],
+        )
