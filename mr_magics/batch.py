@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Protocol
@@ -21,6 +21,8 @@ class Batch(ABC):
 
     file: str | None = None
     size: int = 0  # its share of the split's size; progress counts these
+    form: Hashable = None  # small batches with the same one may be joined
+    weight: int = 0  # if it has a form: the bytes of the text that it was read from
 
     @abstractmethod
     def __len__(self) -> int: ...
@@ -36,6 +38,14 @@ class Batch(ABC):
 
     def value_column(self) -> pl.Series:
         return columns.encode(self.values())
+
+    @classmethod
+    def value_column_of(cls, batches: Sequence[Any]) -> pl.Series:
+        """Of several batches of this class and of one form."""
+        return columns.stacked([batch.value_column() for batch in batches])
+
+    def file_column(self) -> pl.Series:
+        return columns.encode([self.file]).new_from_index(0, len(self))
 
     def pair(self, row: int) -> tuple[Any, Any]:
         """One record as it was read, whatever a mapper has done to it since."""

@@ -134,6 +134,10 @@ def align(columns: Sequence[pl.Series]) -> list[pl.Series]:
     return [column if column.dtype == PICKLED else pickled(decode(column)) for column in columns]
 
 
+def stacked(columns: Sequence[pl.Series]) -> pl.Series:
+    return pl.concat(align(columns))
+
+
 def _same_shape(columns: Sequence[pl.Series]) -> bool:
     """Tuples of one length, or dicts with the same names, whose items can be aligned one by one."""
     if not all(isinstance(column.dtype, pl.Struct) and not column.has_nulls() for column in columns):

@@ -80,6 +80,14 @@ class Task:
         self.bad_records.append(replace(failure, step=self.step))
         self.counters[counters.SKIPPED_RECORDS] += 1
 
+    def take_back_rejections(self, kept: int) -> list[Failure]:
+        """All but the first `kept`, so that they can be rejected again in their turn."""
+        later = self.bad_records[kept:]
+        if later:
+            del self.bad_records[kept:]
+            self.counters[counters.SKIPPED_RECORDS] -= len(later)
+        return later
+
 
 def over_allowance(failure: Failure, allowed: int) -> Failure:
     if not allowed:

@@ -26,10 +26,8 @@ def compile_mapper(mapper: PythonMapper, dtypes: tuple[pl.DataType, pl.DataType]
     """`dtypes` are those of the key and the value, if they are known before the job runs."""
     shapes = None
     if dtypes:
-        shapes = {
-            name: Shape.of(pl.Series(dtype=dtype))
-            for name, dtype in zip(("key", "value"), dtypes, strict=True)
-        }
+        known = {"key": dtypes[0], "value": dtypes[1], "file": pl.String()}
+        shapes = {name: Shape.of(pl.Series(dtype=dtype)) for name, dtype in known.items()}
     try:
         return CompiledMapper(mapper, _compiled(mapper, shapes))
     except Unsupported as obstacle:

@@ -35,7 +35,7 @@ VERIFY_SETTING = "mr.compile.verify"
 _LONGEST_REST = 64
 
 Inputs = Mapping[str, Column]
-"""The column "value", and "key" if the function reads it."""
+"""The column "value"; and "key" and "file", if the function may read them."""
 
 
 class Backoff:
@@ -63,14 +63,13 @@ class CompiledFunction:
         self._user, self._sources = user, Sources()
         self._function = cast(FunctionType, user.function)
         self._plans: dict[Any, Plan | None] = {}
-        self._file: str | None = None
         definition = self._sources.of(self._function)
         if not user.context:  # whose `write` would come before the returned pairs
             self._sources.replace(self._function, as_generator(definition))
         self._knows_types = shapes is not None
         gather_helpers(self._function, self._sources)
         # A plan may end early for want of the real `conf` or column names.
-        if shapes is None or Bail(()) in self._lower(shapes, Task(input_file="input")).steps:
+        if shapes is None or Bail(()) in self._lower(shapes, Task()).steps:
             check_function(self._function, self._sources)
         self.may_read_file_name = bool(user.context) and self._sources.mention("input_file")
 
@@ -78,11 +77,6 @@ class CompiledFunction:
         return "compiled" if self._knows_types else "compiled (where the types allow)"
 
     def plan_for(self, inputs: Inputs, task: Task) -> Plan | None:
-        if task.input_file != self._file:
-            self._file = task.input_file
-            self._plans = {
-                key: plan for key, plan in self._plans.items() if not (plan and plan.reads_file_name)
-            }
         shapes = {name: Shape.of(column) for name, column in inputs.items()}
         key = tuple(shapes.items())
         if key not in self._plans:
@@ -132,8 +126,9 @@ class CompiledFunction:
         args: list[Value] = [
             shapes[name].value(name) if name in shapes else Unset() for name in ("key", "value")
         ]
-        context = Context(b.plan, task.input_file, task.conf)
-        args += [context] * (self._user.context == "positional")
+        context = Context(shapes["file"].value("file") if "file" in shapes else None, task.conf)
+        if self._user.context == "positional":
+            args.append(context)
         keywords = {"context": context} if self._user.context == "keyword" else {}
         try:
             with contextlib.suppress(Ended):

@@ -152,7 +152,6 @@ class Count(Step):
 @dataclass
 class Plan:
     steps: list[Step] = field(default_factory=list)
-    reads_file_name: bool = False
     verified: bool = False  # against the interpreter, in this task
 
     @cached_property

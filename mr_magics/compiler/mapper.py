@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Sequence
-from typing import Any
+from collections.abc import Iterable
+from functools import partial
 
 import numpy as np
 import polars as pl
 
 from mr_magics import columns
-from mr_magics.batch import Batch, PairBatch
+from mr_magics.batch import Batch
 from mr_magics.compiler.function import Backoff, CompiledFunction
 from mr_magics.compiler.ir import STR, Plan
+from mr_magics.compiler.part import Part
 from mr_magics.compiler.runtime.execute import Output
 from mr_magics.compiler.runtime.memory import TooLarge
 from mr_magics.errors import TaskAbort, TaskFailed
@@ -31,44 +32,13 @@ _TINY_ROWS, _TINY_BYTES, _TINY_BATCHES = 200, 16_000, 50
 _LIST_BYTES = 8  # for each byte of text that is cut into a list, at worst: a view for every other byte
 
 
-class _Part(Batch):
-    """Some consecutive records of a batch."""
-
-    def __init__(self, batch: Batch, inputs: dict[str, pl.Series], start: int, count: int) -> None:
-        self._batch, self.start = batch, start
-        self.inputs = {name: column.slice(start, count) for name, column in inputs.items()}
-
-    def __len__(self) -> int:
-        return len(self.inputs["value"])
-
-    def keys(self) -> Sequence[Any]:
-        return columns.decode(self.inputs["key"])
-
-    def values(self) -> list[Any]:
-        return columns.decode(self.inputs["value"])
-
-    def value_column(self) -> pl.Series:
-        return self.inputs["value"]
-
-    def pair(self, row: int) -> tuple[Any, Any]:
-        return self._batch.pair(self.start + row)
-
-    def file_of(self, row: int) -> str | None:
-        return self._batch.file_of(self.start + row)
-
-    def line(self, row: int) -> int | None:
-        return self._batch.line(self.start + row)
-
-
 class _Overflow(TaskAbort):
     """The interpreted records emit more than can be held until their turn."""
 
 
 def _is_wasteful(bailed: int, records: int) -> bool:
     """Interpreting some records among the others costs about four times as much as interpreting in bulk."""
-    return (records >= _PROBED_ROWS and bailed > records / 2) or (
-        records >= _MANY_ROWS and bailed > records / 4
-    )
+    return records >= _PROBED_ROWS and bailed > records / (4 if records >= _MANY_ROWS else 2)
 
 
 class CompiledMapper(Mapper):
@@ -84,33 +54,30 @@ class CompiledMapper(Mapper):
         return self._function.explain()
 
     def run(self, batches: Iterable[Batch], sink: Sink, task: Task) -> None:
-        # Joining reads ahead, which would change `context.input_file` and the order of skipped records.
-        if not self._function.may_read_file_name and not task.skip_bad_records:
-            batches = join_small(batches, task.limits.chunk)
-        for batch in batches:
-            if not len(batch):
-                continue
+        for batch in join_small(batches, task):
             if self._is_too_small(batch) or self._is_parsed(batch) or self._backoff.is_resting():
                 self._interpreter.run([batch], sink, task)
             else:
                 self._run_batch(batch, sink, task)
 
     def _is_too_small(self, batch: Batch) -> bool:
-        """Starting a plan costs a millisecond, which thousands of tiny files would feel."""
+        """Starting a plan costs a millisecond. Batches stay tiny between bad rows, or unlike headers."""
         tiny = len(batch) < _TINY_ROWS and batch.size < _TINY_BYTES
         self._tiny_batches += tiny
         return tiny and self._tiny_batches > _TINY_BATCHES
 
     def _is_parsed(self, batch: Batch) -> bool:
         """Parsed JSON takes longer to turn into columns than a mapper without loops takes to run."""
-        return self._is_light and isinstance(batch, JsonBatch) and len(batch) >= _TINY_ROWS
+        return self._is_light and batch.form == JsonBatch.form and len(batch) >= _TINY_ROWS
 
     def _run_batch(self, batch: Batch, sink: Sink, task: Task) -> None:
         inputs = {"value": batch.value_column()}
         if self._interpreter.reads_key:
             inputs["key"] = batch.key_column()
+        if self._function.may_read_file_name:
+            inputs["file"] = batch.file_column()
         plan, done = self._function.plan_for(inputs, task), 0
-        if plan and self._agrees(plan, inputs, task):
+        if plan and self._agrees(plan, Part(batch, inputs, 0, _VERIFIED_ROWS), task):
             self._is_light = not plan.makes_lists
             done = self._run_parts(plan, batch, inputs, sink, task)
         if done == len(batch):
@@ -118,7 +85,7 @@ class CompiledMapper(Mapper):
             return
         self._backoff.miss()
         self._probing = True
-        self._interpreter.run([_Part(batch, inputs, done, len(batch)) if done else batch], sink, task)
+        self._interpreter.run([Part(batch, inputs, done, len(batch)) if done else batch], sink, task)
 
     def _run_parts(
         self, plan: Plan, batch: Batch, inputs: dict[str, pl.Series], sink: Sink, task: Task
@@ -127,7 +94,7 @@ class CompiledMapper(Mapper):
         done = 0
         while done < len(batch):
             probe = self._probing and len(batch) > 4 * _PROBED_ROWS
-            part = _Part(batch, inputs, done, min(self._most_rows, _PROBED_ROWS if probe else len(batch)))
+            part = Part(batch, inputs, done, min(self._most_rows, _PROBED_ROWS if probe else len(batch)))
             try:
                 output = self._output(plan, part, task)
             except TooLarge as excess:
@@ -144,7 +111,7 @@ class CompiledMapper(Mapper):
             task.reached(done / len(batch))
         return done
 
-    def _output(self, plan: Plan, part: _Part, task: Task) -> Output | None:
+    def _output(self, plan: Plan, part: Part, task: Task) -> Output | None:
         size = columns.size_of(part.value_column().to_frame())
         if plan.makes_lists and size * _LIST_BYTES > task.limits.buffer:
             raise TooLarge(size * _LIST_BYTES / task.limits.buffer)
@@ -154,26 +121,21 @@ class CompiledMapper(Mapper):
             raise TooLarge(2)  # until the interpreter has that record alone, and refuses it
         return output
 
-    def _agrees(self, plan: Plan, inputs: dict[str, pl.Series], task: Task) -> bool:
+    def _agrees(self, plan: Plan, sample: Part, task: Task) -> bool:
         if not self._function.is_unverified(plan, task):
             return True
-        sample = {name: column.head(_VERIFIED_ROWS) for name, column in inputs.items()}
-        if sample["value"].dtype == STR:  # a record may be a whole book
-            sample["value"] = sample["value"].str.head(_VERIFIED_CHARACTERS)
-        values = sample["value"]
+        if sample.inputs["value"].dtype == STR:  # a record may be a whole book
+            sample.inputs["value"] = sample.inputs["value"].str.head(_VERIFIED_CHARACTERS)
         try:
-            output = self._function.run(plan, len(values), sample, task)
+            output = self._function.run(plan, len(sample), sample.inputs, task)
         except TooLarge:
             return True  # left for a later batch
         if output is None:
             return False
-        batch = PairBatch(columns.pair_frame(sample.get("key", values), values))
-        rows = np.setdiff1d(np.arange(len(values)), output.bailed).tolist()
-        return self._function.verify(
-            plan, output, lambda sink, scratch: self._interpreter.run_rows(batch, rows, sink, scratch), task
-        )
+        rows = np.setdiff1d(np.arange(len(sample)), output.bailed).tolist()
+        return self._function.verify(plan, output, partial(self._interpreter.run_rows, sample, rows), task)
 
-    def _deliver(self, output: Output, part: _Part, sink: Sink, task: Task) -> None:
+    def _deliver(self, output: Output, part: Part, sink: Sink, task: Task) -> None:
         counters, bad_records = task.counters.copy(), len(task.bad_records)
         try:
             pairs = self._with_interpreted(output, part, sink, task) if len(output.bailed) else output.pairs
@@ -188,7 +150,7 @@ class CompiledMapper(Mapper):
         else:
             sink.add(pairs)
 
-    def _with_interpreted(self, output: Output, part: _Part, sink: Sink, task: Task) -> pl.DataFrame:
+    def _with_interpreted(self, output: Output, part: Part, sink: Sink, task: Task) -> pl.DataFrame:
         frames, room = [output.pairs] if output.pairs.height else [], task.limits.buffer // 2
 
         def hold(frame: pl.DataFrame) -> None:

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import csv
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise
+from typing import Any
 
 import numpy as np
 import polars as pl
@@ -48,7 +49,7 @@ def read_delimited(
     layout = layout or find_layout(piece, source)
     if layout.titles and not piece.start:
         source.task.counters[TITLE_ROWS] += layout.titles
-    reader = ChunkReader(layout.data_of(piece), source, for_columns=True)
+    reader = ChunkReader(layout.data_of(piece), source, for_columns=piece.size > source.task.limits.chunk)
     parser = _Parser(reader, layout, first_row)
     for block in _blocks(reader, layout.grammar):
         batch = parser.regular(block)
@@ -115,11 +116,7 @@ class _Parser:
         if frame.height != len(starts):
             return None
         self._count_empty(len(block.starts) - len(starts))
-        self.row += frame.height
-        fields = frame.fill_null("").get_columns()
-        return TableBatch(
-            self.row - frame.height, self.layout.names, fields, lambda row: block.chunk.line(int(starts[row]))
-        )
+        return self._batch(block.chunk, frame.fill_null("").get_columns(), starts)
 
     def _table(self, data: bytes) -> pl.DataFrame:
         # After a row of ours, Polars sees no byte-order mark to drop and no sign of compression.
@@ -145,12 +142,12 @@ class _Parser:
                 places.append(place)
                 continue
             if rows:
-                yield self._batch(block.chunk, rows, places)
+                yield self._batch(block.chunk, list(zip(*rows, strict=True)), places)
                 rows, places = [], []
             self.reader.source.reject(fields, block.chunk.line(place), self.row, record)
             self.row += 1
         if rows:
-            yield self._batch(block.chunk, rows, places)
+            yield self._batch(block.chunk, list(zip(*rows, strict=True)), places)
 
     def _parsed(self, block: _Block) -> Iterator[tuple[int, str | bytes, list[str] | str]]:
         """Each record that is not empty, with its fields or else what is wrong with it."""
@@ -181,12 +178,12 @@ class _Parser:
             "To pass over such rows, give --skip-bad-records N."
         )
 
-    def _batch(self, chunk: Chunk, rows: list[list[str]], places: list[int]) -> Batch:
-        self.row += len(rows)
-        fields = list(zip(*rows, strict=True))
-        return TableBatch(
-            self.row - len(rows), self.layout.names, fields, lambda row: chunk.line(places[row])
-        )
+    def _batch(self, chunk: Chunk, fields: Sequence[Any], places: Sequence[int] | Offsets) -> Batch:
+        """`places` has the line of the chunk that each row starts on."""
+        batch = TableBatch(self.row, self.layout.names, fields, lambda row: chunk.line(int(places[row])))
+        batch.form, batch.weight = self.layout.names, len(chunk.lines.data)
+        self.row += len(batch)
+        return batch
 
     def _count_empty(self, count: int) -> None:
         if count:

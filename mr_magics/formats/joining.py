@@ -1,24 +1,26 @@
-"""Joins the lines of small files, for programs that pay a fixed price for each batch."""
+"""Joins the batches of small files, for programs that pay a fixed price for each batch."""
 
 from __future__ import annotations
 
 import bisect
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import accumulate
 from typing import Any
 
+import numpy as np
 import polars as pl
 
 from mr_magics import columns
 from mr_magics.batch import Batch
 from mr_magics.errors import TaskFailed
-from mr_magics.formats.lines import Lines
-from mr_magics.formats.text import LineBatch
+from mr_magics.task import Task
 
 
-class JoinedLines(Batch):
-    def __init__(self, batches: list[LineBatch]) -> None:
-        self._batches = batches
+class Joined(Batch):
+    """Consecutive batches of one `form`, from any files."""
+
+    def __init__(self, batches: Sequence[Batch]) -> None:
+        self._batches, self.form = batches, batches[0].form
         self._starts = [0, *accumulate(map(len, batches))]
         self.size = sum(batch.size for batch in batches)
 
@@ -26,19 +28,20 @@ class JoinedLines(Batch):
         return self._starts[-1]
 
     def keys(self) -> list[Any]:
-        return self.key_column().to_list()
+        return [key for batch in self._batches for key in batch.keys()]  # noqa: SIM118
 
     def values(self) -> list[Any]:
         return [value for batch in self._batches for value in batch.values()]
 
     def key_column(self) -> pl.Series:
-        return pl.concat(batch.key_column() for batch in self._batches)
+        return columns.stacked([batch.key_column() for batch in self._batches])
 
     def value_column(self) -> pl.Series:
-        texts = [batch.chunk.lines for batch in self._batches]
-        if all(lines.is_utf8 for lines in texts):
-            return Lines(b"".join(lines.terminated() for lines in texts), eager=True).column()
-        return pl.concat(columns.align([batch.value_column() for batch in self._batches]))
+        return type(self._batches[0]).value_column_of(self._batches)
+
+    def file_column(self) -> pl.Series:
+        files = columns.encode([batch.file for batch in self._batches])
+        return files.gather(np.repeat(np.arange(len(files)), np.diff(self._starts)))
 
     def pair(self, row: int) -> tuple[Any, Any]:
         batch, row = self._source(row)
@@ -56,22 +59,47 @@ class JoinedLines(Batch):
         return self._batches[place], row - self._starts[place]
 
 
-def join_small(batches: Iterable[Batch], size: int) -> Iterator[Batch]:
-    """The same records, with each stretch of small text batches as one of at most `size` bytes."""
-    waiting: list[LineBatch] = []
-    room = size
+def join_small(batches: Iterable[Batch], task: Task) -> Iterator[Batch]:
+    """The same records, with each stretch of small batches as one. The caller maps each before the next."""
+    stretch = _Stretch(task)
     try:
         for batch in filter(len, batches):
-            length = len(batch.chunk.lines.data) if type(batch) is LineBatch else size
-            if waiting and (length > room or length > size // 2):
-                yield JoinedLines(waiting)
-                waiting, room = [], size
-            if isinstance(batch, LineBatch) and length <= size // 2:
-                waiting.append(batch)
-                room -= length
+            if not stretch.goes_on_with(batch):
+                yield from stretch.end()
+            if batch.form is not None and batch.weight <= task.limits.chunk // 2:
+                stretch.add(batch)
             else:
                 yield batch
     except TaskFailed:  # an earlier record may be the first bad one
-        yield from [JoinedLines(waiting)] if waiting else ()
+        yield from stretch.end()
         raise
-    yield from [JoinedLines(waiting)] if waiting else ()
+    yield from stretch.end()
+
+
+class _Stretch:
+    """Batches that wait while the reader runs ahead. A bad record that it meets ends the stretch."""
+
+    def __init__(self, task: Task) -> None:
+        self._task = task
+        self._batches: list[Batch] = []
+        self._weight = self._bad_records = 0
+
+    def goes_on_with(self, batch: Batch) -> bool:
+        if not self._batches or batch.form != self._batches[0].form:
+            return False
+        room = min(self._task.limits.chunk - self._weight, self._task.limits.chunk // 2)
+        return batch.weight <= room and len(self._task.bad_records) == self._bad_records
+
+    def add(self, batch: Batch) -> None:
+        self._batches.append(batch)
+        self._weight += batch.weight
+        self._bad_records = len(self._task.bad_records)
+
+    def end(self) -> Iterator[Batch]:
+        batches, self._batches, self._weight = self._batches, [], 0
+        if not batches:
+            return
+        later = self._task.take_back_rejections(self._bad_records)  # the mapper's come before these
+        yield Joined(batches) if len(batches) > 1 else batches[0]
+        for failure in later:
+            self._task.reject(failure)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Mapping, Sequence
-from itertools import repeat
+from itertools import chain, repeat
 from typing import Any
 
 import polars as pl
@@ -29,6 +29,10 @@ class RecordBatch(Batch):
 
     def values(self) -> list[Any]:
         return self._values
+
+    @classmethod
+    def value_column_of(cls, batches: Sequence[RecordBatch]) -> pl.Series:
+        return columns.encode([value for batch in batches for value in batch.values()])
 
 
 class TableBatch(Batch):
@@ -63,11 +67,25 @@ class TableBatch(Batch):
     def value_column(self) -> pl.Series:
         if not can_name_fields(self.names):
             return columns.pickled(self.values())
-        fields = [field if isinstance(field, pl.Series) else columns.encode(field) for field in self.fields]
-        return columns.dicts(dict(zip(self.names, fields, strict=True)))
+        return columns.dicts(dict(zip(self.names, map(_as_column, self.fields), strict=True)))
+
+    @classmethod
+    def value_column_of(cls, batches: Sequence[TableBatch]) -> pl.Series:
+        by_field = zip(*(batch.fields for batch in batches), strict=True)
+        return cls(0, batches[0].names, list(map(_joined_field, by_field))).value_column()
 
     def line(self, row: int) -> int | None:
         return self.line_of(row)
+
+
+def _joined_field(parts: Sequence[pl.Series | Sequence[Any]]) -> pl.Series | list[Any]:
+    if not any(isinstance(part, pl.Series) for part in parts):
+        return list(chain.from_iterable(parts))
+    return columns.stacked(list(map(_as_column, parts)))
+
+
+def _as_column(field: pl.Series | Sequence[Any]) -> pl.Series:
+    return field if isinstance(field, pl.Series) else columns.encode(field)
 
 
 def row_numbers(rows: range) -> pl.Series:

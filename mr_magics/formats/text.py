@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator, Sequence
 from typing import Any
 
 import polars as pl
@@ -11,6 +11,7 @@ import polars as pl
 from mr_magics import columns
 from mr_magics.batch import Batch
 from mr_magics.formats.chunks import Chunk, ChunkReader
+from mr_magics.formats.lines import Lines
 from mr_magics.formats.piece import Piece
 from mr_magics.formats.records import RecordBatch, encode_records
 from mr_magics.formats.source import Source
@@ -21,8 +22,10 @@ _JSON = json.JSONDecoder()
 class LineBatch(Batch):
     """Lines, keyed by byte offset."""
 
+    form: Hashable = "lines"
+
     def __init__(self, chunk: Chunk) -> None:
-        self.chunk = chunk
+        self.chunk, self.weight = chunk, len(chunk.lines.data)
 
     def __len__(self) -> int:
         return self.chunk.lines.count
@@ -42,12 +45,21 @@ class LineBatch(Batch):
         self.chunk.reader.for_columns = True
         return self.chunk.lines.column()
 
+    @classmethod
+    def value_column_of(cls, batches: Sequence[LineBatch]) -> pl.Series:
+        texts = [batch.chunk.lines for batch in batches]
+        if not all(lines.is_utf8 for lines in texts):
+            return super().value_column_of(batches)
+        return Lines(b"".join(lines.terminated() for lines in texts), eager=True).column()
+
     def line(self, row: int) -> int:
         return self.chunk.line(row)
 
 
 class RawLineBatch(LineBatch):
     """Lines as undecoded bytes."""
+
+    form = None
 
     def values(self) -> list[Any]:
         return self.chunk.lines.data.splitlines()
@@ -94,8 +106,10 @@ def _parse_json(line: str) -> Any:
 class JsonBatch(Batch):
     """Some lines of a chunk, parsed."""
 
+    form = "json"
+
     def __init__(self, chunk: Chunk, rows: list[int], values: list[Any]) -> None:
-        self.chunk, self.rows = chunk, rows
+        self.chunk, self.rows, self.weight = chunk, rows, len(chunk.lines.data)
         self._untouched: list[Any] | None = values
 
     def __len__(self) -> int:
@@ -114,7 +128,11 @@ class JsonBatch(Batch):
         return values
 
     def value_column(self) -> pl.Series:
-        return encode_records(self._untouched or self.values())
+        return self.value_column_of([self])
+
+    @classmethod
+    def value_column_of(cls, batches: Sequence[JsonBatch]) -> pl.Series:
+        return encode_records([value for batch in batches for value in batch._untouched or batch.values()])
 
     def line(self, row: int) -> int:
         return self.chunk.line(self.rows[row])
@@ -160,4 +178,6 @@ def read_wholefile(piece: Piece, source: Source) -> Iterator[Batch]:
                     source.reject(reason, chunk.line(row), piece.file, data)
                     return
         texts.append(chunk.lines.text)
-    yield RecordBatch([piece.file], ["".join(texts)])
+    batch = RecordBatch([piece.file], ["".join(texts)])
+    batch.form, batch.weight = "whole files", size
+    yield batch

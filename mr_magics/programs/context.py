@@ -13,14 +13,16 @@ MOST_COUNTERS = 10_000
 
 
 class Context:
-    def __init__(self, write: Callable[[Any, Any], None], task: Task) -> None:
+    def __init__(
+        self, write: Callable[[Any, Any], None], task: Task, file: Callable[[], str | None] | None = None
+    ) -> None:
         self.write = write
         """`write(key, value)` emits a pair."""
-        self._task = task
+        self._task, self._file = task, file
 
     @property
     def input_file(self) -> str | None:
-        return self._task.input_file
+        return self._file() if self._file else self._task.input_file
 
     @property
     def conf(self) -> Mapping[str, str]:

@@ -53,6 +53,7 @@ class PythonMapper(Interpreted, Mapper):
         self._run_hook(self._init, sink, task)
         caller = Caller(self.user, sink, task)
         for batch in batches:
+            caller.batch = batch
             caller.run(self._keys(batch), batch.values(), partial(with_record, batch))
             task.counters[counters.MAP_INTERPRETED_RECORDS] += len(batch)
         self._run_hook(self._final, sink, task)
@@ -60,8 +61,9 @@ class PythonMapper(Interpreted, Mapper):
     def run_rows(self, batch: Batch, rows: Sequence[int], sink: Sink, task: Task) -> list[int]:
         """Interpret only these rows. Returns how many pairs each emitted."""
         keys, values = self._keys(batch), dict(zip(rows, _values_at(batch, rows), strict=True))
-        before = sink.count
-        counts = Caller(self.user, sink, task).run_each(keys, values, rows, partial(with_record, batch))
+        before, caller = sink.count, Caller(self.user, sink, task)
+        caller.batch = batch
+        counts = caller.run_each(keys, values, rows, partial(with_record, batch))
         task.counters[counters.MAP_INTERPRETED_RECORDS] += len(rows)
         return [after - earlier for earlier, after in pairwise([before, *counts])]
 

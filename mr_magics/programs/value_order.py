@@ -30,7 +30,7 @@ class ValueOrder:
         if not self.rank and columns.is_plain(pairs["value"].dtype):
             return pairs
         ranks = [self._ranks(piece, task) for piece in slicing.slices(pairs, task.limits.chunk)]
-        return pairs.with_columns(rank=pl.concat(columns.align(ranks))) if self.rank else pairs
+        return pairs.with_columns(rank=columns.stacked(ranks)) if self.rank else pairs
 
     def _ranks(self, pairs: pl.DataFrame, task: Task) -> pl.Series:
         task.check()

@@ -76,7 +76,7 @@ def plain_loop(function, records, conf=None):
 
 def unverified_task(conf=None, **options):
     conf = {"mr.compile.verify": "false", **(conf or {})}
-    return Task(conf=conf, input_file="input.txt", **{"skip_bad_records": 10**9, **options})
+    return Task(conf=conf, **{"skip_bad_records": 10**9, **options})
 
 
 def run(program, batches, task):

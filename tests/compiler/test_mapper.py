@@ -73,7 +73,9 @@ def test_each_batch_is_compiled_for_its_own_types():
 def test_a_new_file_gives_a_new_file_name():
     _, program = compiled("def mapper(key, line, context):\n    yield context.input_file, line")
     for name in ("a.txt", "b.txt"):
-        assert run(program, [batch_of(["x"])], Task(input_file=name)).pairs == [repr((name, "x"))]
+        assert run(program, [PairBatch(batch_of(["x"]).frame, file=name)], Task()).pairs == [
+            repr((name, "x"))
+        ]
 
 
 def test_keys_are_not_made_for_a_mapper_that_ignores_them():

@@ -65,6 +65,13 @@ def test_debug_shows_none_of_our_frames(shell, cell, message):
     assert message in shell.out and ".py" not in shell.out
 
 
+def test_debug_refuses_a_failure_that_has_no_record(shell):
+    options = "-D mapred.map.max.attempts=1 -input words -output out -mapper false"
+    shell.error(f"%hadoop jar hadoop-streaming.jar {options}")
+    assert "has no record" in str(shell.error("%mr debug"))
+    assert "Replaying" not in shell.out
+
+
 def test_reloading_doubles_nothing(shell):
     shell.value("%reload_ext mr_magics")
     shell.value("%%mapreduce words" + WORD_COUNT)

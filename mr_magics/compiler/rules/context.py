@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 import polars as pl
 
 from mr_magics import columns
 from mr_magics.compiler.builder import Builder
-from mr_magics.compiler.ir import NULL, OPAQUE, Const, Count, Emit, Plan, made_by
+from mr_magics.compiler.ir import NULL, OPAQUE, Const, Count, Emit, made_by
 from mr_magics.compiler.rules.numbers import integer
 from mr_magics.compiler.rules.packing import opened, pack
 from mr_magics.compiler.rules.subscripts import unpack
@@ -24,14 +24,12 @@ _ONE = Const(1)
 
 @dataclass(eq=False)
 class Context(Object):
-    plan: Plan
-    input_file: str | None
-    conf: Mapping[str, str] = field(default_factory=dict)
+    input_file: Value | None
+    conf: Mapping[str, str]
 
     def attribute(self, name: str) -> Value:
-        if name == "input_file":
-            self.plan.reads_file_name = True
-            return Const(self.input_file)
+        if name == "input_file" and self.input_file is not None:
+            return self.input_file
         return Const(dict(self.conf)) if name == "conf" else super().attribute(name)
 
 

@@ -111,7 +111,7 @@ class Rows:
         if isinstance(node.dtype, pl.List):
             lists: Lists = taken.evaluate(yes).followed_by(passed.evaluate(no))
             return lists.gather(order)
-        return pl.concat(columns.align([taken.series(yes), passed.series(no)])).gather(order)
+        return columns.stacked([taken.series(yes), passed.series(no)]).gather(order)
 
     def _is_at_hand(self, term: Term) -> bool:
         return isinstance(term, Const) or self._has(term)
