@@ -16,7 +16,8 @@ from mr_magics.engine.planner import make_plan
 from mr_magics.engine.row_order import RowOrder
 from mr_magics.engine.submission import Destination, submit
 from mr_magics.errors import UsageError, about, brief, unknown_name
-from mr_magics.formats.memory import plan_dataframe, plan_records
+from mr_magics.formats.dataframe_input import plan_dataframe
+from mr_magics.formats.memory import plan_records
 from mr_magics.formats.options import ReadOptions
 from mr_magics.formats.output_reader import read_output
 from mr_magics.formats.schema import parse_schema

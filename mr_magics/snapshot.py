@@ -2,9 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
-import secrets
-import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, Literal
@@ -12,15 +9,6 @@ from typing import Any, Literal
 from mr_magics.counters import Counters
 
 State = Literal["running", "succeeded", "failed", "killed"]
-
-
-_kernel_id = f"{time.strftime('%Y%m%d%H%M')}{secrets.randbelow(10**6):06}"
-_job_numbers = itertools.count(1)
-
-
-def new_job_id() -> str:
-    """In Hadoop's form."""
-    return f"job_{_kernel_id}_{next(_job_numbers):04}"
 
 
 @dataclass(frozen=True)
@@ -55,9 +43,14 @@ class Phase:
         return min(1.0, self.bytes_done / self.bytes_total) if self.bytes_total else 0.0
 
     @property
+    def durations(self) -> list[float]:
+        """Of the accepted attempts."""
+        return [a.ended - a.started for a in self.attempts if a.state == "succeeded" and a.ended]
+
+    @property
     def task_seconds(self) -> tuple[float, float, float] | None:
         """The least, mean and greatest time of the accepted attempts."""
-        times = [a.ended - a.started for a in self.attempts if a.state == "succeeded" and a.ended]
+        times = self.durations
         return (min(times), sum(times) / len(times), max(times)) if times else None
 
 

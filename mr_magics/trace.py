@@ -13,7 +13,7 @@ from mr_magics.engine.graph import Node
 from mr_magics.engine.planner import make_plan
 from mr_magics.engine.tracer import TracedStep, Tracer
 from mr_magics.errors import JobFailed, TaskFailed
-from mr_magics.formats.dataframe import to_pandas
+from mr_magics.formats.dataframe_output import to_pandas
 from mr_magics.formats.table import to_table
 from mr_magics.settings import Settings
 from mr_magics.snapshot import renderers

@@ -117,10 +117,8 @@ class Builder:
             return then()
         if self.knows(negate(condition)):
             return otherwise()
-        (yes, went_on), (no, passed_on) = (
-            self._side(condition, then),
-            self._side(negate(condition), otherwise),
-        )
+        yes, went_on = self._side(condition, then)
+        no, passed_on = self._side(negate(condition), otherwise)
         if yes and no:
             scope = narrowed(self.scope, choose(condition, went_on, passed_on))
             return self._resume(_merged(scope, condition, yes, no))

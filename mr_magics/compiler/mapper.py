@@ -18,7 +18,7 @@ from mr_magics.compiler.runtime.execute import Output
 from mr_magics.compiler.runtime.memory import TooLarge
 from mr_magics.errors import TaskAbort, TaskFailed
 from mr_magics.formats.joining import join_small
-from mr_magics.formats.text import JsonBatch
+from mr_magics.formats.jsonl import JsonBatch
 from mr_magics.programs.context import MOST_COUNTERS
 from mr_magics.programs.program import Mapper
 from mr_magics.programs.python import PythonMapper

@@ -47,38 +47,23 @@ class Browser(View):
         path = self._path()
         if self._file:
             return f"{path} · {self._about_file()}\n{self._preview}"
-        rows = [(_name(entry), *_facts(entry)) for entry in self._entries[:_MOST_AS_TEXT]]
+        rows = [(entry.listed_name, *_facts(entry)) for entry in self._entries[:_MOST_AS_TEXT]]
         more = len(self._entries) - len(rows)
         lines = [path, columns([_TITLES, *rows], "<>>"), more and f"and {more:,} more; %hdfs ls lists all"]
         return "\n".join(line for line in [*lines, dotted(self._contents, self._capacity())] if line)
 
     def html(self) -> m.Html:
-        crumbs: list[object] = []
-        trail = self._trail()
-        for depth, (name, _) in enumerate(trail):
-            is_here = depth == len(trail) - 1 and not self._file
-            crumbs += [
-                m.strong(name) if is_here else m.link(name, "up", depth),
-                not is_here and m.muted(" › "),
-            ]
         if self._file:
-            top = m.heading([crumbs, m.strong(self._file.name)], [m.muted(self._about_file())])
+            top = m.heading([self._crumbs(), m.strong(self._file.name)], [m.muted(self._about_file())])
             return m.joined([top, m.code(self._preview)])
-        search = m.tag(
-            "input",
-            placeholder="Filter",
-            value=self._filter,
-            data_action="filter",
-            data_key=f"at {self._visit}",
-        )
+        key = f"at {self._visit}"
+        search = m.tag("input", placeholder="Filter", value=self._filter, data_action="filter", data_key=key)
         places = self._listed[self._page * _PAGE : (self._page + 1) * _PAGE]
-        table = m.table(_TITLES, map(self._row, places), "<>>")
+        nothing = m.muted("No name matches." if self._entries else "This folder is empty.")
         return m.joined(
             [
-                m.heading(crumbs, [search, m.button("Refresh", "refresh")]),
-                table
-                if places
-                else m.muted("No name matches." if self._entries else "This folder is empty."),
+                m.heading(self._crumbs(), [search, m.button("Refresh", "refresh")]),
+                m.table(_TITLES, map(self._row, places), "<>>") if places else nothing,
                 m.pager(self._page, _PAGE, len(self._listed)),
                 self._footer(),
             ]
@@ -99,7 +84,10 @@ class Browser(View):
                 self._enter(folder)
         elif action == "open" and argument.startswith(f"{self._visit}:"):
             entry = self._entries[int(argument.partition(":")[2])]
-            self._enter(entry.location) if entry.is_folder else self._look_at(entry)
+            if entry.is_folder:
+                self._enter(entry.location)
+            else:
+                self._look_at(entry)
 
     def _enter(self, folder: Location) -> None:
         self._entries = sorted(store_of(folder).children(folder), key=lambda entry: not entry.is_folder)
@@ -126,6 +114,13 @@ class Browser(View):
             trail.append((name, trail[-1][1] / name))
         return trail
 
+    def _crumbs(self) -> list[object]:
+        names = [name for name, _ in self._trail()]
+        links: list[object] = [
+            [m.link(name, "up", depth), m.muted(" › ")] for depth, name in enumerate(names)
+        ]
+        return links if self._file else [*links[:-1], m.strong(names[-1])]
+
     def _path(self) -> str:
         names = [name.rstrip("/") for name, _ in self._trail()]
         return "/".join([*names, self._file.name if self._file else ""])
@@ -135,15 +130,14 @@ class Browser(View):
 
     def _row(self, place: int) -> list[object]:
         entry = self._entries[place]
-        name = m.strong(_name(entry)) if entry.is_folder else _name(entry)
+        name = m.strong(entry.listed_name) if entry.is_folder else entry.listed_name
         amount, modified = _facts(entry)
         return [m.link(name, "open", f"{self._visit}:{place}"), amount, m.muted(modified)]
 
     def _capacity(self) -> str:
-        found = self._space
-        return (
-            f"{size(found.available or 0)} free of {size(found.capacity)}" if found and found.capacity else ""
-        )
+        if not self._space or not self._space.capacity:
+            return ""
+        return f"{size(self._space.available or 0)} free of {size(self._space.capacity)}"
 
     def _footer(self) -> m.Html:
         found = self._space
@@ -152,10 +146,6 @@ class Browser(View):
         return m.row(
             m.div("flex:1", m.muted(self._contents)), m.muted(self._capacity()), gauge or None, style=style
         )
-
-
-def _name(entry: Entry) -> str:
-    return entry.name + "/" * entry.is_folder
 
 
 def _facts(entry: Entry) -> tuple[str, str]:

@@ -59,9 +59,8 @@ def chart_data(kind: str, given: Any, x: Hashable, y: Columns, title: str | None
 
 
 def _frame_of(given: Any) -> pd.DataFrame:
-    frame = (
-        given.df if isinstance(given, Job) else given.to_frame() if isinstance(given, pd.Series) else given
-    )
+    frame = given.df if isinstance(given, Job) else given
+    frame = frame.to_frame() if isinstance(frame, pd.Series) else frame
     if not isinstance(frame, pd.DataFrame):
         raise UsageError(f"a chart takes a pandas DataFrame or a Job, not a {type(given).__name__}")
     if not frame.columns.is_unique or frame.columns.empty:

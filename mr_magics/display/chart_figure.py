@@ -97,10 +97,8 @@ def _layout(data: ChartData) -> dict[str, Any]:
     }
     if data.kind == "pie":
         return layout | {"width": 640, "legend": {"title": {"text": _literal(data.x_name)}}}
-    labels, numbers = (
-        _axis(data.x_name) | {"showgrid": False, "zeroline": False},
-        _axis(", ".join(data.series)),
-    )
+    labels = _axis(data.x_name) | {"showgrid": False, "zeroline": False}
+    numbers = _axis(", ".join(data.series))
     if data.positions is None:
         labels["type"] = "category"  # or keys such as 404 and 007 would make a numeric axis
         labels["nticks"] = _MOST_TICKS if data.kind == "line" else len(data.labels) + 1

@@ -22,20 +22,20 @@ def show_settings(names: Sequence[str]) -> None:
     rows = [
         (name, mask(_shown(name, getattr(current, name)), current), meanings.get(name, "")) for name in names
     ]
-    cells = [
-        [
-            m.span(f"{m.MONOSPACE};white-space:nowrap", name),
-            m.strong(value) if value else m.muted("default"),
-            m.muted(meaning),
-        ]
-        for name, value, meaning in rows
-    ]
-    cells = [[name, m.div("min-width:110px", value), meaning] for name, value, meaning in cells]
+    cells = [_cells(*row) for row in rows]
     hint = m.muted("%mr config NAME=VALUE changes one; the default is in brackets")
     text = columns([_TITLES, *((name, value or "default", meaning) for name, value, meaning in rows)], "<<<")
     surface.show(
         printable(text), m.frame(m.heading([m.strong("Settings")], [hint]), m.table(_TITLES, cells, "<<<"))
     )
+
+
+def _cells(name: str, value: str, meaning: str) -> list[m.Html]:
+    return [
+        m.span(f"{m.MONOSPACE};white-space:nowrap", name),
+        m.div("min-width:110px", m.strong(value) if value else m.muted("default")),
+        m.muted(meaning),
+    ]
 
 
 def _shown(name: str, value: object) -> str:

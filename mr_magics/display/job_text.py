@@ -33,6 +33,7 @@ def report_text(job: Snapshot, *, whole_log: bool) -> str:
         for step in job.steps
         for line in (f"{step.number}. {facts.described(step)}", *(f"   {one}" for one in step.functions))
     ]
+    log = (job.log.rstrip("\n") or "The tasks printed nothing.") if whole_log else facts.log_excerpt(job)
     sections = {
         "Error": job.error,
         "Failed attempts": "\n".join(f"{name}: {error}" for name, error in facts.attempt_errors(job)),
@@ -40,9 +41,7 @@ def report_text(job: Snapshot, *, whole_log: bool) -> str:
         "Source": job.source.strip("\n"),
         "Steps": "\n".join([*steps, columns([facts.STEP_TITLES, *facts.step_rows(job)], facts.STEP_ALIGN)]),
         "Counters": repr(job.counters),
-        "Log": (job.log.rstrip("\n") or "The tasks printed nothing.")
-        if whole_log
-        else facts.log_excerpt(job),
+        "Log": log,
     }
     top = columns([("Name", job.name), ("Job", job.id), ("State", job.state), *facts.particulars(job)], "<<")
     rest = (f"{title}\n{textwrap.indent(text, '  ')}" for title, text in sections.items() if text)

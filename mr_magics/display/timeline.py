@@ -101,7 +101,7 @@ def _blocks(job: Snapshot) -> list[_Block]:
 
 
 def _slow_seconds(phase: Phase) -> float:
-    times = [one.ended - one.started for one in phase.attempts if one.state == "succeeded" and one.ended]
+    times = phase.durations
     return max(_STRAGGLER_SECONDS, _STRAGGLER_FACTOR * statistics.median(times)) if times else float("inf")
 
 

@@ -13,7 +13,7 @@ from mr_magics.batch import Split
 from mr_magics.engine.rows import Rows
 from mr_magics.engine.scratch import ScratchFolder
 from mr_magics.errors import UsageError
-from mr_magics.formats.dataframe import to_pandas
+from mr_magics.formats.dataframe_output import to_pandas
 from mr_magics.formats.plan import RunAll
 from mr_magics.formats.schema import Schema
 from mr_magics.formats.table import to_table

@@ -18,8 +18,9 @@ from mr_magics.engine.plan import Plan
 from mr_magics.engine.planner import make_plan
 from mr_magics.engine.scratch import ScratchFolder
 from mr_magics.formats.writers import WriteOptions
+from mr_magics.job_ids import new_job_id
 from mr_magics.settings import Settings
-from mr_magics.snapshot import Snapshot, new_job_id
+from mr_magics.snapshot import Snapshot
 from mr_magics.storage.output import OutputFolder
 from mr_magics.storage.paths import locate_new
 

@@ -11,7 +11,7 @@ from itertools import accumulate
 
 import numpy as np
 
-from mr_magics.formats.lines import Lines, Offsets
+from mr_magics.formats.lines import Lines, Offsets, whole_lines
 from mr_magics.formats.piece import Piece
 from mr_magics.formats.source import Source
 
@@ -190,24 +190,3 @@ class ChunkReader:
 def _counted_lines(listing: str, name: str) -> dict[int, int]:
     """Lines before each position, so that a worker that skips bad records counts a file only once."""
     return {0: 0}
-
-
-def whole_lines(blocks: Iterator[bytes], limit: int) -> Iterator[bytes | None]:
-    """Blocks that end where a line does; `None`, and no more, for a line that has outgrown the limit."""
-    pending: list[bytes | memoryview] = []
-    held = 0
-    for block in blocks:
-        cut = block.rfind(b"\n") + 1
-        cut = block.rfind(b"\r", cut, -1) + 1 or cut  # a final CR may be half of a CRLF
-        if cut or (held and pending[-1][-1:] == b"\r"):
-            yield b"".join([*pending, block if cut == len(block) else memoryview(block)[:cut]])
-            pending, held = [], 0
-        pending.append(block[cut:])
-        held += len(block) - cut
-        if held > limit + len(codecs.BOM_UTF8) + 1:
-            yield None
-            return
-        if not held:
-            pending.clear()
-    if held:
-        yield b"".join(pending)

@@ -34,8 +34,7 @@ class Grammar:
 
     @cached_property
     def empty_row(self) -> re.Pattern[str]:
-        nothing = '(?:"")?' if self.quoted else ""
-        nothing = " *" * self.padded + nothing
+        nothing = (" *" if self.padded else "") + ('(?:"")?' if self.quoted else "")
         return re.compile(f"^(?:{nothing}(?:{self._gap}{nothing})*|[ \t]*)$")
 
     def regular_row(self, width: int) -> str:

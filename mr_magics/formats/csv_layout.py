@@ -34,7 +34,7 @@ class Layout:
         names = ", ".join(self.names[:12]) + (", ..." if len(self.names) > 12 else "")
         header = f"header on line {self.header_line}" if self.header_line else "no header"
         title = ", below a title" if self.titles else ""
-        separator = self.grammar.delimiter + " " * self.grammar.padded
+        separator = self.grammar.delimiter + (" " if self.grammar.padded else "")
         return f"separator {separator!r}, {header}{title}: {names[:300]}"
 
     def data_of(self, piece: Piece) -> Piece:

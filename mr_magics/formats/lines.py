@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import codecs
+from collections.abc import Iterator
 from functools import cached_property
 
 import numpy as np
@@ -125,3 +127,24 @@ def _checked_column(data: bytes) -> pl.Series | None:
     except pl.exceptions.ComputeError:
         return None
     return None if b"\r" in data and column.str.contains("\r", literal=True).any() else column
+
+
+def whole_lines(blocks: Iterator[bytes], limit: int) -> Iterator[bytes | None]:
+    """Blocks that end where a line does; `None`, and no more, for a line that has outgrown the limit."""
+    pending: list[bytes | memoryview] = []
+    held = 0
+    for block in blocks:
+        cut = block.rfind(b"\n") + 1
+        cut = block.rfind(b"\r", cut, -1) + 1 or cut  # a final CR may be half of a CRLF
+        if cut or (held and pending[-1][-1:] == b"\r"):
+            yield b"".join([*pending, block if cut == len(block) else memoryview(block)[:cut]])
+            pending, held = [], 0
+        pending.append(block[cut:])
+        held += len(block) - cut
+        if held > limit + len(codecs.BOM_UTF8) + 1:
+            yield None
+            return
+        if not held:
+            pending.clear()
+    if held:
+        yield b"".join(pending)

@@ -12,13 +12,14 @@ from mr_magics import columns
 from mr_magics.batch import Batch
 from mr_magics.errors import TaskFailed, UsageError, brief
 from mr_magics.formats.compression import inner_suffix
-from mr_magics.formats.dataframe import to_pandas
+from mr_magics.formats.dataframe_output import to_pandas
+from mr_magics.formats.jsonl import JsonBatch
 from mr_magics.formats.options import ReadOptions
 from mr_magics.formats.records import TableBatch
 from mr_magics.formats.schema import PAIR, Schema
 from mr_magics.formats.splits import FileSplit, read_splits
 from mr_magics.formats.table import Refuse, to_table, typed_table
-from mr_magics.formats.text import JsonBatch, LineBatch
+from mr_magics.formats.text import LineBatch
 from mr_magics.limits import Limits
 from mr_magics.storage.location import InputFile
 from mr_magics.task import Task

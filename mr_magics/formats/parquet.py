@@ -77,15 +77,9 @@ def _plain_type(kind: Any) -> Any:
         return pa.int64()
     if types.is_floating(kind):
         return pa.float64()
-    text = (
-        pa.string(),
-        pa.large_string(),
-        pa.string_view(),
-        pa.binary(),
-        pa.large_binary(),
-        pa.binary_view(),
-    )
-    return kind if kind in (*text, pa.bool_(), pa.null()) else None
+    text = pa.string(), pa.large_string(), pa.string_view()
+    binary = pa.binary(), pa.large_binary(), pa.binary_view()
+    return kind if kind in (*text, *binary, pa.bool_(), pa.null()) else None
 
 
 def _field(array: Any) -> pl.Series | list[Any]:

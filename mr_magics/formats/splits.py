@@ -11,6 +11,7 @@ from mr_magics.batch import Batch, Split
 from mr_magics.formats import text
 from mr_magics.formats.csv_layout import Layout
 from mr_magics.formats.csv_reader import read_delimited
+from mr_magics.formats.jsonl import read_jsonl
 from mr_magics.formats.options import DELIMITED
 from mr_magics.formats.piece import Piece
 from mr_magics.formats.records import RecordBatch
@@ -31,7 +32,7 @@ def _read_parquet(piece: Piece, source: Source) -> Iterator[Batch]:
 
 _READERS: dict[str, Callable[[Piece, Source], Iterator[Batch]]] = {
     "text": text.read_text,
-    "jsonl": text.read_jsonl,
+    "jsonl": read_jsonl,
     "wholefile": text.read_wholefile,
     "parquet": _read_parquet,
     "sequencefile": read_sequencefile,

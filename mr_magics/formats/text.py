@@ -1,8 +1,7 @@
-"""The formats whose records are lines or whole files."""
+"""Text, as lines or as whole files."""
 
 from __future__ import annotations
 
-import json
 from collections.abc import Hashable, Iterator, Sequence
 from typing import Any
 
@@ -13,10 +12,8 @@ from mr_magics.batch import Batch
 from mr_magics.formats.chunks import Chunk, ChunkReader
 from mr_magics.formats.lines import Lines
 from mr_magics.formats.piece import Piece
-from mr_magics.formats.records import RecordBatch, encode_records
+from mr_magics.formats.records import RecordBatch
 from mr_magics.formats.source import Source
-
-_JSON = json.JSONDecoder()
 
 
 class LineBatch(Batch):
@@ -75,10 +72,10 @@ class RawLineBatch(LineBatch):
 def read_text(piece: Piece, source: Source) -> Iterator[Batch]:
     if piece.options.raw:
         return map(RawLineBatch, ChunkReader(piece, source).chunks())
-    return map(LineBatch, _decodable_chunks(piece, source))
+    return map(LineBatch, decodable_chunks(piece, source))
 
 
-def _decodable_chunks(piece: Piece, source: Source) -> Iterator[Chunk]:
+def decodable_chunks(piece: Piece, source: Source) -> Iterator[Chunk]:
     """Runs of good lines. A bad line is rejected after the lines before it have been handled."""
     reader = ChunkReader(piece, source)
     for chunk in reader.chunks():
@@ -92,77 +89,6 @@ def _decodable_chunks(piece: Piece, source: Source) -> Iterator[Chunk]:
                     first = row + 1
         if first < chunk.lines.count:
             yield chunk.slice(first, chunk.lines.count)
-
-
-def _parse_json(line: str) -> Any:
-    """As `json.loads`, which spends much of its time on a short line looking for spaces around it."""
-    if line[:1] == "{":
-        value, end = _JSON.raw_decode(line)
-        if end == len(line):
-            return value
-    return _JSON.decode(line)
-
-
-class JsonBatch(Batch):
-    """Some lines of a chunk, parsed."""
-
-    form = "json"
-
-    def __init__(self, chunk: Chunk, rows: list[int], values: list[Any]) -> None:
-        self.chunk, self.rows, self.weight = chunk, rows, len(chunk.lines.data)
-        self._untouched: list[Any] | None = values
-
-    def __len__(self) -> int:
-        return len(self.rows)
-
-    def keys(self) -> list[int]:
-        offsets: list[int] = self.chunk.keys[self.rows].tolist()
-        return offsets
-
-    def values(self) -> list[Any]:
-        """A mapper may change them, so only the first call gets those that the reader parsed."""
-        values, self._untouched = self._untouched, None
-        if values is None:
-            lines = self.chunk.slice(self.rows[0], self.rows[-1] + 1).lines.strings()
-            values = [_parse_json(lines[row - self.rows[0]]) for row in self.rows]
-        return values
-
-    def value_column(self) -> pl.Series:
-        return self.value_column_of([self])
-
-    @classmethod
-    def value_column_of(cls, batches: Sequence[JsonBatch]) -> pl.Series:
-        return encode_records([value for batch in batches for value in batch._untouched or batch.values()])
-
-    def line(self, row: int) -> int:
-        return self.chunk.line(self.rows[row])
-
-
-def read_jsonl(piece: Piece, source: Source) -> Iterator[Batch]:
-    for chunk in _decodable_chunks(piece, source):
-        rows: list[int] = []
-        values: list[Any] = []
-        for row, line in enumerate(chunk.lines.strings()):
-            try:
-                values.append(_parse_json(line))
-                rows.append(row)
-            except (ValueError, RecursionError) as error:
-                if not line.strip():
-                    continue
-                if rows:
-                    yield JsonBatch(chunk, rows, values)
-                    rows, values = [], []
-                source.reject(_not_json(error), chunk.line(row), int(chunk.keys[row]), line)
-        if rows:
-            yield JsonBatch(chunk, rows, values)
-
-
-def _not_json(error: Exception) -> str:
-    what = f"{error.msg}, at column {error.colno}" if isinstance(error, json.JSONDecodeError) else error
-    return (
-        f"The line is not JSON: {what}. Pass over such lines with --skip-bad-records N; "
-        "read a document that spans lines with --format wholefile."
-    )
 
 
 def read_wholefile(piece: Piece, source: Source) -> Iterator[Batch]:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import io
 import struct
-import zlib
 from collections.abc import Callable, Iterator
 from typing import IO, Any
 
@@ -99,7 +98,7 @@ def _framed(expand_frame: Callable[[Any, bytes, bytearray], int]) -> Expand:
     return expand
 
 
-_ZLIB = _streamed(Compression("zlib", (), zlib.compressobj, zlib.decompressobj))
+_ZLIB = _streamed(COMPRESSIONS["deflate"])
 CODECS: dict[str, Expand] = {
     "DefaultCodec": _ZLIB,
     "DeflateCodec": _ZLIB,

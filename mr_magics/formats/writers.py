@@ -14,7 +14,7 @@ from mr_magics.formats.compression import BY_SUFFIX, COMPRESSIONS
 from mr_magics.formats.options import choice
 from mr_magics.formats.schema import Schema
 
-FORMATS = ("text", "jsonl", "parquet")
+OUTPUT_FORMATS = ("text", "jsonl", "parquet")
 _PARQUET_COMPRESSIONS = ("snappy", "gzip", "zstd", "none")
 
 
@@ -28,7 +28,7 @@ class WriteOptions:
 
     def __post_init__(self) -> None:
         if self.format != "raw":
-            object.__setattr__(self, "format", choice("output format", self.format or "text", FORMATS))
+            object.__setattr__(self, "format", choice("output format", self.format or "text", OUTPUT_FORMATS))
         if self.compression is None:
             return
         known = BY_SUFFIX.get("." + str(self.compression).lower().lstrip("."))

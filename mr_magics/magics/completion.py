@@ -3,20 +3,15 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Iterable
 
 from IPython.core.completer import CompletionContext, SimpleCompletion, SimpleMatcherResult, context_matcher
 
 from mr_magics import settings
-from mr_magics.magics.options import OPTIONS, spelled
+from mr_magics.magics.mapreduce.options import OPTIONS, spelled
 
 _MAGIC = re.compile(r"\s*(?:\w+\s*=\s*)?%%?(mapreduce|hdfs|hadoop|mr) +(.*)")
 _LAST_WORD = re.compile(r"""(?:(?:"[^"]*"|'[^']*'|[^\s"'])*\s)*(.*)""")
-_VALUES = {
-    "--chart": ("bar", "barh", "line", "pie"),
-    "--format": ("text", "csv", "tsv", "jsonl", "wholefile"),
-    "--lang": ("python", "js", "java"),
-    "--output-format": ("text", "jsonl", "parquet"),
-}
 
 
 @context_matcher(priority=100, identifier="mr_magics")  # type: ignore[untyped-decorator]
@@ -35,19 +30,22 @@ def complete(context: CompletionContext) -> SimpleMatcherResult:
 
 
 def _candidates(magic: str, line: str, before: list[str], typed: str) -> list[str]:
-    from mr_magics.magics.console import COMMANDS
-    from mr_magics.magics.hdfs import complete_hdfs
+    from mr_magics.magics import console
+    from mr_magics.magics.files.hdfs import complete_hdfs
+    from mr_magics.magics.hadoop import command as hadoop
+    from mr_magics.magics.mapreduce.request import CHOICES
 
+    words: Iterable[str]
     if magic == "hdfs" or (magic == "hadoop" and before[:1] in (["fs"], ["dfs"])):
         return complete_hdfs(f"%{magic} {line}")
-    if magic == "mr":
-        words = [f"{name}=" for name in settings.NAMES if before[0] == "config"] if before else list(COMMANDS)
-    elif magic == "hadoop" and not before:
-        words = ["classpath", "fs", "jar", "job"]
+    if magic in ("mr", "hadoop") and not before:
+        words = console.COMMANDS if magic == "mr" else sorted(hadoop.COMMANDS)
+    elif magic == "mr":
+        words = [f"{name}=" for name in settings.NAMES if before[0] == "config"]
     elif magic == "mapreduce" and typed.startswith("-"):
-        words = [spelled(name) for name in OPTIONS]
-    elif before and before[-1] in _VALUES:
-        words = list(_VALUES[before[-1]])
+        words = map(spelled, OPTIONS)
+    elif before and before[-1] in CHOICES:
+        words = CHOICES[before[-1]]
     else:
         return complete_hdfs(f"ls {typed}")
     return [word for word in words if word.startswith(typed)]

@@ -3,22 +3,19 @@
 from __future__ import annotations
 
 import inspect
-import sys
 import time
 from collections.abc import Callable
-from contextlib import suppress
 from functools import partial
 from typing import TYPE_CHECKING
 
 from mr_magics import history, settings
 from mr_magics.display.config import show_settings
 from mr_magics.display.tracker import JobView, Tracker
-from mr_magics.engine.failure_text import describe
-from mr_magics.errors import JobFailed, TaskFailed, UsageError, unknown_name
+from mr_magics.errors import UsageError, unknown_name
 from mr_magics.job import Job, find_job, last_job
+from mr_magics.job_ids import is_of_this_kernel
+from mr_magics.magics.debugging import debug
 from mr_magics.magics.line import Word, as_text, texts
-from mr_magics.magics.tracebacks import first_users_frame, users_frames_only
-from mr_magics.replay import can_replay, replay
 
 if TYPE_CHECKING:
     from IPython.core.interactiveshell import InteractiveShell
@@ -37,28 +34,28 @@ def _job_id(words: list[Word]) -> str:
     """Of the job that the words name: by its id, the end of that, or `$job`. By default, the newest."""
     if words[1:]:
         raise UsageError("name one job")
-    given = words[0].value if words else None
-    if isinstance(given, Job):
-        return given.id
-    newest = None
-    with suppress(UsageError):
-        newest = last_job().id
-    if not words and newest:
-        return newest
-    ids = [entry.id for entry in history.entries()]
     if not words:
-        if not ids:
-            raise UsageError("no job has run yet")
-        return ids[0]
+        return _newest_job_id()
+    if isinstance(given := words[0].value, Job):
+        return given.id
     text = as_text(given, words[0].typed)
-    found = [job_id for job_id in ids if job_id == text or job_id.endswith(f"_{text.zfill(4)}")]
-    ours = [job_id for job_id in found if newest and job_id.startswith(newest.rpartition("_")[0])]
-    if len(ours or found) != 1:
-        problem = (
-            f"several kernels have a job {text}; give its whole id" if found else f"there is no job {text}"
-        )
-        raise UsageError(f"{problem}; %mr jobs lists them")
-    return (ours or found)[0]
+    found = [one.id for one in history.entries() if one.id == text or one.id.endswith(f"_{text.zfill(4)}")]
+    found = list(filter(is_of_this_kernel, found)) or found
+    if not found:
+        raise UsageError(f"there is no job {text}; %mr jobs lists them")
+    if found[1:]:
+        raise UsageError(f"several kernels have a job {text}; give its whole id; %mr jobs lists them")
+    return found[0]
+
+
+def _newest_job_id() -> str:
+    """This kernel's, or else any kernel's."""
+    try:
+        return last_job().id
+    except UsageError:
+        if not (entries := history.entries()):
+            raise
+        return entries[0].id
 
 
 def _jobs(shell: InteractiveShell, words: list[Word]) -> None:
@@ -91,34 +88,7 @@ def _kill(shell: InteractiveShell, words: list[Word]) -> None:
 
 
 def _debug(shell: InteractiveShell, words: list[Word]) -> None:
-    job_id = _job_id(words)
-    if not (job := find_job(job_id)):
-        raise UsageError(f"this kernel does not hold the code of {job_id}; run it again, and then %mr debug")
-    if not job.failure:
-        raise UsageError(
-            f"{job_id} has not failed, so there is nothing to replay; --trace shows how a job works"
-        )
-    if not job.failed_step or not can_replay(job.failure):
-        raise UsageError(f"{job_id} has no record that a function failed on; %mr job shows its error")
-    print(f"Replaying the {job.failure.role} of {job_id}")
-    try:
-        with users_frames_only(shell):
-            replay(job.failed_step, job.failure)
-    except TaskFailed as failed:
-        raise JobFailed(describe(failed.failure), failed.failure, job) from None
-    except Exception as error:
-        if not (first_users_frame(error.__traceback__) and _takes_input(shell)):
-            raise
-        shell.showtraceback()
-        if not shell.call_pdb:  # else it has just run
-            shell.debugger(force=True)
-    else:
-        print("It did not fail here. The cause may be an earlier record, or something on the worker.")
-
-
-def _takes_input(shell: InteractiveShell) -> bool:
-    kernel = getattr(shell, "kernel", None)
-    return bool(getattr(kernel, "_allow_stdin", False) if kernel else sys.stdin and sys.stdin.isatty())
+    debug(shell, _job_id(words))
 
 
 def _cluster(shell: InteractiveShell, words: list[Word]) -> None:

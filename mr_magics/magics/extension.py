@@ -11,9 +11,9 @@ from IPython.core.magic import Magics, line_cell_magic, line_magic, magics_class
 from mr_magics import settings
 from mr_magics.engine.cluster.choice import warm_up
 from mr_magics.errors import UsageError
-from mr_magics.magics import options
 from mr_magics.magics.completion import complete
 from mr_magics.magics.line import Word, split, texts
+from mr_magics.magics.mapreduce import options
 from mr_magics.magics.tracebacks import one_line_errors
 
 if TYPE_CHECKING:
@@ -57,8 +57,8 @@ class MapReduceMagics(Magics):
     @no_var_expand
     @line_cell_magic
     def mapreduce(self, line: str, cell: str | None = None) -> object:
-        from mr_magics.magics.mapreduce import run_mapreduce
-        from mr_magics.magics.request import Request
+        from mr_magics.magics.mapreduce.request import Request
+        from mr_magics.magics.mapreduce.run import run_mapreduce
 
         source = None if cell is None else f"%%mapreduce {line}\n{cell}"
         if cell is not None:
@@ -84,7 +84,7 @@ class MapReduceMagics(Magics):
 
         $name and ${name} come from the notebook, else the environment; single quotes protect a $.
         """
-        from mr_magics.magics.hdfs import run_hdfs
+        from mr_magics.magics.files.hdfs import run_hdfs
 
         with one_line_errors():
             return run_hdfs(texts(self._split(line)))
@@ -99,7 +99,7 @@ class MapReduceMagics(Magics):
         %hadoop job -list
         %hadoop classpath
         """
-        from mr_magics.magics.hadoop import run_hadoop
+        from mr_magics.magics.hadoop.command import run_hadoop
 
         with one_line_errors():
             words = self._split(line)

@@ -16,7 +16,7 @@ from mr_magics.engine.java.output import as_result
 from mr_magics.engine.java.program import Program
 from mr_magics.engine.java.toolchain import compile_java
 from mr_magics.errors import UsageError
-from mr_magics.magics.hadoop_java import run_java_cell
+from mr_magics.magics.hadoop.java import run_java_cell
 from mr_magics.task import Task
 from tests.engine.leftovers import eventually, has_ended
 from tests.magics.hadoop_line import (

@@ -9,7 +9,8 @@ import polars as pl
 import pytest
 
 from mr_magics.errors import TaskFailed, UsageError
-from mr_magics.formats.memory import plan_dataframe, plan_records
+from mr_magics.formats.dataframe_input import plan_dataframe
+from mr_magics.formats.memory import plan_records
 from mr_magics.task import Task
 from tests.formats.reading import WHOLE, read_plan, run_all, small_batches
 

@@ -8,7 +8,7 @@ import pytest
 
 from mr_magics import columns
 from mr_magics.errors import TaskFailed, UsageError
-from mr_magics.formats.dataframe import to_pandas
+from mr_magics.formats.dataframe_output import to_pandas
 from mr_magics.formats.schema import parse_schema
 from mr_magics.formats.table import to_table
 from tests.formats.reading import frame

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 
-from mr_magics.magics.hadoop_fs import run_fs
+from mr_magics.magics.hadoop.fs import run_fs
 from tests.storage.places import Place
 from tests.storage.trash import trash
 

@@ -14,7 +14,7 @@ import pytest
 import mr_magics as mr
 from mr_magics import counters
 from mr_magics.errors import UsageError
-from mr_magics.magics.hadoop import CommandFailed, run_hadoop
+from mr_magics.magics.hadoop.command import CommandFailed, run_hadoop
 from tests.magics.hadoop_line import BOOK_COUNTERS, COUNTS_SHA256, hadoop, pairs, parts, save, streaming
 
 pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="uses cat, awk and sh")

@@ -14,9 +14,9 @@ import pytest
 
 from mr_magics import settings
 from mr_magics.errors import UsageError
-from mr_magics.magics.hdfs import COMMANDS, complete_hdfs, run_hdfs
-from mr_magics.magics.hdfs_actions import ProgressLine
-from mr_magics.magics.hdfs_print import MOST_PRINTED
+from mr_magics.magics.files.actions import ProgressLine
+from mr_magics.magics.files.hdfs import COMMANDS, complete_hdfs, run_hdfs
+from mr_magics.magics.files.printing import MOST_PRINTED
 from mr_magics.storage.commands import transfer
 from mr_magics.storage.commands.removing import protection
 from mr_magics.storage.location import Location

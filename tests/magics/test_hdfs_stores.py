@@ -7,7 +7,7 @@ from datetime import datetime
 import pytest
 
 from mr_magics import settings
-from mr_magics.magics.hdfs import complete_hdfs, run_hdfs
+from mr_magics.magics.files.hdfs import complete_hdfs, run_hdfs
 from mr_magics.storage.commands import transfer
 from tests.storage.places import Place, new_place, place
 from tests.storage.trash import trash

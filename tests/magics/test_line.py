@@ -4,7 +4,7 @@ import pytest
 
 from mr_magics.errors import UsageError
 from mr_magics.magics.line import split, texts
-from mr_magics.magics.options import parse
+from mr_magics.magics.mapreduce.options import parse
 
 NAMES = {
     "p": "my data/x.txt",

@@ -6,7 +6,7 @@ from IPython.core.completer import provisionalcompleter
 
 import mr_magics as mr
 from mr_magics.errors import UsageError
-from mr_magics.magics.options import OPTIONS, spelled
+from mr_magics.magics.mapreduce.options import OPTIONS, spelled
 from tests.magics.shell import WORD_COUNT, shell  # noqa: F401
 
 # ruff: noqa: F811

@@ -54,16 +54,12 @@ def call(frame: Frame, target: Value, args: Sequence[Value], keywords: Keywords)
         return View(lists.mapped(frame.b, args[1], lambda item: call(frame, args[0], [item], {})))
     if callee is filter and len(args) == 2 and not keywords:
         return View(_filtered(frame, *args))
-    if (
-        isinstance(callee, BuiltinMethodType)
-        and (owner_of(Const(callee.__self__)), callee.__name__) in METHODS
-    ):
-        return call_method(frame, Const(callee.__self__), callee.__name__, args, keywords)
-    if (
-        isinstance(callee, MethodDescriptorType)
-        and callee.__objclass__ is str
-        and (str, callee.__name__) in METHODS
-    ):
+    if isinstance(callee, BuiltinMethodType):  # such as `match = PATTERN.match`
+        receiver = Const(callee.__self__)
+        if (owner_of(receiver), callee.__name__) in METHODS:
+            return call_method(frame, receiver, callee.__name__, args, keywords)
+    is_of_str = isinstance(callee, MethodDescriptorType) and callee.__objclass__ is str  # such as `str.lower`
+    if is_of_str and (str, callee.__name__) in METHODS:
         return apply(frame.b, METHODS[str, callee.__name__], callee, args, keywords)
     if is_helper(callee):
         return frame.inline(frame, callee, args, keywords)

@@ -194,11 +194,9 @@ def _chain(frame: Frame, left: Value, ops: Sequence[ast.cmpop], others: Sequence
     else:
         holds = term(perform(b, OPERATORS[type(op)], left, right))
     holds = negate(holds) if isinstance(op, ast.IsNot | ast.NotIn) else holds
-    return (
-        b.branch(holds, lambda: _chain(frame, right, ops[1:], others[1:]), lambda: FALSE)
-        if ops[1:]
-        else holds
-    )
+    if len(ops) == 1:
+        return holds
+    return b.branch(holds, lambda: _chain(frame, right, ops[1:], others[1:]), lambda: FALSE)
 
 
 def _comprehension(frame: Frame, element: ast.expr, clauses: Sequence[ast.comprehension]) -> Any:
@@ -221,6 +219,6 @@ def _comprehension(frame: Frame, element: ast.expr, clauses: Sequence[ast.compre
                 b.scope = narrowed(b.scope, holds)
         return evaluate(frame, element)
 
-    return (
-        lists.collect(b, produce) if clauses[1:] or clauses[0].ifs else lists.mapped(b, source, element_for)
-    )
+    if clauses[1:] or clauses[0].ifs:
+        return lists.collect(b, produce)
+    return lists.mapped(b, source, element_for)

@@ -55,9 +55,7 @@ class CharSet:
 
     @cached_property
     def _syntax(self) -> str:
-        spans = (
-            rf"\x{{{start:x}}}" + rf"-\x{{{end - 1:x}}}" * (end - start > 1) for start, end in self.ranges
-        )
+        spans = (rf"\x{{{start:x}}}-\x{{{end - 1:x}}}" for start, end in self.ranges)
         return f"[{''.join(spans) or 'a&&b'}]"
 
 

@@ -38,10 +38,8 @@ class Regex:
         match elements:
             case [Repeat((CharSet() as chars,), 1, None, True)]:
                 return chars
-            case [r"\b", Repeat((CharSet() as chars,), 1, None, True), r"\b"] if chars == matched_by(
-                r"\w", 0
-            ):
-                return chars
+            case [r"\b", Repeat((CharSet() as chars,), 1, None, True), r"\b"]:
+                return chars if chars == matched_by(r"\w", 0) else None
         return None
 
     @cached_property
@@ -52,7 +50,10 @@ class Regex:
     @property
     def disputed(self) -> str | None:
         """A pattern for the characters at which the two engines see the edges of words differently."""
-        return rf"[\w~~{matched_by(chr(92) + 'w', 0)}]" if WORD_EDGE in self.anchors else None
+        if WORD_EDGE not in self.anchors:
+            return None
+        pythons = matched_by(r"\w", 0)
+        return rf"[\w~~{pythons}]"
 
     def syntax(self, groups: tuple[int, ...] = (), narrow: bool = False) -> str:
         """The pattern with only these groups capturing."""
@@ -85,6 +86,7 @@ def _render_one(element: Element, groups: Collection[int], narrowed: Mapping[Rep
         case Either(branches):
             # Rust reads `a?a|a?b` as `a?(a|b)`, which prefers another match, unless some branch differs.
             risky = any(isinstance(part, Repeat | Either) for part in tree.walk(branches[0]))
-            rendered = [_render(branch, groups, narrowed) for branch in branches] + [str(NOTHING)] * risky
+            rendered = [_render(branch, groups, narrowed) for branch in branches]
+            rendered += [str(NOTHING)] if risky else []
             return f"(?:{'|'.join(rendered)})"
     return str(element)

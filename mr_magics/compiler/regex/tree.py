@@ -134,8 +134,9 @@ def _class(members: list[tuple[str, Any]], negated: bool, flags: int) -> CharSet
     names = [value.name.removeprefix("CATEGORY_") for kind, value in members if kind == "CATEGORY"]
     escapes = ["\\" + _CATEGORIES[name] for name in names]
     if flags & re.IGNORECASE:
-        listed = [rf"\U{low:08x}" + rf"-\U{high:08x}" * (high > low) for low, high in spans]
-        return matched_by(f"[{'^' * negated}{''.join(listed + escapes)}]", flags & (re.IGNORECASE | re.ASCII))
+        listed = [rf"\U{low:08x}" + (rf"-\U{high:08x}" if high > low else "") for low, high in spans]
+        atom = ("[^" if negated else "[") + "".join(listed + escapes) + "]"
+        return matched_by(atom, flags & (re.IGNORECASE | re.ASCII))
     chars = CharSet.of((low, high + 1) for low, high in spans)
     for escape in escapes:
         category = matched_by(escape.lower(), flags & re.ASCII)

@@ -22,7 +22,7 @@ from mr_magics.compiler.runtime.lists import Lists, integers, positions
 from mr_magics.compiler.source import Unsupported
 from mr_magics.compiler.values import Items, Record, Value, View, constant, dtype, is_list, term, unpacked
 
-_ZERO = Const(0)
+_ZERO, _ONE = Const(0), Const(1)
 _LONGEST_CONSTANT = 10_000  # it is converted for each batch
 
 
@@ -121,11 +121,9 @@ def length(b: Builder, value: Value, /) -> Term:
         value = value.sequence
     if isinstance(value, Items | Record):
         return Const(len(value.items))
-    return (
-        node(_lengths, INT, value)
-        if isinstance(value, Node) and is_list(value)
-        else text.length(text.text(value))
-    )
+    if isinstance(value, Node) and is_list(value):
+        return node(_lengths, INT, value)
+    return text.length(text.text(value))
 
 
 @function(list)
@@ -142,7 +140,7 @@ def _tuple(b: Builder, value: Value, /) -> Value:
 
 
 @function(range)
-def _range(b: Builder, first: Value, stop: Value | None = None, step: Value = Const(1), /) -> Value:  # noqa: B008
+def _range(b: Builder, first: Value, stop: Value | None = None, step: Value = _ONE, /) -> Value:
     bounds = [integer(bound) for bound in ((_ZERO, first) if stop is None else (first, stop))]
     b.guard(Const(0 < abs(constant(step, int)) < 2**60))
     for bound in bounds:
@@ -180,7 +178,7 @@ def _combinations(b: Builder, value: Value, count: Value, /) -> Value:
         for _ in range(constant(count, int)):
             place = enter(b, as_list(perform(b, range, start, length(b, items))))
             picked.append(perform(b, operator.getitem, items, place))
-            start = perform(b, operator.add, place, Const(1))
+            start = perform(b, operator.add, place, _ONE)
         return Items(tuple, tuple(picked))
 
     return View(collect(b, produce))

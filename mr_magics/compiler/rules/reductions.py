@@ -121,9 +121,8 @@ def _sorted(b: Builder, value: Value, /, *, reverse: Value = FALSE) -> Value:
 @function(set)
 def _set(b: Builder, value: Value, /) -> Value:
     lists = as_list(value)
-    sized_ahead = isinstance(value, Record) or (
-        isinstance(value, View) and not value.once
-    )  # changes the order
+    # Python sizes a set ahead for these, which changes its order.
+    sized_ahead = isinstance(value, Record) or (isinstance(value, View) and not value.once)
     if sized_ahead or not _is_totally_ordered(lists):
         raise Unsupported("is not supported for these types")
     return View(b.in_python(_in_set_order, lists.dtype, lists), once=False)

@@ -97,24 +97,22 @@ def _getitem(b: Builder, whole: Value, index: Value, /) -> Value:
     if isinstance(whole, Items) and isinstance(position, Const):
         b.guard(Const(-len(whole.items) <= position.value < len(whole.items)))
         return whole.items[int(position.value)]
-    if dtype(whole) == STR and _is_offset(position):
-        character = _substring(text.text(whole), position, Const(constant(position, int) + 1))
-        b.guard(truth(b, character))
-        return character
     if dtype(whole) == STR:
-        return (
-            b.in_python(operator.getitem, STR, text.text(whole), position)
-            if position != Const(-1)
-            else _last(b, whole)
-        )
+        return _character(b, text.text(whole), position)
     if not is_list(whole) and not isinstance(whole, Items):
         raise Unsupported("is not supported for these types")
     return _list_item(b, lists.as_list(whole), position)
 
 
-def _last(b: Builder, whole: Value) -> Value:
-    b.guard(truth(b, whole))
-    return node(text.native, STR, text.text(whole), Const(1), name="tail")
+def _character(b: Builder, whole: Term, position: Term) -> Value:
+    if _is_offset(position):
+        character = _substring(whole, position, Const(constant(position, int) + 1))
+    elif position == Const(-1):
+        character = node(text.native, STR, whole, Const(1), name="tail")
+    else:
+        return b.in_python(operator.getitem, STR, whole, position)
+    b.guard(truth(b, character))
+    return character
 
 
 def _list_item(b: Builder, whole: Node, position: Term) -> Value:
@@ -130,11 +128,8 @@ def unpack(b: Builder, value: Value, count: int, star: int | None = None) -> Ite
     """The values for `count` targets, of which the one at `star` takes what is left."""
     whole = lists.sequence(opened(value))
     size = lists.length(b, whole)
-    b.guard(
-        compare_numbers(
-            b, *((operator.eq, size, Const(count)) if star is None else (operator.ge, size, Const(count - 1)))
-        )
-    )
+    test, needed = (operator.eq, count) if star is None else (operator.ge, count - 1)
+    b.guard(compare_numbers(b, test, size, Const(needed)))
     parts: list[Value] = []
     for i in range(count):
         index = i if star is None or i < star else i - count

@@ -90,11 +90,9 @@ def text(value: Value) -> Term:
 
 
 def length(value: Value) -> Term:
-    return (
-        Const(len(value.value))
-        if isinstance(value, Const)
-        else node(_measure, INT, text(value), name="len_chars")
-    )
+    if isinstance(value, Const):
+        return Const(len(value.value))
+    return node(_measure, INT, text(value), name="len_chars")
 
 
 def contains(haystack: Value, needle: Value) -> Term:

@@ -7,12 +7,13 @@ import contextlib
 import dis
 import inspect
 import textwrap
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import partial
 from types import CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
+from mr_magics.compiler.source import nested_code
 from mr_magics.modules import is_installed, is_own_cached_function, own_modules
 
 _CHANGING_METHODS = {
@@ -67,15 +68,12 @@ def _container_parts(value: Any) -> list[tuple[str, Any]]:
     ]
 
 
-def _instructions(code: CodeType) -> Iterator[dis.Instruction]:
-    yield from dis.get_instructions(code)
-    for constant in code.co_consts:
-        if isinstance(constant, CodeType):
-            yield from _instructions(constant)
+def _instructions(code: CodeType) -> list[dis.Instruction]:
+    return [step for inner in nested_code(code) for step in dis.get_instructions(inner)]
 
 
 def _function_parts(function: FunctionType, uses: Uses) -> list[tuple[str, Any]]:
-    code, steps = function.__code__, list(_instructions(function.__code__))
+    code, steps = function.__code__, _instructions(function.__code__)
     uses.imports.update(step.argval for step in steps if step.opname == "IMPORT_NAME")
     names = {step.argval for step in steps if step.opname.endswith("_GLOBAL")}
     outer = {name: function.__globals__[name] for name in names & function.__globals__.keys()}
@@ -87,7 +85,8 @@ def _function_parts(function: FunctionType, uses: Uses) -> list[tuple[str, Any]]
         step.argval for step in steps if step.opname == "STORE_DEREF" and step.argval in code.co_freevars
     }
     data = {name for name, value in outer.items() if not isinstance(value, ModuleType | FunctionType)}
-    changed |= data and data & _changed_in_place(function)
+    if data:
+        changed |= data & _changed_in_place(function)
     uses.changes.update(dict.fromkeys(sorted(changed), function.__name__))
     defaults = zip(
         reversed(code.co_varnames[: code.co_argcount]), reversed(function.__defaults__ or ()), strict=False

@@ -24,8 +24,9 @@ from mr_magics.engine.scratch import ScratchFolder
 from mr_magics.errors import TaskFailed, UsageError
 from mr_magics.family import how_it_ended
 from mr_magics.formats.schema import Schema
+from mr_magics.job_ids import new_job_id
 from mr_magics.settings import Settings
-from mr_magics.snapshot import Snapshot, StepSnapshot, new_job_id
+from mr_magics.snapshot import Snapshot, StepSnapshot
 from mr_magics.storage.output import OutputFolder
 from mr_magics.storage.urls import is_url
 from mr_magics.task import Task

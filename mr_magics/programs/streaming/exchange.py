@@ -15,7 +15,7 @@ from typing import IO
 
 from mr_magics.errors import Failure
 from mr_magics.family import Family
-from mr_magics.formats.chunks import whole_lines
+from mr_magics.formats.lines import whole_lines
 from mr_magics.task import Task
 
 BLOCK = 1 << 19

@@ -29,7 +29,8 @@ class Reporter:
 
     def finish(self) -> str:
         """Returns the last lines that were no reports."""
-        self._handle(self._pending + b"\n" * bool(self._pending))
+        if self._pending:
+            self._handle(self._pending + b"\n")
         return "\n".join(self._tail.strip("\n").splitlines()[-_TAIL_LINES:])
 
     def _handle(self, data: bytes) -> None:

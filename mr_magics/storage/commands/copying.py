@@ -79,7 +79,7 @@ class Copier:
         self._refuse_replacing(None, target)
         ready_parent(target.path, target.location, create=True)
         sources, size = [file.entry.location for file in files], sum(file.entry.size for file in files)
-        self._transfer({target.path: Copy(sources, target.location, size, b"\n" * newlines)})
+        self._transfer({target.path: Copy(sources, target.location, size, b"\n" if newlines else b"")})
 
     def _target(self, path: str) -> Target:
         settings = self.shell.settings

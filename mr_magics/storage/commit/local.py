@@ -66,8 +66,8 @@ class LocalCommit:
     def _clear(self) -> None:
         """Undoes half a swap, then deletes all but the lock."""
         if os.path.isdir(self._old.path) and os.path.isdir(self._new.path):
-            name_is_taken = os.path.lexists(self._folder.path)
-            os.rename(self._old.path, self._folder.path + f".old-{uuid.uuid4().hex[:8]}" * name_is_taken)
+            suffix = f".old-{uuid.uuid4().hex[:8]}" if os.path.lexists(self._folder.path) else ""
+            os.rename(self._old.path, self._folder.path + suffix)
             shutil.rmtree(self._new.path)
         for name in os.listdir(self._staging.path):
             shutil.rmtree((self._staging / name).path, ignore_errors=True)

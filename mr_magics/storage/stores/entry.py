@@ -30,5 +30,9 @@ class Entry:
         return self.location.name
 
     @property
+    def listed_name(self) -> str:
+        return f"{self.name}/" if self.is_folder else self.name
+
+    @property
     def is_folder(self) -> bool:
         return self.kind == "directory"

@@ -1,4 +1,4 @@
-"""`%%mapreduce` and `%mapreduce`: a thin layer over the Python API."""
+"""Runs a request, as a thin layer over the Python API."""
 
 from __future__ import annotations
 
@@ -13,10 +13,10 @@ from mr_magics.engine.code.script import steps_defined
 from mr_magics.engine.code.step import Step
 from mr_magics.errors import JobFailed, UsageError
 from mr_magics.job import Job
-from mr_magics.magics.body import run_body
 from mr_magics.magics.line import as_text
-from mr_magics.magics.options import READING, spelled
-from mr_magics.magics.request import Request
+from mr_magics.magics.mapreduce.body import run_body
+from mr_magics.magics.mapreduce.options import READING, spelled
+from mr_magics.magics.mapreduce.request import Request
 from mr_magics.magics.tracebacks import users_frames_only
 from mr_magics.pipeline import Pipeline, from_
 
@@ -82,7 +82,7 @@ def _run_java(request: Request, source: str) -> Job:
     arranges = bool(given.keys() & {"order_by", "take"})
     if arranges and given.keys() & {"output", "background"}:
         raise UsageError("a Java job writes its own output; use --order-by and --take on it in the next cell")
-    from mr_magics.magics.hadoop_java import run_java_cell
+    from mr_magics.magics.hadoop.java import run_java_cell
 
     paths = [path for one in request.inputs for path in (one if isinstance(one, list | tuple) else [one])]
     job: Job = run_java_cell(

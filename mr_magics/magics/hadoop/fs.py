@@ -7,11 +7,10 @@ from dataclasses import replace
 
 from mr_magics import settings
 from mr_magics.errors import UsageError
-from mr_magics.magics import hdfs_actions as actions
-from mr_magics.magics import hdfs_layouts as layouts
-from mr_magics.magics.hdfs_actions import warn
-from mr_magics.magics.hdfs_print import Printer
-from mr_magics.magics.hdfs_syntax import COMMANDS, OLD_NAMES, Call, parse
+from mr_magics.magics.files import actions, layouts
+from mr_magics.magics.files.actions import warn
+from mr_magics.magics.files.printing import Printer
+from mr_magics.magics.files.syntax import COMMANDS, OLD_NAMES, Call, parse
 from mr_magics.storage.commands.shell import Shell
 from mr_magics.storage.secrets import mask
 from mr_magics.wording import first_few, printable
@@ -36,7 +35,8 @@ def run_fs(arguments: list[str]) -> int:
         warn(mask(f"{word}: {error}\n{_USAGE} -{actual} {COMMANDS[actual].usage}", shell.settings))
         return MISUSED
     if implied:
-        warn(f"{name}: DEPRECATED: Please use '{'-' * (name == 'rmr')}{actual} {implied[0]}' instead.")
+        dash = "-" if name == "rmr" else ""  # as Hadoop prints it
+        warn(f"{name}: DEPRECATED: Please use '{dash}{actual} {implied[0]}' instead.")
     return _run(name, shell, call)
 
 

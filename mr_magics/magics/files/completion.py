@@ -9,7 +9,7 @@ from itertools import dropwhile
 
 from mr_magics import settings
 from mr_magics.errors import UsageError
-from mr_magics.magics.hdfs_syntax import Command
+from mr_magics.magics.files.syntax import Command
 from mr_magics.storage.paths import locate, locate_outside
 from mr_magics.storage.stores import store_of
 
@@ -24,7 +24,7 @@ def completions(line: str, commands: Mapping[str, Command]) -> list[str]:
     before, typed = list(dropwhile(_PREFIXES.__contains__, before)), last.removesuffix("\0")
     name = before[0].lstrip("-") if before else "help"
     if name == "help":
-        dash = "-" * (typed.startswith("-") or ("hadoop" in line and not before))
+        dash = "-" if typed.startswith("-") or ("hadoop" in line and not before) else ""
         return sorted(dash + command for command in commands if (dash + command).startswith(typed))
     if name not in commands:
         return []
@@ -40,7 +40,7 @@ def _paths(typed: str, *, local: bool) -> list[str]:
     with suppress(OSError, UsageError):  # Tab is no place for an error
         location = (locate_outside if local else locate)(folder + slash or ".", settings.current())
         found = [
-            folder + slash + entry.name + "/" * entry.is_folder
+            folder + slash + entry.listed_name
             for entry in store_of(location).children(location)
             if entry.name.startswith(start) and (start or not entry.name.startswith("."))
         ]

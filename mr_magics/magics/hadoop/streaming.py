@@ -5,7 +5,6 @@ from __future__ import annotations
 import glob
 import os
 import re
-from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from math import ceil
@@ -19,11 +18,12 @@ from mr_magics.engine.code.step import Step
 from mr_magics.engine.code.streaming import Streaming
 from mr_magics.engine.driver import Driver
 from mr_magics.engine.submission import Destination, submit
-from mr_magics.errors import UsageError, unknown_name
+from mr_magics.errors import UsageError
 from mr_magics.formats.inputs import HADOOP_BLOCK
 from mr_magics.formats.options import ReadOptions
 from mr_magics.formats.writers import WriteOptions
 from mr_magics.job import Job, start
+from mr_magics.magics.hadoop.streaming_options import AS_PROPERTIES, IGNORED, Options, parse_options
 from mr_magics.programs.streaming.building import INPUT_FORMAT, INPUT_FORMATS
 from mr_magics.programs.streaming.properties import Properties, command_line
 from mr_magics.settings import Settings
@@ -31,26 +31,6 @@ from mr_magics.storage.listing import list_inputs
 from mr_magics.storage.paths import find_resource, locate
 from mr_magics.storage.tree import stat
 
-Options = defaultdict[str, list[str]]
-
-_LISTS = ("-input", "-file")  # each takes any number of words
-_REPEATED = (*_LISTS, "-files", "-cacheFile", "-cmdenv", "-D", "-jobconf", "-conf")
-_AS_PROPERTIES = {
-    "-fs": "fs.defaultFS",
-    "-numReduceTasks": "mapreduce.job.reduces",
-    "-inputformat": INPUT_FORMAT,
-    "-outputformat": "mapred.output.format.class",
-}
-_IGNORED = ("-jt", "-libjars", "-mapdebug", "-reducedebug", "-verbose", "-debug", "-lazyOutput")
-_FLAGS = ("-verbose", "-debug", "-lazyOutput", "-background")
-_REFUSED = {
-    "-archives": "unpack the archive, and ship its folder with -files",
-    "-cacheArchive": "unpack the archive, and ship its folder with -files",
-    "-inputreader": "commands read lines",
-    "-io": "commands read and print lines of text",
-}
-_SINGLE = ("-output", "-mapper", "-combiner", "-reducer", "-partitioner", "-background", *_AS_PROPERTIES)
-_KNOWN = (*_REPEATED, *_SINGLE, *_IGNORED, *_REFUSED)
 _CODECS = {
     "DefaultCodec": "deflate",
     "DeflateCodec": "deflate",
@@ -62,6 +42,8 @@ _CODECS = {
 
 @dataclass(frozen=True)
 class _Built:
+    """A script that was built ahead, with the properties that the command line has already used."""
+
     step: BuiltStep
 
     def build(self, step: Step, settings: Settings) -> list[BuiltStep]:
@@ -70,7 +52,7 @@ class _Built:
 
 def run_streaming(arguments: list[str]) -> Job:
     """Runs the words after the jar."""
-    options, current = _parse(arguments), settings.current()
+    options, current = parse_options(arguments), settings.current()
     single = {option: values[0] for option, values in options.items() if values}
     for needed in ("-input", "-output"):
         if needed not in single:
@@ -90,36 +72,12 @@ def run_streaming(arguments: list[str]) -> Job:
     )
     built = script.build_with(properties, Step(script, files=list(_files(options))), current)
     ignored = "".join(
-        f"Ignored {option}, which has no effect here\n" for option in _IGNORED if option in single
+        f"Ignored {option}, which has no effect here\n" for option in IGNORED if option in single
     )
     node = graph.Apply((source,), Step(_Built(replace(built, log=ignored + built.log))))
     command = command_line(["hadoop", "jar", "hadoop-streaming.jar", *arguments])
     driver = Driver(submit(node, current, properties.text("mapreduce.job.name"), destination, command))
     return start(driver, wait="-background" not in single)
-
-
-def _parse(arguments: list[str]) -> Options:
-    options: Options = defaultdict(list)
-    words = arguments[::-1]
-    while words:
-        word = words.pop()
-        option = word[1:] if word.startswith("--") else word
-        if re.fullmatch(r"-D.+", option, re.DOTALL):
-            option, words = "-D", [*words, option[2:]]
-        if not option.startswith("-"):
-            raise UsageError(f"{word!r} follows no option; put a command with arguments in quotes")
-        if option not in _KNOWN:
-            raise unknown_name("Streaming option", word, (*_REPEATED, *_SINGLE))
-        if option not in _FLAGS and (not words or words[-1] in _KNOWN):
-            raise UsageError(f"{option} needs a value")
-        if options[option] and option not in _REPEATED:
-            raise UsageError(f"{option} is given twice")
-        options[option].append("" if option in _FLAGS else words.pop())
-        while option in _LISTS and words and not words[-1].startswith("-"):
-            options[option].append(words.pop())
-        if option in _REFUSED and options[option] != ["text"]:
-            raise UsageError(f"{option} is not supported: {_REFUSED[option]}")
-    return options
 
 
 def _assignment(option: str, text: str) -> tuple[str, str]:
@@ -138,7 +96,7 @@ def _properties(options: Options, current: Settings) -> Iterator[tuple[str, str]
             raise UsageError(f"-conf: {name} is not a Hadoop configuration file ({error})") from None
         yield from ((entry.findtext("name", "").strip(), entry.findtext("value", "")) for entry in entries)
     yield from (_assignment(option, text) for option in ("-D", "-jobconf") for text in options[option])
-    yield from ((name, value) for option, name in _AS_PROPERTIES.items() for value in options[option])
+    yield from ((name, value) for option, name in AS_PROPERTIES.items() for value in options[option])
 
 
 def _paths(text: str) -> list[str]:
@@ -148,9 +106,8 @@ def _paths(text: str) -> list[str]:
 
 def _files(options: Options) -> Iterator[str]:
     """A folder goes with all that it holds."""
-    for entry in (
-        e for name in ("-file", "-files", "-cacheFile") for text in options[name] for e in _paths(text)
-    ):
+    given = [*options["-file"], *options["-files"], *options["-cacheFile"]]
+    for entry in (entry for text in given for entry in _paths(text)):
         path, _, alias = entry.partition("#")
         if not os.path.isdir(path):
             matches = [] if os.path.exists(path) else sorted(glob.glob(path))  # a shell's work

@@ -63,12 +63,12 @@ def du_lines(usages: list[Usage], *, human: bool, header: bool) -> Iterator[str]
 
 def count_lines(usages: list[Usage], *, human: bool, header: bool, quotas: bool) -> Iterator[str]:
     rows = [[*(size_text(n, human) for n in (at.folders, at.files, at.size)), at.path] for at in usages]
-    if header:
-        quota = "{:>12} {:>15} {:>15} {:>15} ".format("QUOTA", "REM_QUOTA", "SPACE_QUOTA", "REM_SPACE_QUOTA")
-        yield f"{quota * quotas}{'DIR_COUNT':>12} {'FILE_COUNT':>12} {'CONTENT_SIZE':>18} PATHNAME"
-    quota = f"{'none':>12} {'inf':>15} {'none':>15} {'inf':>15} "
-    for folders, files, size, path in rows:
-        yield f"{quota * quotas}{folders:>12} {files:>12} {size:>18} {path}"
+    lines = [["none", "inf", "none", "inf", *row] for row in rows]
+    titles = ["QUOTA", "REM_QUOTA", "SPACE_QUOTA", "REM_SPACE_QUOTA"]
+    titles += ["DIR_COUNT", "FILE_COUNT", "CONTENT_SIZE", "PATHNAME"]
+    for line in [titles, *lines] if header else lines:
+        quota = "{:>12} {:>15} {:>15} {:>15} ".format(*line[:4]) if quotas else ""
+        yield quota + "{:>12} {:>12} {:>18} {}".format(*line[4:])
 
 
 def df_lines(spaces: list[Space], *, human: bool) -> Iterator[str]:

@@ -5,8 +5,8 @@ from __future__ import annotations
 import sys
 from collections.abc import Callable
 
-from mr_magics.magics.hdfs_layouts import size_text, stat_line
-from mr_magics.magics.hdfs_syntax import Call
+from mr_magics.magics.files.layouts import size_text, stat_line
+from mr_magics.magics.files.syntax import Call
 from mr_magics.storage.commands import creating, looking, removing
 from mr_magics.storage.commands.copying import Copier
 from mr_magics.storage.commands.shell import Shell

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from datetime import datetime
 from typing import TYPE_CHECKING, Any
 
-from mr_magics.magics.hdfs_layouts import permissions, size_text
+from mr_magics.magics.files.layouts import permissions, size_text
 from mr_magics.storage.commands.looking import Listing, Space, Usage
 from mr_magics.wording import printable
 

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import replace
 
-from mr_magics.magics.hdfs_syntax import Call
-from mr_magics.magics.hdfs_text import decoded
+from mr_magics.magics.files.decoding import decoded
+from mr_magics.magics.files.syntax import Call
 from mr_magics.settings import parse_count
 from mr_magics.storage.commands.preview import Preview, first_bytes, last_bytes, preview, require_file
 from mr_magics.storage.commands.shell import Shell
@@ -64,7 +64,7 @@ class Printer:
             self._say(f"{match.path}: {shown.remark}")
 
     def _say(self, remark: str) -> None:
-        self._remark("\n" * self._mid_line + f"[{remark}]")
+        self._remark(f"\n[{remark}]" if self._mid_line else f"[{remark}]")
         self._mid_line = False
 
 

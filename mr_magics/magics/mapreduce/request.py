@@ -9,14 +9,20 @@ from typing import Any
 from mr_magics.display import chart
 from mr_magics.engine.code.step import Step
 from mr_magics.errors import UsageError, about
-from mr_magics.formats.options import choice
-from mr_magics.formats.writers import WriteOptions
+from mr_magics.formats.options import FORMATS, choice
+from mr_magics.formats.writers import OUTPUT_FORMATS, WriteOptions
 from mr_magics.magics.line import as_text
-from mr_magics.magics.options import READING, spelled
+from mr_magics.magics.mapreduce.options import READING, spelled
 from mr_magics.pipeline import Pipeline, from_
 from mr_magics.settings import parse_count
 
 _LANGUAGES = ("python", "js", "java")
+CHOICES = {
+    "--chart": chart.KINDS,
+    "--format": FORMATS,
+    "--lang": _LANGUAGES,
+    "--output-format": OUTPUT_FORMATS,
+}
 _NEEDS = {
     **dict.fromkeys(("output_format", "compression", "overwrite"), "output"),
     **dict.fromkeys(("x", "y", "title"), "chart"),

@@ -1,4 +1,4 @@
-"""Rows of a pandas DataFrame as records: the index is the key, and the row a dict."""
+"""A pandas or Dask DataFrame as input: the index is the key, and the row a dict."""
 
 from __future__ import annotations
 
@@ -7,23 +7,21 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
+import cloudpickle
 import numpy as np
 import polars as pl
 
 from mr_magics import columns
-from mr_magics.batch import Batch
-from mr_magics.errors import Failure
-from mr_magics.formats.plan import Dtypes
+from mr_magics.batch import Batch, Split
+from mr_magics.errors import Failure, UsageError, brief
+from mr_magics.formats.memory import register_classes, shares
+from mr_magics.formats.options import repeated
+from mr_magics.formats.plan import Dtypes, InputPlan, RunAll
 from mr_magics.formats.records import as_dicts, can_name_fields
+from mr_magics.pickling import freeze
 from mr_magics.task import Task
 
-
-def shares(rows: int, size: int, most: int) -> Iterator[tuple[int, int, int]]:
-    """Ranges of rows, each of about `most` bytes, with its share of `size`."""
-    step = max(1, rows * most // max(1, size))
-    for first in range(0, rows, step):
-        last = min(first + step, rows)
-        yield first, last, size * last // rows - size * first // rows
+_PARTITION_BYTES = 64 << 20  # stands in for a size that only computing the partition would tell
 
 
 def _items(series: Any) -> list[Any]:
@@ -67,7 +65,7 @@ class FrameBatch(Batch):
         return columns.dicts({name: _column(series) for name, series in self.frame.items()})
 
 
-def dtypes_of(sample: Any) -> Dtypes | None:
+def _dtypes_of(sample: Any) -> Dtypes | None:
     batch = FrameBatch(sample)
     return (batch.key_column().dtype, batch.value_column().dtype) if len(batch) else None
 
@@ -111,3 +109,67 @@ class DaskSplit:
             )
             raise task.fail(Failure(reason, role="reader")) from None
         yield from _batches(frame, self.size, task)
+
+
+@dataclass(frozen=True, eq=False)
+class PandasPlan:
+    frame: Any
+    size: int
+    classes: frozenset[type]
+    dtypes: Dtypes | None
+    positional_keys: bool
+    notes: tuple[str, ...] = ()
+
+    def splits(self, split_size: int, run_all: RunAll) -> list[Split]:
+        ranges = shares(len(self.frame), self.size, split_size)
+        return [PandasSplit(freeze(self.frame.iloc[first:last]), size) for first, last, size in ranges]
+
+
+@dataclass(frozen=True, eq=False)
+class DaskPlan:
+    graph: dict[Any, Any]
+    partitions: list[Any]  # keys of the graph
+    positional_keys: bool
+    dtypes: Dtypes | None = None
+    notes: tuple[str, ...] = ()
+    classes: frozenset[type] = frozenset()
+
+    @property
+    def size(self) -> int:
+        return len(self.partitions) * _PARTITION_BYTES
+
+    def splits(self, split_size: int, run_all: RunAll) -> list[Split]:
+        """One for each partition, with only the tasks that it needs."""
+        from dask.optimization import cull
+
+        graphs = (cloudpickle.dumps((cull(self.graph, [key])[0], key)) for key in self.partitions)
+        return [DaskSplit(frozen, _PARTITION_BYTES) for frozen in graphs]
+
+
+def plan_dataframe(frame: Any) -> InputPlan:
+    import pandas as pd
+
+    if (twice := repeated(frame.columns)) is not None:
+        raise UsageError(f"the DataFrame has two columns named {brief(twice)}; rename or drop one")
+    sample = frame.iloc[:1] if isinstance(frame, pd.DataFrame) else frame._meta
+    positional = isinstance(sample.index, pd.RangeIndex) and sample.index.name is None
+    if not isinstance(frame, pd.DataFrame):
+        return DaskPlan(*_graph_of(frame), positional)
+    classes = register_classes(frame, "the DataFrame")
+    frozen = freeze(frame)  # a copy would share the lists and dicts in its cells
+    return PandasPlan(
+        pickle.loads(frozen), len(frozen) if len(frame) else 0, classes, _dtypes_of(sample), positional
+    )
+
+
+def _graph_of(frame: Any) -> tuple[dict[Any, Any], list[Any]]:
+    import dask
+
+    with dask.config.set({"dataframe.shuffle.method": "tasks"}):  # the others need a scheduler
+        optimized = frame.optimize()
+        graph = dict(optimized.__dask_graph__())
+    if any(hasattr(type(node), "client") for node in graph.values()):  # a future
+        raise UsageError(
+            "the Dask DataFrame is persisted on a cluster; give it without persist(), or write it to Parquet"
+        )
+    return graph, optimized.__dask_keys__()

@@ -8,12 +8,10 @@ from dataclasses import replace
 
 from mr_magics import settings
 from mr_magics.errors import UsageError, shown_as, unknown_name
-from mr_magics.magics import hdfs_actions as actions
-from mr_magics.magics import hdfs_frames as frames
-from mr_magics.magics import hdfs_syntax as syntax
-from mr_magics.magics.hdfs_complete import completions
-from mr_magics.magics.hdfs_print import Printer
-from mr_magics.magics.hdfs_syntax import Call, Command
+from mr_magics.magics.files import actions, frames, syntax
+from mr_magics.magics.files.completion import completions
+from mr_magics.magics.files.printing import Printer
+from mr_magics.magics.files.syntax import Call, Command
 from mr_magics.storage.commands.shell import Shell
 from mr_magics.storage.secrets import mask
 from mr_magics.wording import printable

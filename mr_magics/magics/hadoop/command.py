@@ -11,7 +11,7 @@ from IPython.core.getipython import get_ipython
 
 from mr_magics import settings
 from mr_magics.errors import UsageError, unknown_name
-from mr_magics.magics.hadoop_fs import run_fs
+from mr_magics.magics.hadoop.fs import run_fs
 from mr_magics.magics.line import Word, as_text
 from mr_magics.storage.paths import find_resource
 from mr_magics.version import __version__
@@ -41,11 +41,11 @@ class _Unshown(str):
 def run_hadoop(arguments: list[str]) -> object:
     """Runs the words after `hadoop`. `jar` returns its job, and `fs -test` its answer."""
     if not arguments:
-        raise UsageError(f"name a command: {', '.join(_COMMANDS)}")
+        raise UsageError(f"name a command: {', '.join(COMMANDS)}")
     command, *rest = arguments
-    if command not in _COMMANDS:
-        raise unknown_name("command", command, _COMMANDS)
-    return _COMMANDS[command](rest)
+    if command not in COMMANDS:
+        raise unknown_name("command", command, COMMANDS)
+    return COMMANDS[command](rest)
 
 
 def _fs(arguments: list[str]) -> bool | None:
@@ -62,10 +62,10 @@ def _jar(arguments: list[str]) -> Job:
         raise UsageError("name a jar: hadoop jar JAR [CLASS] ARGUMENT..., or hadoop-streaming.jar OPTION...")
     jar, *rest = arguments
     if _is_streaming(jar, rest):
-        from mr_magics.magics.hadoop_streaming import run_streaming
+        from mr_magics.magics.hadoop.streaming import run_streaming
 
         return run_streaming(rest)
-    from mr_magics.magics.hadoop_java import run_jar
+    from mr_magics.magics.hadoop.java import run_jar
 
     return run_jar(_expanded(jar), rest)
 
@@ -89,7 +89,7 @@ def _is_streaming(jar: str, arguments: list[str]) -> bool:
 
 
 def _job(arguments: list[str]) -> None:
-    from mr_magics.magics.hadoop_job import run_job
+    from mr_magics.magics.hadoop.job import run_job
 
     run_job(arguments)
 
@@ -108,7 +108,7 @@ def _version(arguments: list[str]) -> None:
     print(f"mr-magics {__version__}, which takes Hadoop 3 command lines")
 
 
-_COMMANDS: dict[str, Callable[[list[str]], object]] = {
+COMMANDS: dict[str, Callable[[list[str]], object]] = {
     "fs": _fs,
     "dfs": _fs,
     "jar": _jar,

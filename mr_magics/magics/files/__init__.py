@@ -1,0 +1,1 @@
+"""`%hdfs`, and what it shares with `%hadoop fs`."""

@@ -1,0 +1,1 @@
+"""`%hadoop`: Hadoop's command lines."""
