@@ -150,4 +150,7 @@ class JobFailed(Exception):
         self.key, self.record = self.failure.load_pair()
 
     def _render_traceback_(self) -> list[str]:
-        return f"JobFailed: {self}".splitlines()
+        lines = f"JobFailed: {self}".splitlines()
+        if self.job and self.failure.role == "mapper" and self.failure.pair and self.failure.frames:
+            lines.append("%mr debug replays this record; --skip-bad-records N skips up to N bad ones.")
+        return lines

@@ -116,8 +116,10 @@ class Pipeline:
         return Explanation(mask(make_plan(self.node, current).explain(), current))
 
     def __getattr__(self, name: str) -> NoReturn:
-        hint = f"; run it first, as in .run().{name}" if name[0] != "_" and hasattr(Job, name) else ""
-        raise AttributeError(f"a Pipeline has no {name!r}{hint}")
+        if not name.startswith("_") and hasattr(Job, name):
+            raise AttributeError(f"a Pipeline has no {name!r}; run it first, as in .run().{name}")
+        methods = ", ".join(method for method in vars(Pipeline) if not method.startswith("_"))
+        raise AttributeError(f"a Pipeline has no {name!r}; its methods are {methods}")
 
     def __repr__(self) -> str:
         return "<Pipeline: .run() runs it, .explain() shows its steps>"

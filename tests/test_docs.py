@@ -30,3 +30,10 @@ def test_links_lead_to_files(page):
     prose = re.sub(r"```.*?```|`[^`]*`", "", page.read_text(encoding="utf-8"), flags=re.DOTALL)
     targets = re.findall(r"\]\((?!https?:)([^)#]+)", prose)
     assert [target for target in targets if not (page.parent / target).exists()] == []
+
+
+def test_the_architecture_names_files_that_exist():
+    text, package = (ROOT / "docs" / "architecture.md").read_text(encoding="utf-8"), ROOT / "mr_magics"
+    named = re.findall(r"`([\w/]+(?:\.py|/))`", text)
+    assert len(named) > 30
+    assert [name for name in named if not any(ROOT.glob(name)) and not any(package.rglob(name))] == []

@@ -38,10 +38,8 @@ def check_text_patterns(names):
 
 
 def check_visit_patterns(names):
-    visits, countries = (
-        read_csv("visits.csv"),
-        {user["id"]: user["country"] for user in read_csv("users.csv")},
-    )
+    visits = read_csv("visits.csv")
+    countries = {user["id"]: user["country"] for user in read_csv("users.csv")}
     counts = Counter((countries.get(visit["user"], "unknown"), visit["page"]) for visit in visits)
     counted = [(*key, count) for key, count in sorted(counts.items())]
     assert rows(names["by_country"]) == counted
@@ -56,7 +54,8 @@ def check_visit_patterns(names):
     for visit in visits:
         times[visit["user"]].append(int(visit["second"]))
     pauses = {user: sum(b - a > 1800 for a, b in pairwise(sorted(times[user]))) for user in sorted(times)}
-    assert rows(names["sessions"]) == [(user, count + 1) for user, count in pauses.items()]
+    busiest = sorted(pauses, key=pauses.get, reverse=True)[:5]
+    assert rows(names["sessions"]) == [(user, pauses[user] + 1) for user in busiest]
 
     timeline = sorted(sorted(visits, key=lambda v: v["user"], reverse=True), key=lambda v: int(v["second"]))
     written = "".join(Path(f"timeline/part-0000{part}").read_text() for part in (0, 1))

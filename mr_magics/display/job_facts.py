@@ -64,12 +64,13 @@ def how_it_runs(job: Snapshot) -> str:
     if len(job.steps) > 1 and len(brief) > 3:
         kinds = [way.split()[-1] for way in brief]
         brief = [f"{counted(kinds.count(kind), 'function')} {kind}" for kind in dict.fromkeys(kinds)]
-    return dotted(len(job.steps) > 1 and counted(len(job.steps), "step"), ", ".join(brief))
+    if len(job.steps) == 1:
+        return ", ".join(brief) or job.steps[0].title
+    return dotted(counted(len(job.steps), "step"), ", ".join(brief))
 
 
 def main_counters(job: Snapshot) -> str:
     own = [f"{name[1]} {n:,}" for name, n in job.counters.items() if name[0] not in counters.BUILT_IN_GROUPS]
-    mapped = job.counters.get(counters.MAP_OUTPUT_RECORDS)
     unmatched = [
         f"{name[1].lower()} {job.counters[name]:,}"
         for name in (counters.UNMATCHED_LEFT, counters.UNMATCHED_RIGHT)
@@ -77,7 +78,7 @@ def main_counters(job: Snapshot) -> str:
     ]
     return dotted(
         f"{counted(job.counters.get(counters.MAP_INPUT_RECORDS, 0), 'record')} read",
-        mapped and f"{counted(mapped, 'pair')} mapped",
+        f"{counted(job.counters.get(counters.MAP_OUTPUT_RECORDS, 0), 'pair')} mapped",
         *unmatched,
         *(shortened(counter, 60) for counter in own[:3]),
         own[3:] and f"{len(own) - 3:,} more",

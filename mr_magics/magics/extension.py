@@ -138,9 +138,16 @@ def _line_and_body(line: str, cell: str) -> tuple[str, str]:
     return line, "\n" * above + cell
 
 
+def _misplaced_cell_magic(line: str) -> None:
+    """`%%mapreduce` works only on the first line of a cell."""
+    raise UsageError("%%mapreduce must be the first line of its cell; move what is above it, comments too")
+
+
 def load(shell: Any) -> None:
     with suppress(OSError, UsageError):  # the first job reports it, and by then %mr config is there to help
         warm_up(settings.current())
     shell.register_magics(MapReduceMagics)
+    # Further down a cell, IPython takes `%%mapreduce` for a line magic of this name.
+    shell.register_magic_function(no_var_expand(_misplaced_cell_magic), "line", "%mapreduce")
     if complete not in shell.Completer.custom_matchers:
         shell.Completer.custom_matchers.append(complete)

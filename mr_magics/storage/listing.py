@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import difflib
 import os
+from contextlib import suppress
 
 from mr_magics.errors import UsageError
 from mr_magics.settings import Settings
 from mr_magics.storage.commit.contents import INCOMPLETE, SUCCESS
 from mr_magics.storage.globs import Globber, Match, as_typed
-from mr_magics.storage.location import InputFile
+from mr_magics.storage.location import InputFile, Location
 from mr_magics.storage.paths import PathName, locate
 from mr_magics.storage.tree import Tree
 
@@ -51,4 +53,15 @@ def _no_input(pattern: str, settings: Settings, *, matched: bool) -> FileNotFoun
     if matched:
         return FileNotFoundError(f"the input {shown} holds no files (names led by _ or . are skipped)")
     sought = "" if str(place) == shown else f" (looked for {place})"
-    return FileNotFoundError(f"the input {shown} does not exist or matches no file{sought}")
+    return FileNotFoundError(f"the input {shown} does not exist or matches no file{sought}{_guess(place)}")
+
+
+def _guess(missing: Location) -> str:
+    """Only on a disk, where listing the neighbours costs little."""
+    if not missing.is_local:
+        return ""
+    with suppress(OSError):
+        names = {name.lower(): name for name in os.listdir(missing.parent.path)}
+        if close := difflib.get_close_matches(missing.name.lower(), names, n=1, cutoff=0.8):
+            return f"; did you mean {names[close[0]]!r}?"
+    return ""

@@ -51,9 +51,11 @@ def test_a_jar_gives_the_published_word_count(jars, shared_data):
     assert hashlib.sha256(Path("out/part-r-00000").read_bytes()).hexdigest() == COUNTS_SHA256
     assert [job.counters[name] for name in counters.RECORD_COUNTERS] == BOOK_COUNTERS
     assert job.counters["Lines", 'with "é"'] == 77934
+    assert {group for group, _ in job.counters} - set(counters.BUILT_IN_GROUPS) == {"Lines"}
     assert dict(pairs(job))["the"] == "47430"
     (step,) = job.steps
     assert (step.title, step.maps.tasks_done, step.reduces.share) == ("Split → Sum", 3, 1.0)
+    assert step.bytes_in == sum(book.stat().st_size for book in (shared_data / "seed-books").iterdir())
     assert job.snapshot.notes == () and job.log == "WARN WordCount counting words\n"
 
 

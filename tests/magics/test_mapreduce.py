@@ -150,6 +150,20 @@ def test_other_mistakes_are_one_line(shell, cell, kind):
     assert shell.out.count("\n") == 1
 
 
+@pytest.mark.parametrize(
+    ("start", "advice"),
+    [
+        ("%%mapreduce Word", "did you mean 'words'?"),
+        ("%%mapreduce words --limit 3", "did you mean --take?"),
+        ("%%mapreduce words --sort value", "did you mean --order-by?"),
+        ("# counts words\n%%mapreduce words", "must be the first line"),
+    ],
+)
+def test_a_slip_gets_the_right_advice(shell, start, advice):
+    shell.error(start + WORD_COUNT)
+    assert advice in shell.out and shell.out.count("\n") == 1
+
+
 def test_a_failure_names_the_line_that_the_user_sees(shell):
     error = shell.error(
         "%%mapreduce words \\\n  --take 1\n\n\ndef mapper(key, line):\n    yield int(line), 1"
@@ -157,6 +171,7 @@ def test_a_failure_names_the_line_that_the_user_sees(shell):
     assert isinstance(error, mr.JobFailed) and (error.line, error.record) == (1, "fig plum fig")
     assert "Cell In[1], line 6, in mapper\n    yield int(line), 1" in shell.out
     assert shell.out.count("\n") <= 10 and (shell.out + shell.err).count("ValueError") == 1
+    assert "%mr debug replays this record" in shell.out
 
 
 @pytest.mark.parametrize(

@@ -73,7 +73,8 @@ class JavaProgress:
 
 def _as_step(number: int, jobs: Sequence[HadoopJob], earlier: StepSnapshot) -> StepSnapshot:
     job = jobs[number - 1]
-    counts = Counters(counters.NO_RECORDS, {(group, name): count for group, name, count in job.counts})
+    # Hadoop ends the names of two of its groups with a space.
+    counts = Counters(counters.NO_RECORDS, *({(group.rstrip(), name): n} for group, name, n in job.counts))
     sources = {other.output: place for place, other in enumerate(jobs[: number - 1], 1)}
     # Hadoop calls each map done for a moment as it ends, so only a reducer's start shows that all are.
     maps_done = job.succeeded or job.reduce_share > 0

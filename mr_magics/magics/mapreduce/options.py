@@ -72,6 +72,12 @@ RUNNING = {
 }
 _GROUPS = {"Input": READING, "Job": STEP, "Result": RESULT, "Running": RUNNING}
 OPTIONS = READING | STEP | RESULT | RUNNING
+_CALLED_ELSEWHERE = {
+    **dict.fromkeys(("top", "limit", "head"), "take"),
+    **dict.fromkeys(("sort", "sort_by"), "order_by"),
+    **dict.fromkeys(("sep", "separator"), "delimiter"),
+    "plot": "chart",
+}
 
 
 def spelled(name: str) -> str:
@@ -111,8 +117,8 @@ def _name_of(flag: str, word: Word) -> str:
         for name, option in OPTIONS.items():
             if flag == option.short or (not is_short and name == whole):
                 return name
-    close = difflib.get_close_matches(whole, OPTIONS, n=1)
-    advice = f"did you mean {spelled(close[0])}?" if close else "%%mapreduce? lists them"
+    meant = _CALLED_ELSEWHERE.get(whole) or next(iter(difflib.get_close_matches(whole, OPTIONS)), None)
+    advice = f"did you mean {spelled(meant)}?" if meant else "%%mapreduce? lists them"
     raise UsageError(f"unknown option {word.typed.partition('=')[0]}; {advice}")
 
 

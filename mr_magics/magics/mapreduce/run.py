@@ -97,7 +97,8 @@ def _run_java(request: Request, source: str) -> Job:
     )
     if not arranges:
         return job
-    return request.pipeline([Step(schema=given.get("schema"))], from_(job)).run(name=job.name)
+    arranged = request.pipeline([Step(schema=given.get("schema"))], from_(job))
+    return arranged.run(name=f"result of {job.name}")
 
 
 def _value_of(job: Job, given: dict[str, Any]) -> Any:
