@@ -60,9 +60,10 @@ def strong(*children: object) -> Html:
 
 
 def frame(*children: object) -> Html:
+    # An untrusted notebook drops `overflow-wrap`, and keeps the older `word-wrap`.
     style = (
         f"border:{RULE};border-radius:8px;padding:10px 14px;margin:2px 0;max-width:820px;font-size:13px;"
-        "line-height:1.55;overflow-wrap:anywhere"
+        "line-height:1.55;word-wrap:break-word;overflow-wrap:anywhere"
     )
     # The classes keep MathJax from reading a pair of dollar signs as a formula.
     return tag("div", *children, style=style, class_="mr-magics tex2jax_ignore mathjax_ignore")

@@ -118,6 +118,6 @@ def _item(pair: str, emitted: list[str]) -> m.Html:
     style += "border-radius:4px;padding:2px 8px;margin:3px 0"
     if not emitted:
         return m.div(style, pair)
-    pairs = [m.span("display:inline-block;margin-right:10px", one) for one in emitted]
+    pairs = [m.span("display:inline-block;max-width:100%;margin-right:10px", one) for one in emitted]
     became = m.div("display:flex;gap:6px", m.span(f"color:{m.BLUE}", "→"), m.div("min-width:0", pairs))
     return m.div(style, m.muted(pair), became)
