@@ -12,6 +12,7 @@ from mr_magics.errors import Failure, TaskCancelled, TaskFailed
 from mr_magics.limits import Limits
 
 LOG_LIMIT = 20_000
+_LONGEST_WORD = 8000  # above any key, token or signed URL
 
 
 class Log:
@@ -27,7 +28,12 @@ class Log:
         self.dropped += max(0, len(text) - room)
 
     def __str__(self) -> str:
-        return cut_log(self.text, self.dropped)
+        if not self.dropped:
+            return self.text
+        # Half of a secret could not be masked, so the cut falls between words.
+        gap = max(self.text.rfind(mark, -_LONGEST_WORD) for mark in " \t\r\n\"',")
+        end = gap + 1 if gap >= 0 else len(self.text)
+        return cut_log(self.text[:end], self.dropped + len(self.text) - end)
 
 
 def cut_log(kept: str, dropped: int) -> str:

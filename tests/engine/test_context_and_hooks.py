@@ -4,6 +4,7 @@ from pathlib import Path
 import pytest
 
 import mr_magics as mr
+from mr_magics.task import LOG_LIMIT
 from tests.oracle import pairs_of
 
 
@@ -86,3 +87,11 @@ def test_counters_and_bars_move_inside_one_split(tmp_path):
     assert job.counters["Map output records"] == job.counters["Map input records"] > 900
     Path("go").touch()
     assert job.wait().counters["seen"] == 4001
+
+
+@pytest.mark.parametrize("text", ["hunter2hunter2hunter2", "s3://id:swordfishswordfish@bucket"])
+def test_a_log_is_not_cut_inside_a_secret(text):
+    mr.configure(storage_options={"s3": {"secret": "hunter2hunter2hunter2"}})
+    printed = "." * (LOG_LIMIT - 21) + f" {text}"
+    log = mr.from_records([1]).map_reduce(mapper=lambda key, value: print(printed)).run().log
+    assert log == f"{printed.removesuffix(text)}\n[{len(text) + 1} more characters not kept]\n"
