@@ -13,7 +13,7 @@ _LEAST_BUFFER, _LARGEST_BUFFER = 4 << 20, 128 << 20
 
 @dataclass(frozen=True)
 class Limits:
-    """How much a task may hold in memory, in bytes, and how many runs it merges at once."""
+    """Sizes are in bytes. `fan_in` is how many runs a task merges at once."""
 
     buffer: int = 64 << 20
     record: int = 256 << 20

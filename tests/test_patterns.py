@@ -12,6 +12,7 @@ import nbformat
 from tests.magics.shell import shell  # noqa: F401
 
 NOTEBOOK = Path(__file__).parents[1] / "notebooks" / "patterns.ipynb"
+BUSIEST_ONLY = '--order-by "sessions DESC" --take 5 --into sessions'
 
 
 def rows(frame):
@@ -54,6 +55,7 @@ def check_visit_patterns(names):
     for visit in visits:
         times[visit["user"]].append(int(visit["second"]))
     pauses = {user: sum(b - a > 1800 for a, b in pairwise(sorted(times[user]))) for user in sorted(times)}
+    assert rows(names["all_sessions"]) == [(user, count + 1) for user, count in pauses.items()]
     busiest = sorted(pauses, key=pauses.get, reverse=True)[:5]
     assert rows(names["sessions"]) == [(user, pauses[user] + 1) for user in busiest]
 
@@ -79,6 +81,8 @@ def test_the_patterns_equal_plain_loops(shell):  # noqa: F811
     for cell in nbformat.read(NOTEBOOK, 4).cells:
         if cell.cell_type == "code":
             shell.value(cell.source)
+        if BUSIEST_ONLY in cell.source:
+            shell.value(cell.source.replace(BUSIEST_ONLY, "--into all_sessions"))
     check_text_patterns(shell.names)
     check_visit_patterns(shell.names)
     check_page_rank(shell.names)

@@ -77,7 +77,7 @@ class CompiledMapper(Mapper):
         if self._function.may_read_file_name:
             inputs["file"] = batch.file_column()
         plan, done = self._function.plan_for(inputs, task), 0
-        if plan and self._agrees(plan, Part(batch, inputs, 0, _VERIFIED_ROWS), task):
+        if plan and self._agrees(plan, batch, inputs, task):
             self._is_light = not plan.makes_lists
             done = self._run_parts(plan, batch, inputs, sink, task)
         if done == len(batch):
@@ -121,9 +121,10 @@ class CompiledMapper(Mapper):
             raise TooLarge(2)  # until the interpreter has that record alone, and refuses it
         return output
 
-    def _agrees(self, plan: Plan, sample: Part, task: Task) -> bool:
+    def _agrees(self, plan: Plan, batch: Batch, inputs: dict[str, pl.Series], task: Task) -> bool:
         if not self._function.is_unverified(plan, task):
             return True
+        sample = Part(batch, inputs, 0, _VERIFIED_ROWS)
         if sample.inputs["value"].dtype == STR:  # a record may be a whole book
             sample.inputs["value"] = sample.inputs["value"].str.head(_VERIFIED_CHARACTERS)
         try:

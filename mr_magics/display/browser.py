@@ -15,7 +15,7 @@ from mr_magics.storage.location import Location
 from mr_magics.storage.stores import store_of
 from mr_magics.storage.stores.entry import Entry
 from mr_magics.storage.tree import stat
-from mr_magics.wording import columns, counted, dotted, moment, size
+from mr_magics.wording import and_more, columns, counted, dotted, moment, size
 
 _PAGE, _MOST_AS_TEXT = 15, 100
 _TITLES = ("Name", "Size", "Modified")
@@ -48,8 +48,8 @@ class Browser(View):
         if self._file:
             return f"{path} · {self._about_file()}\n{self._preview}"
         rows = [(entry.listed_name, *_facts(entry)) for entry in self._entries[:_MOST_AS_TEXT]]
-        more = len(self._entries) - len(rows)
-        lines = [path, columns([_TITLES, *rows], "<>>"), more and f"and {more:,} more; %hdfs ls lists all"]
+        more = and_more(len(self._entries) - len(rows), "more; %hdfs ls lists all")
+        lines = [path, columns([_TITLES, *rows], "<>>"), more]
         return "\n".join(line for line in [*lines, dotted(self._contents, self._capacity())] if line)
 
     def html(self) -> m.Html:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import islice
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import polars as pl
 
@@ -22,9 +22,6 @@ from mr_magics.programs.sink import Sink
 from mr_magics.shuffle import ordering
 from mr_magics.shuffle.grouping import groups
 from mr_magics.task import Task
-
-if TYPE_CHECKING:
-    pass
 
 Pair = tuple[Any, Any]
 EMITTING_RECORDS, MOST_RECORDS = 5, 10_000

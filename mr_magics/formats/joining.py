@@ -66,7 +66,7 @@ def join_small(batches: Iterable[Batch], task: Task) -> Iterator[Batch]:
         for batch in filter(len, batches):
             if not stretch.goes_on_with(batch):
                 yield from stretch.end()
-            if batch.form is not None and batch.weight <= task.limits.chunk // 2:
+            if _is_small(batch, task):
                 stretch.add(batch)
             else:
                 yield batch
@@ -74,6 +74,10 @@ def join_small(batches: Iterable[Batch], task: Task) -> Iterator[Batch]:
         yield from stretch.end()
         raise
     yield from stretch.end()
+
+
+def _is_small(batch: Batch, task: Task) -> bool:
+    return batch.form is not None and batch.weight <= task.limits.chunk // 2
 
 
 class _Stretch:
@@ -87,8 +91,8 @@ class _Stretch:
     def goes_on_with(self, batch: Batch) -> bool:
         if not self._batches or batch.form != self._batches[0].form:
             return False
-        room = min(self._task.limits.chunk - self._weight, self._task.limits.chunk // 2)
-        return batch.weight <= room and len(self._task.bad_records) == self._bad_records
+        fits = _is_small(batch, self._task) and self._weight + batch.weight <= self._task.limits.chunk
+        return fits and len(self._task.bad_records) == self._bad_records
 
     def add(self, batch: Batch) -> None:
         self._batches.append(batch)

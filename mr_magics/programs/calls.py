@@ -11,10 +11,9 @@ from itertools import chain
 from operator import length_hint
 from typing import Any
 
-from mr_magics.batch import Batch
 from mr_magics.errors import Failure, TaskAbort, brief
 from mr_magics.programs.blame import failure_from
-from mr_magics.programs.context import Context
+from mr_magics.programs.context import Context, Cursor
 from mr_magics.programs.signature import ContextStyle, Function, context_style
 from mr_magics.programs.sink import BadPair, Sink
 from mr_magics.task import Task
@@ -54,10 +53,9 @@ def emitted(result: Any) -> Iterable[Any]:
 class Caller:
     def __init__(self, user: UserFunction, sink: Sink, task: Task) -> None:
         self._user, self._sink, self._task = user, sink, task
-        self._call = user.bound(Context(sink.write, task, self._input_file))
-        self._slice, self._row = 1, 0
-        self.batch: Batch | None = None
-        """If set, it says which file each record is from."""
+        self.cursor = Cursor()
+        self._call = user.bound(Context(sink.write, task, self.cursor))
+        self._slice = 1
 
     def run(self, keys: Sequence[Any], values: Sequence[Any], locate: Locate) -> None:
         """Call it for every record, in slices short enough to report progress and to stop between."""
@@ -83,7 +81,7 @@ class Caller:
         """Call it for these records, one by one. Returns the sink's count after each."""
         sink, skipping, counts = self._sink, self._task.skip_bad_records, []
         for row in rows:
-            self._row = row
+            self.cursor.row = row
             if skipping:
                 sink.mark()
             try:
@@ -100,9 +98,6 @@ class Caller:
         except BaseException as error:
             failure = self._failure(error, lambda failure, _: failure, 0)
             raise self._task.fail(replace(failure, file=self._task.input_file)) from None
-
-    def _input_file(self) -> str | None:
-        return self._task.input_file if self.batch is None else self.batch.file_of(self._row)
 
     def _emit(self, result: Any) -> None:
         if not self._user.context:

@@ -14,9 +14,7 @@ from mr_magics import columns
 from mr_magics.errors import brief
 from mr_magics.programs.blame import with_record
 from mr_magics.programs.calls import Caller, UserFunction, emitted
-from mr_magics.programs.combiner_check import (
-    CombinerCheck,
-)
+from mr_magics.programs.combiner_check import CombinerCheck
 from mr_magics.programs.context import Context
 from mr_magics.programs.program import Combiner
 from mr_magics.programs.python import Interpreted

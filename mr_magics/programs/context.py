@@ -4,25 +4,34 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 from types import MappingProxyType
 from typing import Any
 
+from mr_magics.batch import Batch
 from mr_magics.task import Task
 
 MOST_COUNTERS = 10_000
 
 
+@dataclass
+class Cursor:
+    """The record that a mapper is at. A batch may hold records of several files."""
+
+    batch: Batch | None = None
+    row: int = 0
+
+
 class Context:
-    def __init__(
-        self, write: Callable[[Any, Any], None], task: Task, file: Callable[[], str | None] | None = None
-    ) -> None:
+    def __init__(self, write: Callable[[Any, Any], None], task: Task, cursor: Cursor | None = None) -> None:
         self.write = write
         """`write(key, value)` emits a pair."""
-        self._task, self._file = task, file
+        self._task, self._cursor = task, cursor or Cursor()
 
     @property
     def input_file(self) -> str | None:
-        return self._file() if self._file else self._task.input_file
+        batch = self._cursor.batch
+        return self._task.input_file if batch is None else batch.file_of(self._cursor.row)
 
     @property
     def conf(self) -> Mapping[str, str]:

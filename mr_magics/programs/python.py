@@ -53,7 +53,7 @@ class PythonMapper(Interpreted, Mapper):
         self._run_hook(self._init, sink, task)
         caller = Caller(self.user, sink, task)
         for batch in batches:
-            caller.batch = batch
+            caller.cursor.batch = batch
             caller.run(self._keys(batch), batch.values(), partial(with_record, batch))
             task.counters[counters.MAP_INTERPRETED_RECORDS] += len(batch)
         self._run_hook(self._final, sink, task)
@@ -62,7 +62,7 @@ class PythonMapper(Interpreted, Mapper):
         """Interpret only these rows. Returns how many pairs each emitted."""
         keys, values = self._keys(batch), dict(zip(rows, _values_at(batch, rows), strict=True))
         before, caller = sink.count, Caller(self.user, sink, task)
-        caller.batch = batch
+        caller.cursor.batch = batch
         counts = caller.run_each(keys, values, rows, partial(with_record, batch))
         task.counters[counters.MAP_INTERPRETED_RECORDS] += len(rows)
         return [after - earlier for earlier, after in pairwise([before, *counts])]

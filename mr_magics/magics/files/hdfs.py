@@ -14,7 +14,7 @@ from mr_magics.magics.files.printing import Printer
 from mr_magics.magics.files.syntax import Call, Command
 from mr_magics.storage.commands.shell import Shell
 from mr_magics.storage.secrets import mask
-from mr_magics.wording import printable
+from mr_magics.wording import and_more, printable
 
 _MOST_LISTED = 20  # removed paths
 
@@ -93,8 +93,8 @@ def _rm(shell: Shell, call: Call) -> None:
     removed = actions.rm(shell, call)
     for one in removed[:_MOST_LISTED]:
         print(printable(f"Moved {one.path} to the trash" if one.trashed else f"Deleted {one.path}"))
-    if removed[_MOST_LISTED:]:
-        print(f"and {len(removed) - _MOST_LISTED:,} more")
+    if more := and_more(len(removed) - _MOST_LISTED):
+        print(more)
 
 
 def _put(shell: Shell, call: Call) -> object:

@@ -78,13 +78,11 @@ class Session:
                 message, code = str(error), "$mr.skip()"
             self.evaluate("$mr.report()")
             role = self._function.role
-            self._reject(self.with_record(self._function.source.failure(message, role, FUNCTIONS[role])))
+            failure = self._function.source.failure(message, role, FUNCTIONS[role])
+            self._reject(with_record(self._batch, failure, self._row) if self._batch else failure)
 
     def evaluate(self, code: str) -> Any:
         return self._v8.run(code, self._answer)
-
-    def with_record(self, failure: Failure) -> Failure:
-        return with_record(self._batch, failure, self._row) if self._batch else failure
 
     def _reject(self, failure: Failure) -> None:
         task = self._task
