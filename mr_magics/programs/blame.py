@@ -15,6 +15,7 @@ from mr_magics.batch import Batch, Groups
 from mr_magics.errors import Failure, Frame, brief
 from mr_magics.modules import is_installed
 from mr_magics.pickling import freeze
+from mr_magics.wording import shortened
 
 _VALUES_KEPT, _BYTES_KEPT = 10_000, 4 << 20
 _MOST_FRAMES = 4
@@ -47,7 +48,7 @@ def failure_from(error: BaseException, role: str, function: Callable[..., object
     reason = str(error) if ours else "".join(traceback.format_exception_only(error)).strip()
     if isinstance(error, TypeError) and re.search(r"\bValues\b", reason):
         reason += "\nA reducer's values are a read-only sequence; use list(values) or iter(values)."
-    return Failure(reason[:_LONGEST_REASON], role, frames=_user_frames(error, function))
+    return Failure(shortened(reason, _LONGEST_REASON), role, frames=_user_frames(error, function))
 
 
 def with_pair(failure: Failure, key: object, record: object) -> Failure:

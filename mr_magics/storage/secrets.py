@@ -19,6 +19,7 @@ _VARIABLES = (
     *("AZURE_STORAGE_SAS_TOKEN", "AZURE_STORAGE_CLIENT_SECRET", "AZURE_CLIENT_SECRET"),
     "MR_MAGICS_STORAGE_OPTIONS",
 )
+_ELLIPSIS = re.compile(r"(\.{3,}|…)")
 # A password may hold a slash; but except on S3, digits and a slash are a port and a path.
 _LOGIN = re.compile(r"(s3[an]?://)[^\s/:@]+:[^\s@]+@|(://)[^\s/:@]*:(?:[^\s/]+|(?!\d*/)[^\s@]+)@")
 _PARAMETER = re.compile(
@@ -30,11 +31,30 @@ _PARAMETER = re.compile(
 
 def mask(text: str, settings: Settings) -> str:
     """`text` with each known secret, and whatever has the place of one in a URL, replaced by `***`."""
-    for secret in sorted(_secrets(settings), key=len, reverse=True):
+    secrets = sorted(_secrets(settings), key=len, reverse=True)
+    for secret in secrets:
         text = text.replace(secret, HIDDEN)
+    for secret in secrets:
+        text = _without_remains(text, secret)
     if "://" in text:
         text = _LOGIN.sub(rf"\1\2{HIDDEN}@", text)
     return _PARAMETER.sub(rf"\1{HIDDEN}", text) if "=" in text else text
+
+
+def _without_remains(text: str, secret: str) -> str:
+    """Text that was shortened may keep the start of a secret before its ellipsis, or the end after it."""
+    pieces = _ELLIPSIS.split(text)
+    for place in range(1, len(pieces), 2):
+        pieces[place - 1] = _without_start(pieces[place - 1], secret)
+        pieces[place + 1] = _without_start(pieces[place + 1][::-1], secret[::-1])[::-1]
+    return "".join(pieces)
+
+
+def _without_start(text: str, secret: str) -> str:
+    start = text.find(secret[:_SHORTEST], -len(secret))
+    while start >= 0 and not secret.startswith(text[start:]):
+        start = text.find(secret[:_SHORTEST], start + 1)
+    return text if start < 0 else text[:start] + HIDDEN
 
 
 def _secrets(settings: Settings) -> set[str]:

@@ -95,3 +95,18 @@ def test_a_log_is_not_cut_inside_a_secret(text):
     printed = "." * (LOG_LIMIT - 21) + f" {text}"
     log = mr.from_records([1]).map_reduce(mapper=lambda key, value: print(printed)).run().log
     assert log == f"{printed.removesuffix(text)}\n[{len(text) + 1} more characters not kept]\n"
+
+
+@pytest.mark.parametrize(("before", "after"), [(80, 300), (300, 80), (1970, 300)])
+def test_a_shortened_record_or_error_shows_no_part_of_a_secret(before, after):
+    secret = "wQxZr7Lp0Vb3Nn8Kd2Hs5Tg9Yj1Mf4Ce6Ua0IoRt"
+    mr.configure(storage_options={"s3": {"secret": secret}})
+
+    def mapper(key, value):
+        raise ValueError(value)
+
+    with pytest.raises(mr.JobFailed) as failed:
+        mr.from_records(["-" * before + secret + "-" * after]).map_reduce(mapper=mapper).run()
+    shown = str(failed.value)
+    assert "***" in shown
+    assert [secret[i : i + 4] for i in range(len(secret) - 3) if secret[i : i + 4] in shown] == []

@@ -6,6 +6,7 @@ import re
 
 from mr_magics.engine.java.program import Program
 from mr_magics.errors import Failure, Frame
+from mr_magics.wording import shortened
 
 _STARTS = (re.compile(r"LocalJobRunner\W+job_local\w+\s+"), re.compile(r'Exception in thread "main" '))
 _FRAME = re.compile(r"^\s+at (?:\S+/)?([\w.$<>]+)\(([^:)]*)(?::(\d+))?\)", re.MULTILINE)
@@ -20,14 +21,14 @@ def failure_in(stderr: str, stdout: str, program: Program, ending: str, step: in
     if not start:
         lines = f"{stdout}\n{stderr}".splitlines()
         told = [
-            line[:_LONGEST_REASON]
+            shortened(line, _LONGEST_REASON)
             for line in lines
             if line.strip() and not line.startswith(("WARN", "\tat "))
         ]
         return Failure("\n".join([f"{program.main_class} {ending}", *told[-_MOST_LINES:]]), step=step)
     trace = re.split(r"\n(?=Exception in thread |(?:WARN|ERROR) )", stderr[start.end() :])[0]
     causes = trace.split("\nCaused by: ")
-    reason = _FRAME.split(causes[-1])[0].partition("\n\t... ")[0].strip()[:_LONGEST_REASON]
+    reason = shortened(_FRAME.split(causes[-1])[0].partition("\n\t... ")[0].strip(), _LONGEST_REASON)
     role = next((role for mark, role in _ROLES.items() if mark in trace), "")
     frames = next(filter(None, (_own_frames(cause, program) for cause in reversed(causes))), ())
     return Failure(reason, role, step, frames=frames)

@@ -6,6 +6,7 @@ import re
 from dataclasses import dataclass
 
 from mr_magics.errors import Failure, Frame
+from mr_magics.wording import shortened
 
 _URL = "mr-script"
 _THROWN = re.compile(
@@ -37,7 +38,8 @@ class Source:
         if not calls and thrown and (thrown["url"] == _URL or thrown["reason"].startswith("SyntaxError")):
             calls = [(function, int(thrown["line"]))]
         frames = tuple(self._frame(name, line) for name, line in reversed(calls[:_MOST_FRAMES]))
-        return Failure((thrown["reason"] if thrown else message)[:_LONGEST_REASON], role, frames=frames)
+        reason = thrown["reason"] if thrown else message
+        return Failure(shortened(reason, _LONGEST_REASON), role, frames=frames)
 
     def _frame(self, function: str, line: int) -> Frame:
         lines = _LINE_END.split(self.text.rstrip())
