@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 from mr_magics.engine import graph
@@ -16,7 +16,7 @@ from mr_magics.engine.result import Result
 from mr_magics.engine.row_order import RowOrder
 from mr_magics.errors import UsageError
 from mr_magics.formats.inputs import plan_files
-from mr_magics.formats.plan import Dtypes
+from mr_magics.formats.plan import Dtypes, InputPlan
 from mr_magics.formats.schema import Schema
 from mr_magics.programs.join import JoinReducer, JoinSide
 from mr_magics.programs.passing import PassingReducer
@@ -116,6 +116,8 @@ class _Planner:
         programs, step = built.programs, built.step
         if programs.mapper and programs.mapper.per_split and any(feed.links for feed in flow.feeds):
             flow = self._stored(flow)
+        if built.adapt_input:
+            flow = replace(flow, feeds=tuple(self._adapted(feed, built.adapt_input) for feed in flow.feeds))
         if programs.mapper:
             programs.mapper.positional_keys = flow.positional_keys
         kind = "map/reduce" if programs.reducer else "map only"
@@ -129,6 +131,13 @@ class _Planner:
             step.reducers or None,
             flow.positional_keys and not programs.mapper and not programs.reducer,
         )
+
+    def _adapted(self, feed: Feed, adapt: Callable[[InputPlan], InputPlan]) -> Feed:
+        if feed.links or not isinstance(feed.source, Input):
+            return feed
+        adapted = replace(feed.source, plan=adapt(feed.source.plan))
+        self.plan.inputs[:] = [adapted if given is feed.source else given for given in self.plan.inputs]
+        return Feed(adapted)
 
     def _join(self, node: graph.Join) -> _Flow:
         sides = [self._readable(self.flow(source)) for source in node.sources]

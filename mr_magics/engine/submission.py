@@ -89,8 +89,11 @@ def _checked_output(destination: Destination, plan: Plan, settings: Settings) ->
     folder = OutputFolder(location, overwrite=destination.overwrite, inputs=plan.files)
     folder.check()
     last = plan.built.get(plan.stages[-1].step)
-    if last and last.emits_lines and not last.step.schema and options.format == "text":
-        options = replace(options, format="raw")
+    if last and not last.step.schema and options.format == "text":
+        if last.keep_lines:
+            last.keep_lines()
+        if last.emits_lines:
+            options = replace(options, format="raw")
     return Output(folder, options)
 
 

@@ -16,6 +16,7 @@ from mr_magics.engine.code.variables import uses_of
 from mr_magics.engine.messages import Link
 from mr_magics.engine.plan import Feed, Input, Plan, Stage
 from mr_magics.formats.memory import RecordPlan
+from mr_magics.formats.splits import read_splits
 from mr_magics.programs.passing import PassingMapper
 from mr_magics.programs.program import Programs
 from mr_magics.programs.sink import Sink
@@ -117,10 +118,12 @@ class Tracer:
             return read - counts[first:].count(0) >= EMITTING_RECORDS or read >= MOST_RECORDS
 
         frames: list[pl.DataFrame] = []
-        for split in source.plan.splits(_WHOLE, lambda calls: [call(task) for call in calls]):
-            if not has_enough():
-                task.input_file, task.split = split.file, split
-                frames += self._map(link, split.read(task), grouped, has_enough)
+        splits = source.plan.splits(_WHOLE, lambda calls: [call(task) for call in calls])
+        for split, batches in read_splits(splits, task):
+            task.input_file, task.split = split.file, split
+            frames += self._map(link, batches, grouped, has_enough)
+            if has_enough():
+                break
         return frames
 
     def _map(

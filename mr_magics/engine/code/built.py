@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Protocol, runtime_checkable
 
 from mr_magics.engine.code.step import Step
 from mr_magics.errors import UsageError
+from mr_magics.formats.plan import InputPlan
 from mr_magics.programs.program import Programs
 from mr_magics.programs.value_order import ValueOrder
 from mr_magics.settings import Settings
@@ -23,6 +24,8 @@ class BuiltStep:
     attempts: Mapping[str, int] = field(default_factory=dict)  # by phase, in place of the setting
     log: str = ""  # the first lines of the job's log
     emits_lines: bool = False  # its pairs are a command's lines, which text output leaves as they are
+    adapt_input: Callable[[InputPlan], InputPlan] | None = None  # for a mapper that reads files its own way
+    keep_lines: Callable[[], None] | None = None  # tells the programs that their result goes to a text folder
 
 
 @runtime_checkable

@@ -39,15 +39,16 @@ class Chain:
         task, sink = self._tasks[0], self._sinks[0]
         mapper = _mapper(self._code, self._first)
         readings = (
-            self._read(split, batches, after_progress) for split, batches in read_splits(splits, task)
+            (split, self._read(split, batches, after_progress))
+            for split, batches in read_splits(splits, task)
         )
         if mapper.per_split:
-            for number, (split, batches) in enumerate(zip(splits, readings, strict=True)):
+            for number, (split, batches) in enumerate(readings):
                 self._enter(split)
                 mapper = _mapper(self._attempt.load_code(), self._first) if number else mapper
                 mapper.run(batches, sink, task)
         else:
-            mapper.run((batch for batches in readings for batch in batches), sink, task)
+            mapper.run((batch for _, batches in readings for batch in batches), sink, task)
         self.flush()
 
     def flush(self) -> None:
