@@ -24,6 +24,10 @@ def register_class(cls: type, token: str | None = None) -> str:
     return token
 
 
+def class_token(cls: type) -> str:
+    return _tokens.get(cls, "")
+
+
 def _registered_class(token: str) -> type:
     return _classes[token]
 

@@ -2,14 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import dataclasses
+import weakref
+from collections.abc import Callable, Hashable
 from datetime import date, datetime, time, timedelta
-from decimal import Decimal
+from decimal import MAX_EMAX, MIN_EMIN, ROUND_DOWN, Context, Decimal
+from enum import Enum, Flag
+from fractions import Fraction
+from ipaddress import IPv4Address, IPv4Interface, IPv4Network, IPv6Address, IPv6Interface, IPv6Network
+from pathlib import PurePath, PureWindowsPath
 from typing import Any
+from uuid import UUID
 
 import numpy as np
 
 from mr_magics.errors import brief
+from mr_magics.pickling import class_token
 
 # One tag for each kind, in sort order. No encoding is the start of another, so they can be joined.
 (
@@ -30,30 +38,64 @@ from mr_magics.errors import brief
     _AWARE_TIME,
     _DURATION,
     _TUPLE,
-) = (bytes([tag]) for tag in range(17))
+    _FROZENSET,
+    _RANGE,
+    _COMPLEX,
+    _UUID,
+    _PATH,
+    _ADDRESS,
+    _INTERFACE,
+    _NETWORK,
+    _PERIOD,
+    _INTERVAL,
+    _ENUM,
+    _DATACLASS,
+    _CLASS,
+    _NAT,
+    _NA,
+) = (bytes([tag]) for tag in range(32))
 _COMPLEMENT = bytes(range(255, -1, -1))
 _MICROSECOND = timedelta(microseconds=1)
 _EXACT = frozenset({str, int, float, bool, bytes, type(None), Decimal, date, datetime, time, timedelta})
+_FRACTION_DIGITS = 800  # more than any float has
+
+Encoder = Callable[[Any], bytes]
 
 
 class BadKey(TypeError):
     def __init__(self, key: object) -> None:
         super().__init__(
             f"{brief(key)} cannot be grouped or sorted, because its type is {type(key).__name__}; "
-            "use None, a number, str, bytes, a date, time or duration, or a tuple of these"
+            + _advice(key)
         )
+
+
+def _advice(key: object) -> str:
+    if isinstance(key, set):
+        return "use a frozenset"
+    if isinstance(key, dict):
+        return "use a tuple of its values or its items"
+    if dataclasses.is_dataclass(key) and type(key).__hash__ is None:
+        return "declare it with @dataclass(frozen=True)"
+    return (
+        "use what makes two of them equal: a number, text or a date, or a tuple or frozen dataclass of those"
+    )
 
 
 def normal_key(key: Any) -> Any:
     """The key with lists as tuples and NumPy scalars as Python values. Other types raise `BadKey`."""
     if type(key) in _EXACT:
         return key
-    if isinstance(key, tuple | list):
-        items = tuple(map(normal_key, key))
-        return key._make(items) if hasattr(key, "_make") else items
+    if type(key) is tuple or type(key) is list:
+        return tuple(map(normal_key, key))
     if isinstance(key, np.generic):
         return _python_scalar(key)
-    _encoder(key)
+    encoder = _encoder(key)
+    if encoder is _items and not isinstance(key, Enum):
+        items = tuple(map(normal_key, key))
+        return key._make(items) if hasattr(key, "_make") else items
+    if encoder in (_items, _frozenset) or dataclasses.is_dataclass(key):
+        encoder(key)  # which checks what is in it
     return key
 
 
@@ -75,20 +117,43 @@ def reverse_order(encoded: bytes) -> bytes:
     return encoded.translate(_COMPLEMENT)
 
 
-def _encoder(key: Any) -> Callable[[Any], bytes]:
+def _encoder(key: Any) -> Encoder:
+    if not (encoder := _found.get(type(key))):
+        encoder = _found[type(key)] = _find_encoder(key)
+    return encoder
+
+
+def _find_encoder(key: Any) -> Encoder:
+    """By the class that defines its equality, since a key must group as that says."""
     if isinstance(key, np.generic):
         return lambda scalar: sort_bytes(_python_scalar(scalar))
-    if isinstance(key, datetime) and key != key:  # pandas' NaT
-        raise BadKey(key)
-    for base in type(key).__mro__:
+    if isinstance(key, type):
+        return lambda cls: _CLASS + _class(cls)
+    if key.__class__ is list:  # a reducer's stored values
+        return _items
+    bases = type(key).__mro__
+    for base in bases:
+        if base.__module__.startswith("pandas") and base.__name__ in _OF_PANDAS:
+            return _OF_PANDAS[base.__name__]
         if base in _ENCODERS and (issubclass(base, date | timedelta) or _equals_as(base, key)):
             return _ENCODERS[base]
+    definer = next(base for base in bases if "__eq__" in vars(base))
+    if _compares_fields(definer) and (
+        isinstance(key, Hashable) or vars(definer)["__dataclass_params__"].order
+    ):
+        names = [field.name for field in dataclasses.fields(definer) if field.compare]
+        return lambda one: _DATACLASS + _class(type(one)) + _items([getattr(one, name) for name in names])
     raise BadKey(key)
 
 
 def _equals_as(base: type, key: object) -> bool:
-    """A subclass with an equality of its own would group otherwise than its bytes do."""
     return type(key).__eq__ is base.__eq__  # type: ignore[comparison-overlap]
+
+
+def _compares_fields(cls: type) -> bool:
+    """Whether its `__eq__` is the one that `dataclass` writes."""
+    code = getattr(cls.__eq__, "__code__", None)
+    return "__dataclass_params__" in vars(cls) and bool(code and code.co_qualname.startswith("__create_fn__"))
 
 
 def _terminated(text: bytes) -> bytes:
@@ -100,14 +165,36 @@ def _signed(number: int, width: int) -> bytes:
 
 
 def _number(number: int | float | Decimal) -> bytes:
-    exact = Decimal(number)
+    exact = Decimal.from_float(number) if isinstance(number, float) else Decimal(number)
     if not exact.is_finite():
         return _NAN if exact.is_nan() else _INFINITY if exact > 0 else _MINUS_INFINITY
     if not exact:
         return _ZERO
-    digits = f"{exact:e}".partition("e")[0].lstrip("-").replace(".", "").rstrip("0")
-    magnitude = _signed(exact.adjusted(), 8) + digits.encode() + b"\0"
-    return _POSITIVE + magnitude if exact > 0 else _NEGATIVE + reverse_order(magnitude)
+    return _scientific(exact, _digits(exact).rstrip(b"0") + b"\0")
+
+
+def _digits(number: Decimal) -> bytes:
+    return f"{number:e}".partition("e")[0].lstrip("-").replace(".", "").encode()
+
+
+def _scientific(number: Decimal, digits: bytes) -> bytes:
+    magnitude = _signed(number.adjusted(), 8) + digits
+    return _POSITIVE + magnitude if number > 0 else _NEGATIVE + reverse_order(magnitude)
+
+
+def _fraction(number: Fraction) -> bytes:
+    """Among the other numbers. One whose digits never end has its first ones, and then its two terms."""
+    top, bottom = number.as_integer_ratio()
+    ends = pow(10, bottom.bit_length(), bottom) == 0
+    precision = top.bit_length() + bottom.bit_length() if ends else _FRACTION_DIGITS
+    quotient = Context(precision, ROUND_DOWN, MIN_EMIN, MAX_EMAX, traps=[]).divide(top, bottom)
+    if ends:
+        return _number(quotient)
+    return _scientific(quotient, _digits(quotient) + b"\1" + _items((abs(top), bottom)))
+
+
+def _complex(number: complex) -> bytes:
+    return _COMPLEX + _items((number.real, number.imag)) if number.imag else _number(number.real)
 
 
 def _clock(tags: tuple[bytes, bytes], days: int, moment: datetime | time) -> bytes:
@@ -125,7 +212,45 @@ def _items(items: tuple[Any, ...] | list[Any]) -> bytes:
     return _TUPLE + b"".join(map(sort_bytes, items)) + _TUPLE_END
 
 
-_ENCODERS: dict[type, Callable[[Any], bytes]] = {
+def _frozenset(items: frozenset[Any]) -> bytes:
+    return _FROZENSET + b"".join(sorted(map(sort_bytes, items))) + _TUPLE_END
+
+
+def _range(numbers: range) -> bytes:
+    """Ranges are equal when they hold the same numbers."""
+    return _RANGE + _items([*numbers[:2], *numbers[-1:]])
+
+
+def _path(path: PurePath) -> bytes:
+    on_windows = isinstance(path, PureWindowsPath)
+    return _PATH + _items([on_windows, *(part.lower() if on_windows else part for part in path.parts)])
+
+
+def _address(address: IPv4Address | IPv6Address) -> bytes:
+    return _ADDRESS + _items((address.version, int(address), getattr(address, "scope_id", None)))
+
+
+def _interface(interface: IPv4Interface | IPv6Interface) -> bytes:
+    return _INTERFACE + _network(interface.network) + _address(interface)
+
+
+def _network(network: IPv4Network | IPv6Network) -> bytes:
+    return _NETWORK + _address(network.network_address) + _number(network.prefixlen)
+
+
+def _class(cls: type) -> bytes:
+    """A cell that is run again makes another class of the same name, which only its token tells apart."""
+    may_have_twins = cls.__module__ == "__main__" or "<locals>" in cls.__qualname__
+    name = f"{cls.__name__} {cls.__module__} {cls.__qualname__} {class_token(cls) if may_have_twins else ''}"
+    return _terminated(name.encode())
+
+
+def _enum(member: Enum) -> bytes:
+    place = member.value if isinstance(member, Flag) else type(member)._member_names_.index(member.name)
+    return _ENUM + _class(type(member)) + _number(place)
+
+
+_ENCODERS: dict[type, Encoder] = {
     type(None): lambda _: _NONE,
     bool: _number,
     int: _number,
@@ -139,4 +264,21 @@ _ENCODERS: dict[type, Callable[[Any], bytes]] = {
     timedelta: _duration,
     tuple: _items,
     list: _items,
+    Fraction: _fraction,
+    complex: _complex,
+    frozenset: _frozenset,
+    range: _range,
+    UUID: lambda uuid: _UUID + uuid.bytes,
+    PurePath: _path,
+    **dict.fromkeys((IPv4Address, IPv6Address), _address),
+    **dict.fromkeys((IPv4Interface, IPv6Interface), _interface),
+    **dict.fromkeys((IPv4Network, IPv6Network), _network),
+    Enum: _enum,
 }
+_OF_PANDAS: dict[str, Encoder] = {  # by name, since a worker need not import pandas
+    "Period": lambda period: _PERIOD + _items((period.freqstr, period.ordinal)),
+    "Interval": lambda interval: _INTERVAL + _items((interval.left, interval.right, interval.closed)),
+    "NaTType": lambda _: _NAT,
+    "NAType": lambda _: _NA,
+}
+_found: weakref.WeakKeyDictionary[type, Encoder] = weakref.WeakKeyDictionary()

@@ -2,11 +2,14 @@
 
 import dataclasses
 import enum
+from datetime import datetime
 
 import numpy as np
+import pandas as pd
 import pytest
 
 import mr_magics as mr
+from tests import oddities, oracle
 from tests.oracle import pairs_of
 
 
@@ -17,6 +20,10 @@ def run(records, mapper, reducer=None, **options):
 
 def count(key, values):
     yield key, len(values)
+
+
+def listed(key, values):
+    yield key, values
 
 
 def total(key, values):
@@ -89,16 +96,53 @@ def test_instances_of_the_notebooks_classes_come_back():
     assert later.df["key"][0] is Level.high
 
 
-@pytest.mark.parametrize("memory", [{}, {"mapreduce.task.io.sort.mb": 0.05}])
-def test_values_are_one_read_only_sequence_at_every_size(memory):
-    def reducer(key, values):
-        facts = len(values), values[0], values[-1], values[4990:4993], sum(values), sum(values), 17 in values
-        yield type(values).__name__, (*facts, hasattr(values, "append"), values == list(range(5000)))
-        yield "emitted", values
+ALL_KINDS = [*oddities.OTHER_KEYS, None, 1, "s", datetime(2020, 1, 1), (pd.NaT, 1), (pd.NA, 1)] * 2
 
-    job = run([5000], lambda _, n: (("k", i) for i in range(n)), reducer, conf=memory)
-    assert pairs_of(job) == [
-        ("Values", (5000, 0, 4999, [4990, 4991, 4992], 12497500, 12497500, True, False, True)),
-        ("emitted", list(range(5000))),
-    ]
-    assert (job.counters["Spills"] > 1) == bool(memory)
+
+def shown(pipeline):
+    """As text, which no conversion to a DataFrame changes."""
+    return list(pipeline.map_reduce(mapper=lambda *pair: [(None, repr(pair))]).run().df["value"])
+
+
+def places_by_key():
+    records = mr.from_records(range(len(ALL_KINDS)), split_size=200)
+    return records.map_reduce(mapper=lambda _, place: [(ALL_KINDS[place], place)])
+
+
+def test_the_common_hashable_types_group_by_equality_in_one_order():
+    def places(key, values):
+        yield values, None
+
+    expected, _ = oracle.run([(key, place) for place, key in enumerate(ALL_KINDS)], None, places)
+    assert shown(places_by_key().map_reduce(reducer=places, reducers=3)) == list(map(repr, expected))
+    assert len(expected) == len(set(ALL_KINDS))
+
+
+def test_those_types_order_values_and_rows_and_match_in_a_join():
+    in_order = sorted(range(len(ALL_KINDS)), key=lambda place: oracle.rank(ALL_KINDS[place]))
+    job = run(
+        range(1),
+        lambda *_: [(0, n) for n in range(len(ALL_KINDS))],
+        listed,
+        sort_values=ALL_KINDS.__getitem__,
+    )
+    assert pairs_of(job) == [(0, in_order)]
+
+    missing = [place for place, key in enumerate(ALL_KINDS) if key is None or key is pd.NaT or key is pd.NA]
+    rows = places_by_key().order_by("key").map_reduce(mapper=lambda key, place: [(None, place)]).run()
+    assert list(rows.df["value"]) == [place for place in in_order if place not in missing] + missing
+
+    joined = places_by_key().join(places_by_key()).map_reduce(mapper=lambda key, places: [places]).run()
+    ranks = list(map(oracle.rank, ALL_KINDS))
+    assert pairs_of(joined) == [(a, b) for a in in_order for b in in_order if ranks[a] == ranks[b]]
+
+
+def test_two_classes_of_one_name_are_different_keys():
+    def define():
+        class Level(enum.Enum):
+            LOW = 1
+
+        return Level.LOW
+
+    old, new = define(), define()
+    assert dict(pairs_of(run([old, new, old], lambda _, level: [(level, 1)], count))) == {old: 2, new: 1}

@@ -1,8 +1,10 @@
 import collections
+import dataclasses
 import enum
 import itertools
 import random
-from fractions import Fraction
+from ipaddress import ip_address
+from pathlib import PureWindowsPath
 
 import numpy as np
 import pandas as pd
@@ -18,12 +20,39 @@ def sign(one, other):
 
 def test_bytes_compare_as_keys_do():
     rng = random.Random(0)
-    keys = [key for kind in oddities.KEYS.values() for key in kind]
+    keys = [key for kind in oddities.KEYS.values() for key in kind] + oddities.OTHER_KEYS
     keys += [oddities.key_maker(rng)() for _ in range(200)]
     encoded = [(oracle.rank(key), sort_bytes(key)) for key in keys]
     for (rank, data), (other_rank, other_data) in itertools.combinations(encoded, 2):
         assert sign(data, other_data) == sign(rank, other_rank), (rank, other_rank)
         assert sign(reverse_order(data), reverse_order(other_data)) == -sign(rank, other_rank)
+
+
+def test_bytes_are_equal_exactly_when_python_finds_the_keys_equal():
+    Mode = enum.Flag("Mode", "read write")
+    keys = [key for key in oddities.OTHER_KEYS if key is not pd.NA and key is not pd.NaT]
+    keys += [
+        Mode.read,
+        Mode.read | Mode.write,
+        Mode(3),
+        Mode(0),
+        ip_address("fe80::1%a"),
+        ip_address("fe80::1"),
+    ]
+    keys += [
+        PureWindowsPath("a/B"),
+        PureWindowsPath("A\\b"),
+        range(10**30),
+        range(10**30 + 1),
+        1,
+        9,
+        0.1,
+        "s",
+    ]
+    keys += [pd.Period("2020-01-01", "2D"), pd.Period("2020", "Y-JUN"), pd.Period("2020Q1"), np.complex64(2j)]
+    keys += [pd.Interval(pd.Timestamp("2020"), pd.Timestamp("2021")), pd.Interval(np.int64(0), np.int64(1))]
+    for one, other in itertools.combinations(map(normal_key, keys), 2):
+        assert (sort_bytes(one) == sort_bytes(other)) == (one == other), (one, other)
 
 
 def test_lists_and_numpy_scalars_become_python_keys():
@@ -49,9 +78,26 @@ class Caseless(str):
         return self.lower() == other.lower()
 
 
+class Unordered(tuple):
+    def __eq__(self, other):
+        return sorted(self) == sorted(other)
+
+
+@dataclasses.dataclass(frozen=True)
+class Rounded:
+    x: float
+
+    def __eq__(self, other):
+        return round(self.x) == round(other.x)
+
+
+Changeable = dataclasses.make_dataclass("Changeable", ["x"])
+
+
 @pytest.mark.parametrize(
-    "key", [Caseless("a"), {1}, {"a": 1}, 1j, Fraction(1, 3), object(), pd.NaT, np.zeros(2)]
+    "key", [Caseless("a"), Unordered((1, 2)), Rounded(1), Changeable(1), {1}, {"a": 1}, object(), np.zeros(2)]
 )
 def test_other_types_are_refused_by_name(key):
-    with pytest.raises(BadKey, match=type(key).__name__):
-        normal_key(("fine", key))
+    for holder in (("fine", key), oddities.Place(key)):
+        with pytest.raises(BadKey, match=type(key).__name__):
+            normal_key(holder)
