@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from mr_magics.errors import UsageError
 
@@ -18,12 +18,13 @@ class Limits:
     buffer: int = 64 << 20
     record: int = 256 << 20
     fan_in: int = 128
+    memory: int = 1 << 30  # all that the task has, beside what the idle worker holds
 
     @classmethod
     def for_worker(cls, memory: int, threads: int, record: int | None) -> Limits:
         """Sorting takes about three times the buffer, beside what the idle worker holds."""
-        buffer = (memory - _IDLE_WORKER) // 5 // threads
-        return cls(min(max(buffer, _LEAST_BUFFER), _LARGEST_BUFFER), record or memory // 8)
+        spare = max((memory - _IDLE_WORKER) // threads, 5 * _LEAST_BUFFER)
+        return cls(min(spare // 5, _LARGEST_BUFFER), record or memory // 8, memory=spare)
 
     def under(self, conf: Mapping[str, str]) -> Limits:
         """With Hadoop's two tuning properties applied. They can only lower the limits."""
@@ -32,7 +33,7 @@ class Limits:
             fan_in = int(conf.get("mapreduce.task.io.sort.factor", self.fan_in))
         except ValueError as error:
             raise UsageError(f"mapreduce.task.io.sort.mb and .factor must be numbers: {error}") from None
-        return Limits(max(1, min(buffer, self.buffer)), self.record, max(2, min(fan_in, self.fan_in)))
+        return replace(self, buffer=max(1, min(buffer, self.buffer)), fan_in=max(2, min(fan_in, self.fan_in)))
 
     @property
     def block(self) -> int:
@@ -48,6 +49,16 @@ class Limits:
     def fold(self) -> int:
         """How much is folded at once. A hash table of distinct keys takes many times their size."""
         return max(1, self.buffer // 4)
+
+    @property
+    def group(self) -> int:
+        """The largest list of a key's values that a reducer is given unasked. It may make copies of it."""
+        return self.memory // 4
+
+    @property
+    def largest_group(self) -> int:
+        """The largest list of a key's values that fits beside the merge."""
+        return self.memory - 2 * self.buffer
 
     @property
     def loose_frames(self) -> int:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import logging
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Protocol
@@ -30,7 +30,7 @@ class Progress(Protocol):
 
     def logs(self) -> Sequence[str]: ...
 
-    def bad_records(self) -> list[Failure]: ...
+    def bad_records(self) -> Iterable[Failure]: ...
 
 
 class Monitor:

@@ -15,6 +15,7 @@ from mr_magics.batch import Batch, Groups
 from mr_magics.errors import Failure, Frame, brief
 from mr_magics.modules import is_installed
 from mr_magics.pickling import freeze
+from mr_magics.programs.values import StoredValues
 from mr_magics.wording import shortened
 
 _VALUES_KEPT, _BYTES_KEPT = 10_000, 4 << 20
@@ -26,7 +27,7 @@ def _is_ours(frame: FrameType) -> bool:
     return str(frame.f_globals.get("__name__")).partition(".")[0] == "mr_magics"
 
 
-def definition_of(function: Callable[..., object] | None) -> tuple[Frame, ...]:
+def definition_of(function: object) -> tuple[Frame, ...]:
     """Its first line, for a failure that no line of it raised."""
     code = getattr(function, "__code__", None)
     return (Frame(code.co_filename, code.co_firstlineno, code.co_name),) if code else ()
@@ -46,9 +47,18 @@ def failure_from(error: BaseException, role: str, function: Callable[..., object
         error = error.__cause__
     ours = type(error).__module__.startswith("mr_magics.")
     reason = str(error) if ours else "".join(traceback.format_exception_only(error)).strip()
-    if isinstance(error, TypeError) and re.search(r"\bValues\b", reason):
-        reason += "\nA reducer's values are a read-only sequence; use list(values) or iter(values)."
-    return Failure(shortened(reason, _LONGEST_REASON), role, frames=_user_frames(error, function))
+    reason = shortened(reason, _LONGEST_REASON) + _stored_values_note(error)
+    return Failure(reason, role, frames=_user_frames(error, function))
+
+
+def _stored_values_note(error: BaseException) -> str:
+    """Some C code, such as that of `json` and `heapq`, takes nothing but a real list."""
+    if isinstance(error, TypeError) and re.search("list|StoredValues", str(error)):
+        for frame, _ in traceback.walk_tb(error.__traceback__):
+            for value in frame.f_locals.values():
+                if type(value) is StoredValues:
+                    return f"\n{value.why_no_list()} If memory allows, list(values) makes a real list."
+    return ""
 
 
 def with_pair(failure: Failure, key: object, record: object) -> Failure:
