@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, fields
+from functools import partial
 from itertools import groupby
 from typing import TYPE_CHECKING, Any, NoReturn
 
@@ -23,7 +24,7 @@ from mr_magics.formats.output_reader import read_output
 from mr_magics.formats.schema import parse_schema
 from mr_magics.formats.writers import WriteOptions
 from mr_magics.job import Job, start
-from mr_magics.programs.join import HOWS
+from mr_magics.programs.join import HOWS, keyed_by
 from mr_magics.storage.listing import list_inputs
 from mr_magics.storage.secrets import mask
 from mr_magics.trace import Trace, trace_plan
@@ -32,6 +33,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
 PathName = str | os.PathLike[str]
+JoinKey = str | list[str] | Callable[[Any], Any] | None
 
 
 class Explanation(str):
@@ -70,17 +72,35 @@ class Pipeline:
         with about("take"):
             return Pipeline(graph.Take((self.node,), settings.parse_count(n, least=0)))
 
-    def join(self, other: Any, on: str | Sequence[str | None] | None = None, how: str = "inner") -> Pipeline:
-        """Give `key, (left, right)` for records with equal keys, or with equal fields `on`.
+    def join(self, other: Any, on: JoinKey | tuple[JoinKey, JoinKey] = None, how: str = "inner") -> Pipeline:
+        """Give `key, (left, right)` for records with equal keys, or that are equal `on` something.
 
-        `on` names a field of dict records, or one for each side. `how` is inner, left, right or outer.
+        `on` is a field of dict records, a list of fields, or a function of a record; or a tuple that has
+        one of those for each side, where `None` is that side's key. `how` is inner, left, right or outer.
         """
         if how not in HOWS:
             raise unknown_name("kind of join", how, HOWS)
-        sides = (on, on) if isinstance(on, str | None) else tuple(on)
-        if len(sides) != 2:
-            raise UsageError(f"on names one field, or one for each side, not {brief(on)}")
-        return Pipeline(graph.Join((self.node, from_(other).node), (sides[0], sides[1]), how))
+        if isinstance(on, tuple) and len(on) != 2:
+            raise UsageError(f"on={brief(on)} is not (left, right); for a key of several fields, give a list")
+        left_on, right_on = on if isinstance(on, tuple) else (on, on)
+        (left, left_fields), (right, right_fields) = self._keyed(left_on), from_(other)._keyed(right_on)
+        if isinstance(left_on, list) and isinstance(right_on, list) and len(left_on) != len(right_on):
+            raise UsageError(f"on={brief(on)} can match nothing; name as many fields on each side")
+        return Pipeline(graph.Join((left, right), (left_fields, right_fields), how))
+
+    def _keyed(self, on: JoinKey) -> tuple[graph.Node, str | tuple[str, ...] | None]:
+        """One side of a join, and its fields."""
+        if isinstance(on, str | None):
+            return self.node, on
+        if callable(on):
+            return self.map_reduce(mapper=partial(keyed_by, on)).node, None
+        names = tuple(on) if isinstance(on, Iterable) else ()
+        if not names or not all(isinstance(name, str) for name in names):
+            raise UsageError(
+                f"cannot join on {brief(on)}; give a field's name, a list of names or a function, "
+                "or a tuple with one for each side: on=(left, right)"
+            )
+        return self.node, names if names[1:] else names[0]
 
     def union(self, *others: Any) -> Pipeline:
         """These records, and then the others'."""

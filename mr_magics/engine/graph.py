@@ -44,7 +44,7 @@ class Apply(Node):
 
 @dataclass(frozen=True, eq=False)
 class Join(Node):
-    fields: tuple[str | None, str | None]
+    fields: tuple[str | tuple[str, ...] | None, str | tuple[str, ...] | None]
     how: str
 
 

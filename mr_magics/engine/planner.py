@@ -147,7 +147,8 @@ class _Planner:
                     f"the join's {name} side is still keyed by offset or row number; "
                     "name a field with on=, or give it a mapper that emits the key to join on"
                 )
-        on = " = ".join(dict.fromkeys(field or "key" for field in node.fields))
+        names = (", ".join(field) if isinstance(field, tuple) else field or "key" for field in node.fields)
+        on = " = ".join(dict.fromkeys(names))
         step = StepSpec(self._add_step("join", f"{node.how} join on {on}", sides[0].feeds + sides[1].feeds))
         left, right = (
             _through(side.feeds, self._link(step, Programs(JoinSide(bool(i), node.fields[i]))))

@@ -6,7 +6,7 @@ first, so a group holds its left records and then its right ones, each in input 
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -26,10 +26,15 @@ from mr_magics.task import Task
 HOWS = ("inner", "left", "right", "outer")
 
 
+def keyed_by(function: Callable[[Any], Any], key: Any, record: Any) -> Iterator[tuple[Any, Any]]:
+    """The mapper of a side that is joined on a function of its records."""
+    yield normal_key(function(record)), record
+
+
 @dataclass
 class JoinSide(Mapper):
     is_right: bool
-    field: str | None
+    field: str | tuple[str, ...] | None  # several make a composite key
 
     def run(self, batches: Iterable[Batch], sink: Sink, task: Task) -> None:
         for batch in batches:
@@ -42,24 +47,35 @@ class JoinSide(Mapper):
     def explain(self) -> str:
         return "built-in"
 
+    @property
+    def _names(self) -> tuple[str, ...]:
+        return (self.field,) if isinstance(self.field, str) else self.field or ()
+
     def _keys(self, batch: Batch, records: pl.Series, task: Task) -> pl.Series:
-        name = f"{columns.FIELD_PREFIX}{self.field}"
-        if self.field is None:
+        names = [f"{columns.FIELD_PREFIX}{name}" for name in self._names]
+        if not names:
             keys = batch.key_column()
-        elif columns.is_dict(records.dtype) and not records.has_nulls() and name in records.struct.fields:
-            keys = records.struct.field(name)
+        elif (
+            columns.is_dict(records.dtype)
+            and not records.has_nulls()
+            and {*names} <= {*records.struct.fields}
+        ):
+            fields = [records.struct.field(name) for name in names]
+            keys = columns.tuples(fields) if fields[1:] else fields[0]
         else:
-            return self._checked(batch, map(self._field_of, columns.decode(records)), task)
+            return self._checked(batch, map(self._key_of, columns.decode(records)), task)
         return keys if columns.is_plain(keys.dtype) else self._checked(batch, columns.decode(keys), task)
 
-    def _field_of(self, record: Any) -> Any:
+    def _key_of(self, record: Any) -> Any:
         if not isinstance(record, Mapping):
             raise LookupError(
-                "the record is not a dict; read it with format='csv' or 'jsonl', or map it to one"
+                "the record is not a dict; read it with format='csv' or 'jsonl', or join on a function of it"
             )
-        if self.field not in record:
-            raise LookupError(f"the record has no such field, only {brief(list(record))}")
-        return record[self.field]
+        for name in self._names:
+            if name not in record:
+                raise LookupError(f"the record has no field {name!r}, only {brief(list(record))}")
+        fields = tuple(record[name] for name in self._names)
+        return fields if fields[1:] else fields[0]
 
     def _checked(self, batch: Batch, keys: Iterable[Any], task: Task) -> pl.Series:
         checked = []
@@ -68,9 +84,8 @@ class JoinSide(Mapper):
                 checked.append(normal_key(key))
         except (LookupError, BadKey) as error:
             side = "right" if self.is_right else "left"
-            reason = (
-                f"cannot join the {side} side on {repr(self.field) if self.field else 'its key'}: {error}"
-            )
+            on = ", ".join(map(repr, self._names)) or "its key"
+            reason = f"cannot join the {side} side on {on}: {error}"
             raise task.fail(with_record(batch, Failure(reason, "join"), len(checked))) from None
         return columns.encode(checked)
 

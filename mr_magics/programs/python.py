@@ -81,7 +81,7 @@ class PythonReducer(Interpreted, Reducer):
         self._run_hook(self._init, sink, task)
         caller = Caller(self.user, sink, task)
         for batch in batches:
-            caller.run(columns.decode(batch.keys), values_of(batch), partial(with_record, batch))
+            caller.run(columns.decode(batch.keys), values_of(batch, task), partial(with_record, batch))
         self._run_hook(self._final, sink, task)
 
 

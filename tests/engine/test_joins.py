@@ -83,3 +83,58 @@ def test_a_dataframe_serves_as_a_table_on_the_map_side(orders):
     names = pd.DataFrame({"name": ["Ann", "Bo"]}, index=["1", "2"])
     job = orders.map_reduce(mapper=lambda _, row: [(names.loc[row["user"], "name"], row["item"])]).run()
     assert oracle.pairs_of(job) == [("Ann", "fig"), ("Bo", "plum"), ("Ann", "date")]
+
+
+GRID = [{"x": x, "y": y, "n": n} for n, (x, y) in enumerate([(1, 2), (2, 1), (1, 1), (1, 2), (None, 3)])]
+RENAMED = [{"a": row["x"], "b": row["y"], "point": (row["x"], row["y"])} for row in GRID[1:]]
+
+
+def point(row):
+    return row["x"], row["y"]
+
+
+@pytest.mark.parametrize(
+    ("right", "on"),
+    [
+        (GRID[1:], ["x", "y"]),
+        (GRID[1:], point),
+        (RENAMED, (["x", "y"], ["a", "b"])),
+        (RENAMED, (["x", "y"], "point")),
+        (RENAMED, (point, ["a", "b"])),
+        (RENAMED, (["x", "y"], lambda row: [row["a"], row["b"]])),
+    ],
+)
+def test_a_list_is_a_composite_key_and_a_function_makes_any(right, on):
+    job = mr.from_records(GRID).join(mr.from_records(right), on=on, how="left").run()
+    points = list(map(point, GRID))
+    assert oracle.pairs_of(job) == plain_join(
+        zip(points, GRID, strict=True), zip(points[1:], right, strict=True), "left"
+    )
+
+
+def test_the_columns_of_a_file_make_a_composite_key(orders):
+    prices = pd.DataFrame({"item": ["fig", "fig", "date"], "user": ["2", "1", "1"], "price": [5, 6, 7]})
+    pairs = oracle.pairs_of(orders.join(prices, on=["user", "item"]).run())
+    assert [(key, right["price"]) for key, (_, right) in pairs] == [(("1", "date"), 7), (("1", "fig"), 6)]
+    assert list(orders.join(prices, on=["item"]).run().df["key"]) == ["date", "fig", "fig"]
+
+
+def test_a_function_that_fails_names_its_record(orders):
+    with pytest.raises(mr.JobFailed, match="its type is set") as failed:
+        orders.join(orders, on=("user", lambda row: set(row))).run()
+    assert (failed.value.file, failed.value.line) == ("orders.csv", 2)
+
+
+@pytest.mark.parametrize(
+    ("on", "advice"),
+    [
+        (("a", "b", "c"), "give a list"),
+        ([None, "user"], r"on=\(left, right\)"),
+        ([], "a list of names"),
+        (7, "a list of names"),
+        ((["a", "b"], ["a"]), "as many fields"),
+    ],
+)
+def test_what_cannot_be_joined_on_is_refused(orders, on, advice):
+    with pytest.raises(ValueError, match=advice):
+        orders.join(orders, on=on)
