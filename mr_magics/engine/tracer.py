@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import io
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import redirect_stderr, redirect_stdout
 from dataclasses import dataclass, field
 from itertools import islice
 from typing import Any
@@ -152,7 +154,12 @@ class Tracer:
         step, task, programs = self.steps[link.step.number - 1], self._task(link), self._programs(link)
         assert programs.reducer
         if frames and programs.combiner:
-            frames = programs.combiner.combine(columns.concat(frames), task)
+            pairs = columns.concat(frames)
+            frames = programs.combiner.combine(pairs, task)
+            if check := programs.combiner_check:
+                check.watch(pairs, task)
+                with redirect_stdout(io.StringIO()), redirect_stderr(io.StringIO()):
+                    check.run(lambda: self._programs(link).combiner_check, task)
         if programs.add_sort_columns:
             frames = [programs.add_sort_columns(pairs, task) for pairs in frames]
         order = programs.shuffle.order

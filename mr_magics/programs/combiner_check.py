@@ -1,117 +1,327 @@
-"""Catches a combiner whose answer depends on how often it runs, such as one that takes a mean."""
+"""Catches a combiner that changes the job's answer, such as one that takes a mean or drops small totals.
+
+A map task keeps a sample of the groups that it combines. When it has finished, each is reduced as it
+is, and again after being combined in several ways. Those trials run on a copy of the user's code.
+"""
 
 from __future__ import annotations
 
 import contextlib
 import math
-from collections.abc import Callable, Mapping
-from dataclasses import replace
-from decimal import Decimal
-from fractions import Fraction
-from functools import partial
-from numbers import Integral, Real
-from typing import Any
+import pickle
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from itertools import chain, pairwise, zip_longest
+from numbers import Real
+from typing import Any, Protocol
 
 import numpy as np
 import polars as pl
 
 from mr_magics import columns
-from mr_magics.batch import Groups
-from mr_magics.errors import Failure, brief
-from mr_magics.programs.blame import definition_of, failure_from, with_pair
+from mr_magics.errors import Failure, TaskAbort, brief
+from mr_magics.pickling import freeze
+from mr_magics.programs.blame import definition_of, with_pair
+from mr_magics.programs.likeness import Likeness
 from mr_magics.programs.signature import Function
-from mr_magics.programs.values import Values
+from mr_magics.shuffle.keys import sort_bytes
 from mr_magics.task import Task
 
 CHECK_SETTING = "mr.combiner.check"
-_GROUPS_CHECKED = 8
-_VALUES_CHECKED = 200
-_ROUNDING = 1e-12  # of the largest term: what a sum that cancels out may be off by
-Combine = Callable[[Any, list[Any]], list[Any]]
-"""From a key and some of its values to the values that the combiner emits, leaving no trace."""
+MOST_PAIRS = 5000  # from one trial call
+
+_THOROUGH_TASKS = 2  # the others are checked with an eighth of the effort
+_BUFFERS, _ROWS, _GROUPS = 4, 400_000, 128
+_VALUES, _VALUES_OF_LARGEST, _GROUP_BYTES = 64, 2000, 200_000
+_SECONDS, _SECONDS_FOR_ONE = 0.15, 2.0  # of CPU; a first call may import a library
+_MOST_PARTS = 8
+_alike = Likeness()
+
+Pair = tuple[Any, Any]
 
 
+class NoVerdict(BaseException):
+    """A trial cannot be made, or says nothing. It passes a user's `except Exception`."""
+
+
+class _OutOfTime(TaskAbort):
+    pass
+
+
+class Budget:
+    def __init__(self, seconds: float) -> None:
+        self.renew(seconds)
+
+    def renew(self, seconds: float) -> None:
+        self._end = time.process_time() + seconds
+
+    def check(self) -> None:
+        if time.process_time() > self._end:
+            raise _OutOfTime
+
+
+class Trials(Protocol):
+    """Calls that count nothing and leave the given values as they are."""
+
+    def combine(self, key: Any, values: list[Any]) -> list[Any]: ...
+
+    def reduce(self, key: Any, values: list[Any]) -> list[Pair]: ...
+
+    def keeps_order(self) -> bool:
+        """Whether the code that has run gives its answers an order of its own choosing."""
+
+
+class Functions(Protocol):
+    """A step's combiner and reducer, in some language."""
+
+    @property
+    def combiner(self) -> object: ...
+
+    def trials(self, task: Task, budget: Budget) -> contextlib.AbstractContextManager[Trials]: ...
+
+
+@dataclass
 class CombinerCheck:
-    """Combines a few large groups both at once and in uneven parts. A failure points to `function`."""
+    functions: Functions
+    sort_values: bool | Function | None = None
+    _samples: list[pl.DataFrame] = field(default_factory=list)
 
-    def __init__(self, function: Function | None = None) -> None:
-        self._function = function
-        self._groups_left = _GROUPS_CHECKED
+    def watch(self, pairs: pl.DataFrame, task: Task) -> None:
+        """Given each buffer before it is combined."""
+        if len(self._samples) < _BUFFERS and pairs.height and task.is_on(CHECK_SETTING):
+            self._samples.append(_sample(pairs, _effort(task) / (1 + len(self._samples))))
 
-    def is_due(self, task: Task) -> bool:
-        return self._groups_left > 0 and task.is_on(CHECK_SETTING)
+    def run(self, reload: Callable[[], CombinerCheck | None], task: Task) -> None:
+        """`reload` gives this check with the user's code loaded afresh. The caller drops what is printed."""
+        groups = _in_turns([_groups_in(sample) for sample in self._samples])
+        first = next(groups, None)
+        if first is None:
+            return
+        budget, seconds = Budget(_SECONDS_FOR_ONE * _effort(task)), _SECONDS * _effort(task)
+        afresh = _Afresh(reload, task, budget)
+        with contextlib.suppress(_OutOfTime), afresh.opened() as (trials, sort_values):
+            quick, careful = _Judge(trials, sort_values, budget), _Judge(afresh, sort_values, budget)
+            judge = quick
+            for key, values in chain([first], groups):
+                task.check()
+                objection = judge.objection(key, values)
+                if objection and judge is quick:  # a function's state may be all that has changed
+                    budget.renew(_SECONDS_FOR_ONE)
+                    judge, objection = careful, careful.objection(key, values)
+                    budget.renew(seconds)
+                if objection:
+                    raise task.fail(self._failure(key, *objection))
+                if values is first[1]:
+                    budget.renew(seconds)
 
-    def run(self, batch: Groups, combine: Combine, task: Task) -> None:
-        largest = batch.sizes.arg_sort(descending=True)[: self._groups_left]
-        for row in (row for row in largest if batch.sizes[row] > 1):
-            self._groups_left -= 1
-            key, sample = columns.value_at(batch.keys, row), _sample(batch, row)
-            if failure := self._compare(partial(combine, key), sample):
-                reason = (
-                    f"{failure.reason}\n"
-                    "A combiner may run any number of times, on any part of a key's values. "
-                    f"Leave this work to the reducer, or allow it with -D {CHECK_SETTING}=false"
-                )
-                raise task.fail(with_pair(replace(failure, reason=reason), key, columns.decode(sample)))
+    def _failure(self, key: Any, values: list[Any], reason: str) -> Failure:
+        reason += (
+            "\nA combiner may run any number of times, on any part of a key's values, and must not change "
+            f"the answer. Leave this work to the reducer, or allow it with -D {CHECK_SETTING}=false"
+        )
+        return with_pair(
+            Failure(reason, "combiner", frames=definition_of(self.functions.combiner)), key, values
+        )
 
-    def _compare(self, combine: Callable[[list[Any]], list[Any]], sample: pl.Series) -> Failure | None:
-        """Each call decodes the sample afresh, since a combiner may change its values."""
-        cut = max(1, len(sample) // 3)
+
+def _effort(task: Task) -> float:
+    return 1 if task.index < _THOROUGH_TASKS else 1 / 8
+
+
+def _sample(pairs: pl.DataFrame, effort: float) -> pl.DataFrame:
+    """Some values of some groups, a group after another. Groups of every size take turns to be chosen."""
+    pairs = pairs.gather_every(math.ceil(pairs.height / (_ROWS * effort)))
+    keys = pairs.select("key").with_row_index("row")
+    groups = keys.group_by("key", maintain_order=True).agg("row").select("row", size=pl.col("row").list.len())
+    size_class = pl.col("size").log(2).ceil()
+    turn = pl.int_range(pl.len()).shuffle(seed=0).over(size_class)
+    # The first turns go to middling groups, which tell the most for their cost.
+    chosen = groups.sort(turn, (size_class - 3).abs(), maintain_order=True).head(math.ceil(_GROUPS * effort))
+    room = max(3, _GROUP_BYTES * pairs.height // columns.size_of(pairs))
+    largest = groups["row"][groups["size"].arg_max() or 0]
+    wanted = [(rows, _VALUES) for rows in chosen["row"]]
+    if len(largest) > _VALUES:
+        wanted.insert(len(wanted) // 4 + 1, (largest, int(_VALUES_OF_LARGEST * effort)))
+    picked = [rows.gather_every(math.ceil(len(rows) / min(most, room))) for rows, most in wanted]
+    numbers = np.repeat(np.arange(len(picked)), list(map(len, picked)))
+    sample = pairs[pl.concat(picked)].select("key", "value").with_columns(group=numbers)
+    return columns.compact(sample.head(max(len(picked[0]), 16 * room)))
+
+
+def _groups_in(sample: pl.DataFrame) -> Iterator[tuple[Any, list[Any]]]:
+    values, starts = columns.decode(sample["value"]), sample["group"].arg_unique()
+    bounds = pairwise([*starts, len(values)])
+    return zip(columns.decode(sample["key"].gather(starts)), (values[a:b] for a, b in bounds), strict=True)
+
+
+def _in_turns(groups: list[Iterator[Pair]]) -> Iterator[Pair]:
+    return filter(None, chain.from_iterable(zip_longest(*groups)))
+
+
+class _Afresh:
+    """Trials that each run on a new copy of the code."""
+
+    def __init__(self, reload: Callable[[], CombinerCheck | None], task: Task, budget: Budget) -> None:
+        self._reload, self._task, self._budget = reload, task, budget
+        self._keeps_order = True
+
+    @contextlib.contextmanager
+    def opened(self) -> Iterator[tuple[Trials, bool | Function | None]]:
+        check = self._reload()
+        assert check
+        with check.functions.trials(self._task, self._budget) as trials:
+            yield trials, check.sort_values
+            self._keeps_order &= trials.keeps_order()
+
+    def combine(self, key: Any, values: list[Any]) -> list[Any]:
+        with self.opened() as (trials, _):
+            return trials.combine(key, values)
+
+    def reduce(self, key: Any, values: list[Any]) -> list[Pair]:
+        with self.opened() as (trials, _):
+            return trials.reduce(key, values)
+
+    def keeps_order(self) -> bool:
+        return self._keeps_order
+
+
+class _Judge:
+    def __init__(self, trials: Trials, sort_values: bool | Function | None, budget: Budget) -> None:
+        self._trials, self._sort_values, self._budget = trials, sort_values, budget
+        self._is_final = isinstance(trials, _Afresh)
+        self._may_reduce, self._multiples_left = True, 3
+        self._key: Any = None
+
+    def objection(self, key: Any, values: list[Any]) -> tuple[list[Any], str] | None:
+        """Values for which the combiner changes the answer, and how it does."""
+        self._key = key
         try:
-            at_once = combine(columns.decode(sample))
-            parts = combine(columns.decode(sample[:cut])) + combine(columns.decode(sample[cut:]))
-            in_parts = combine(parts) if parts else []
-        except Exception as error:
-            failure = failure_from(error, "combiner", self._function)
-            return replace(failure, reason=f"Given its own output, it raises {failure.reason}")
-        if _alike(_ROUNDING * _largest_float(columns.decode(sample)), at_once, in_parts):
+            return self._through_reducer(values) if self._may_reduce else self._combiner_alone(values)
+        except NoVerdict:
+            if self._may_reduce:
+                self._may_reduce = False
+                return self.objection(key, values)
+        except Exception:  # on values that the job never gave it together; if it does, the job will say so
+            pass
+        return None
+
+    def _through_reducer(self, values: list[Any]) -> tuple[list[Any], str] | None:
+        whole = self._combine(values)
+        if isinstance(self._answer(values), _Raised):  # it may take only what has been combined
+            if isinstance(self._answer(whole), _Raised):
+                return self._combiner_alone(values)
+        elif found := self._compare(values, values, "without the combiner", self._ways(values, whole)):
+            return found
+        elif len(values) > 2 or not whole:
+            return None if whole else self._dropped(values)
+        values = _at_least_three(values)
+        whole = self._combine(values)
+        return self._compare(
+            values, whole, "after the combiner has had them at once", self._ways(values, whole)
+        )
+
+    def _combiner_alone(self, values: list[Any]) -> tuple[list[Any], str] | None:
+        values = _at_least_three(values)
+        whole = self._combine(values)
+        if _shape(whole) != _shape(values):
             return None
-        reason = f"It gives {brief(at_once)} for these values at once, but {brief(in_parts)} in two parts."
-        return Failure(reason, "combiner", frames=definition_of(self._function))
+        again = self._combine(self._in_parts(values, _uneven(values)))
+        alike = Likeness.for_answers_to([values, whole], ordered=False)
+        if alike(whole, again) or not alike(whole, self._combine(values)):
+            return None
+        return values, f"It gives {brief(whole)} for these values at once, but {brief(again)} in two parts."
+
+    def _dropped(self, values: list[Any]) -> tuple[list[Any], str] | None:
+        """What is too little to be kept here may add up to enough over many tasks."""
+        if not self._multiples_left:
+            return None
+        self._multiples_left -= 1
+        many = _repeated(values, max(2, _GROUP_BYTES // len(freeze(values))))
+        if not self._combine(many):
+            return None
+        how = f"in parts of {len(values)}"
+        return self._compare(many, many, "without the combiner", iter([(how, [])]))
+
+    def _ways(self, values: list[Any], whole: list[Any]) -> Iterator[tuple[str, list[Any]]]:
+        yield "at once", whole
+        if len(values) > 1:
+            yield "in two parts", (in_two := self._in_parts(values, _uneven(values)))
+            if _shape(in_two) == _shape(values):
+                yield "in two parts, and then its own output", self._combine(in_two)
+        if len(values) > 2:
+            cuts = range(0, len(values), math.ceil(len(values) / _MOST_PARTS))
+            yield f"in {len(cuts)} parts", self._in_parts(values, [*cuts, len(values)])
+
+    def _compare(
+        self, values: list[Any], standard: list[Any], name: str, ways: Iterator[tuple[str, list[Any]]]
+    ) -> tuple[list[Any], str] | None:
+        expected = self._answer(standard)
+        for how, combined in () if isinstance(expected, _Raised) else ways:
+            answer = self._answer(combined)
+            if _alike(expected, answer) or not self._differs(values, expected, combined, answer):
+                continue
+            if self._is_final and not all(_alike(expected, self._answer(standard)) for _ in range(3)):
+                raise NoVerdict  # the reducer is random, or reads the clock
+            return values, (
+                f"The reducer gives {brief(expected)} for these values {name}, "
+                f"but {brief(answer)} after the combiner has had them {how}."
+            )
+        return None
+
+    def _differs(self, values: list[Any], expected: Any, combined: list[Any], answer: Any) -> bool:
+        """By more than the order of a set, or than what the reducer makes of a regrouped float sum."""
+        likeness = Likeness.for_answers_to([values, combined], self._trials.keeps_order())
+        nearby = [self._answer(nudged) for nudged in likeness.nudged(combined)]
+        likeness = likeness.widened(answer, nearby)
+        return not any(likeness(expected, one) for one in (answer, *nearby))
+
+    def _in_parts(self, values: list[Any], cuts: list[int]) -> list[Any]:
+        return [value for start, end in pairwise(cuts) for value in self._combine(values[start:end])]
+
+    def _combine(self, values: list[Any]) -> list[Any]:
+        self._budget.check()
+        return self._trials.combine(self._key, values)
+
+    def _answer(self, values: list[Any]) -> list[Pair] | _Raised:
+        self._budget.check()
+        try:
+            if rank := self._sort_values:
+                values = sorted(
+                    values, key=lambda value: sort_bytes(rank(value) if callable(rank) else value)
+                )
+            return self._trials.reduce(self._key, values) if values else []
+        except (Exception, SystemExit) as error:
+            return _Raised(error)
 
 
-def _sample(batch: Groups, row: int) -> pl.Series:
-    values = batch.frames[0]["value"].slice(int(batch.sizes[:row].sum()), batch.sizes[row])
-    sample = values.gather_every(math.ceil(len(values) / _VALUES_CHECKED))
-    # Two values have no uneven parts, so one is repeated.
-    return sample.gather([0, -1, -1]) if len(sample) < 3 else sample
+class _Raised:
+    def __init__(self, error: BaseException) -> None:
+        self._text = f"the error `{type(error).__name__}: {error}`"
+
+    def __repr__(self) -> str:
+        return self._text
 
 
-def _largest_float(value: Any) -> float:
-    if isinstance(value, np.ndarray):
-        return _largest_float(value.tolist())
-    if isinstance(value, dict):
-        return _largest_float(list(value.values()))
-    if isinstance(value, list | tuple):
-        return max(map(_largest_float, value), default=0.0)
-    return abs(value) if isinstance(value, float) and math.isfinite(value) else 0.0
+def _at_least_three(values: list[Any]) -> list[Any]:
+    """Fewer have no uneven parts, so one is repeated."""
+    return values + _repeated(values[-1:], 3 - len(values))
 
 
-def _alike(noise: float, one: Any, other: Any) -> bool:
-    """Equal but for rounding and order. What cannot be compared gets the benefit of the doubt."""
-    alike = partial(_alike, noise)
-    if isinstance(one, Integral) and isinstance(other, Integral):
-        return bool(one == other)
-    if isinstance(one, float | int | Decimal | Fraction) and isinstance(other, Real | Decimal):
-        with contextlib.suppress(ValueError, OverflowError):
-            close = math.isclose(one, other, rel_tol=1e-6, abs_tol=max(noise, 1e-9))
-            return close or one != one or other != other
-    if isinstance(one, np.ndarray) and isinstance(other, np.ndarray) and one.dtype == np.float64:
-        one, other = np.sort(one, axis=None), np.sort(other, axis=None)
-        return len(one) == len(other) and all(map(alike, one, other))
-    if isinstance(one, Mapping) and isinstance(other, Mapping):
-        return one.keys() == other.keys() and all(alike(one[name], other[name]) for name in one)
-    if isinstance(one, list | tuple | Values) and isinstance(other, list | tuple | Values):
-        return _match_up(list(one), list(other), alike)
-    if type(one) in columns.PLAIN or isinstance(one, set | frozenset):
-        return bool(one == other)
-    return alike(vars(one), vars(other)) if hasattr(one, "__dict__") and hasattr(other, "__dict__") else True
+def _repeated(values: list[Any], times: int) -> list[Any]:
+    """As copies, since a function may merge one value into another."""
+    frozen = freeze(values)
+    return [value for _ in range(times) for value in pickle.loads(frozen)]
 
 
-def _match_up(items: list[Any], others: list[Any], alike: Callable[[Any, Any], bool]) -> bool:
-    for item in items:
-        position = next((i for i, other in enumerate(others) if alike(item, other)), None)
-        if position is None:
-            return False
-        del others[position]
-    return not others
+def _uneven(values: list[Any]) -> list[int]:
+    return [0, max(1, len(values) // 3), len(values)]
+
+
+def _shape(value: Any) -> object:
+    """A combiner is given its own output only if that looks like its input."""
+    if isinstance(value, list | set | frozenset):
+        return type(value), frozenset(map(_shape, value))
+    if isinstance(value, tuple):
+        return tuple(map(_shape, value))
+    return Real if isinstance(value, Real) else type(value)

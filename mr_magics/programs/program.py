@@ -12,6 +12,7 @@ from dataclasses import dataclass, replace
 import polars as pl
 
 from mr_magics.batch import Batch, Groups
+from mr_magics.programs.combiner_check import CombinerCheck
 from mr_magics.programs.sink import Sink
 from mr_magics.shuffle.fold import Fold
 from mr_magics.shuffle.spec import BY_KEY, ShuffleSpec
@@ -76,6 +77,7 @@ class Programs:
     """How many reducers it needs when the user names no number."""
     groups_by_key: bool = True
     """Whether the shuffle compares the keys, which must then be of the allowed types."""
+    combiner_check: CombinerCheck | None = None
 
     @property
     def fold(self) -> Fold | None:

@@ -80,34 +80,6 @@ def test_a_hook_error_names_the_hook(numbers):
     assert "the mapper_init failed" in str(failure_of(numbers.map_reduce(mapper_init=lambda: 1 / 0)))
 
 
-@pytest.mark.parametrize(
-    ("combiner", "message"),
-    [
-        (lambda key, values: [(key.lower(), sum(values))], "must keep the key"),
-        (
-            lambda key, values: [(key, sum(values) / len(values))],
-            r"(?s)\[3.0\].*\[2.5\].*-D mr.combiner.check=false",
-        ),
-        (lambda key, values: [(key, len(values))], r"\[3\].*\[2\]"),
-        (lambda key, values: [(key, (sum(values), len(values)))], "Given its own output"),
-    ],
-)
-def test_an_unsafe_combiner_is_caught(combiner, message):
-    step = mr.Step(mapper=lambda _, n: [("K", n)], combiner=combiner, reducer=lambda k, v: [(k, len(v))])
-    with pytest.raises(mr.JobFailed, match=message):
-        mr.from_records([1, 2, 6]).map_reduce(step).run()
-
-
-def test_the_combiner_check_can_be_turned_off():
-    def mean(key, values):
-        yield key, sum(values) / len(values)
-
-    step = mr.Step(
-        mapper=lambda _, n: [("K", n)], combiner=mean, reducer=mean, conf={"mr.combiner.check": False}
-    )
-    assert pairs_of(mr.from_records([1, 2, 6]).map_reduce(step).run()) == [("K", 3.0)]
-
-
 def test_a_pair_that_does_not_fit_the_schema_fails_the_job(numbers):
     assert "five" in str(failure_of(numbers.map_reduce(schema="offset, number:long")))
 

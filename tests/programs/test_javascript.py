@@ -205,9 +205,34 @@ def test_a_combiner_that_cannot_run_twice_is_refused():
         reduce = combine = (k, values, c) => c.write(k, [...values].length);
     """
     step = mr.Step(JavaScript(source, "job.js"))
-    assert "gives [4] for these values at once, but [2]" in str(failure_of(over([5, 6, 7, 8], source)))
+    assert "gives [('n', 4)] for these values without" in str(failure_of(over([5, 6, 7, 8], source)))
     allowed = mr.from_records([5, 6]).map_reduce(step, conf={"mr.combiner.check": "false"})
     assert pairs_of(allowed.run()) == [("n", 1)]
+
+
+@pytest.mark.parametrize(
+    ("combine", "reduce", "is_right"),
+    [
+        ("const n = sum(vs); if (n >= 500) c.write(k, n)", "combine(k, vs, c)", False),
+        ("c.write(k, sum(vs))", "c.write(k, [...vs].length)", False),
+        ("c.write(k, sum(vs))", "c.write(k, [++calls, [...vs].length])", False),
+        ("c.write(k, sum(vs))", "c.write(k, [++calls, (sum(vs) / 2).toFixed(2)])", True),
+        ("const a = [...vs]; c.write(k, [sum(a), 1])", "c.write(k, sum([...vs].map(v => v.at(0))))", True),
+    ],
+)
+def test_a_combiner_is_checked_through_the_reducer_and_leaves_no_trace(combine, reduce, is_right):
+    source = f"""
+        let calls = 0;
+        const sum = values => [...values].reduce((a, b) => a + b);
+        function map(k, n, c) {{ c.write(n % 7, n / 100) }}
+        function combine(k, vs, c) {{ {combine} }}
+        function reduce(k, vs, c) {{ c.count("calls", "reduce"); console.log("reduced"); {reduce} }}
+    """
+    if is_right:
+        job = over(range(100), source).run()
+        assert job.counters["calls", "reduce"] == job.log.count("reduced") == 7
+    else:
+        assert "mr.combiner.check" in str(failure_of(over(range(100), source)))
 
 
 def test_a_value_with_no_javascript_form_is_named():

@@ -8,7 +8,13 @@ from dataclasses import dataclass, field
 from mr_magics.engine.code.built import BuiltStep, with_options
 from mr_magics.engine.code.step import Step
 from mr_magics.errors import UsageError
-from mr_magics.programs.javascript.roles import JavaScriptCombiner, JavaScriptMapper, JavaScriptReducer
+from mr_magics.programs.combiner_check import CombinerCheck
+from mr_magics.programs.javascript.roles import (
+    JavaScriptCombiner,
+    JavaScriptFunctions,
+    JavaScriptMapper,
+    JavaScriptReducer,
+)
 from mr_magics.programs.javascript.script import Source
 from mr_magics.programs.javascript.session import FUNCTIONS, Function, Session
 from mr_magics.programs.javascript.v8 import open_v8
@@ -35,10 +41,13 @@ class JavaScript:
             raise UsageError(f"{self.name}: combine needs a reduce; to use it as both, add: reduce = combine")
         # A key function in Python would see the values, so their types must be exact.
         exact = callable(step.sort_values)
+        combiner, reducer = Function(source, "combiner", True, exact), Function(source, "reducer")
+        check = CombinerCheck(JavaScriptFunctions(combiner, reducer), step.sort_values)
         programs = Programs(
             JavaScriptMapper(Function(source, "mapper", reduces, exact)) if "mapper" in roles else None,
-            JavaScriptCombiner(Function(source, "combiner", True, exact)) if "combiner" in roles else None,
-            JavaScriptReducer(Function(source, "reducer")) if reduces else None,
+            JavaScriptCombiner(combiner) if "combiner" in roles else None,
+            JavaScriptReducer(reducer) if reduces else None,
+            combiner_check=check if "combiner" in roles else None,
         )
         title = " → ".join(FUNCTIONS[role] for role in roles)
         return [BuiltStep(step, with_options(programs, step), title, self.source, [step.sort_values])]

@@ -12,7 +12,8 @@ from mr_magics import compiler
 from mr_magics.engine.code.built import BuiltStep, with_options
 from mr_magics.engine.code.step import Step
 from mr_magics.formats.plan import Dtypes
-from mr_magics.programs.combiner import PythonCombiner
+from mr_magics.programs.combiner import PythonCombiner, PythonFunctions
+from mr_magics.programs.combiner_check import CombinerCheck
 from mr_magics.programs.program import Combiner, Mapper, Programs, Reducer
 from mr_magics.programs.python import PythonMapper, PythonReducer
 from mr_magics.programs.signature import Function
@@ -26,6 +27,7 @@ def python_step(step: Step, settings: Settings, dtypes: Dtypes | None) -> BuiltS
         _combiner(step, settings),
         _reducer(step, settings),
         reducers=1 if reducer_hooks else None,
+        combiner_check=_combiner_check(step),
     )
     functions = [*step.functions.values(), *filter(callable, [step.sort_values])]
     names = [
@@ -56,6 +58,14 @@ def _combiner(step: Step, settings: Settings) -> Combiner | None:
         return compiler.compile_combiner(combiner)
     combiner.note = "compile is 'none'"
     return combiner
+
+
+def _combiner_check(step: Step) -> CombinerCheck | None:
+    if step.combiner is None:
+        return None
+    reducer = _pass_values if step.reducer is None else step.reducer
+    functions = PythonFunctions(step.combiner, reducer, step.reducer_init, step.reducer_final)
+    return CombinerCheck(functions, step.sort_values)
 
 
 def _reducer(step: Step, settings: Settings) -> Reducer | None:

@@ -40,3 +40,13 @@ def printing_to(log: Log) -> Iterator[None]:
         yield
     finally:
         _current.log = None
+
+
+@contextlib.contextmanager
+def muted() -> Iterator[None]:
+    """Drops what this thread prints."""
+    log, _current.log = _current.log, Log()
+    try:
+        yield
+    finally:
+        _current.log = log

@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from mr_magics.batch import Split
 from mr_magics.engine.messages import Link
 from mr_magics.engine.worker.attempt import Attempt
+from mr_magics.engine.worker.capture import muted
 from mr_magics.engine.worker.chain import Chain
 from mr_magics.engine.worker.part_output import Enough, Part, PartOutput, PartSpec
 from mr_magics.engine.worker.shuffle_output import ABANDONED, CannotFold, Runs, ShuffleOutput
@@ -34,7 +35,12 @@ class MapToRuns:
                 Chain(attempt, code, self.links, output.add, programs.groups_by_key).run(self.splits)
             except CannotFold:
                 return Runs(None, [], ABANDONED)
-            return output.finish()
+            runs = output.finish()
+        if check := programs.combiner_check:
+            with muted():
+                task = attempt.task(self.shuffle.step)
+                check.run(lambda: attempt.load_code().programs[self.shuffle.programs].combiner_check, task)
+        return runs
 
 
 @dataclass(frozen=True)

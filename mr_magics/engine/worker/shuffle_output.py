@@ -91,6 +91,8 @@ class ShuffleOutput:
         self._spill(frames)
 
     def _combined(self, combiner: Combiner, pairs: pl.DataFrame) -> list[pl.DataFrame]:
+        if check := self._programs.combiner_check:
+            check.watch(pairs, self._task)
         frames = combiner.combine(pairs, self._task)
         self._task.counters[counters.COMBINE_INPUT_RECORDS] += pairs.height
         self._task.counters[counters.COMBINE_OUTPUT_RECORDS] += sum(map(len, frames))

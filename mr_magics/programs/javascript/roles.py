@@ -3,22 +3,23 @@
 from __future__ import annotations
 
 import contextlib
-from collections import Counter
 from collections.abc import Iterable, Iterator
-from dataclasses import replace
+from dataclasses import dataclass
 from typing import Any
 
 import polars as pl
 
 from mr_magics import columns
 from mr_magics.batch import Batch, Groups
-from mr_magics.programs.combiner_check import Combine, CombinerCheck
+from mr_magics.errors import TaskFailed
+from mr_magics.programs.combiner_check import MOST_PAIRS, Budget, NoVerdict, Pair, Trials
 from mr_magics.programs.javascript.bundles import Bundles, opened
-from mr_magics.programs.javascript.session import Function
+from mr_magics.programs.javascript.script import JavaScriptError
+from mr_magics.programs.javascript.session import Function, Session
 from mr_magics.programs.program import Combiner, Mapper, Reducer
 from mr_magics.programs.sink import Sink
 from mr_magics.shuffle.grouping import groups_by_key
-from mr_magics.task import Log, Task
+from mr_magics.task import Task
 
 
 class _InV8:
@@ -46,27 +47,51 @@ class JavaScriptReducer(_InV8, Reducer):
 
 
 class JavaScriptCombiner(_InV8, Combiner):
-    def __init__(self, function: Function) -> None:
-        super().__init__(function)
-        self._check = CombinerCheck()
-
     def run(self, pairs: pl.DataFrame, sink: Sink, task: Task) -> None:
-        batches = list(groups_by_key(pairs, task))
-        self._run_session(batches, sink, task)
-        if self._check.is_due(task):
-            with self._trials(task) as combine:
-                for batch in batches:
-                    self._check.run(batch, combine, task)
+        self._run_session(groups_by_key(pairs, task), sink, task)
+
+
+@dataclass
+class JavaScriptFunctions:
+    """As the combiner check calls them."""
+
+    combiner: Function
+    reducer: Function
 
     @contextlib.contextmanager
-    def _trials(self, task: Task) -> Iterator[Combine]:
-        unrecorded = replace(task, counters=Counter(), log=Log(), in_kernel=True)
-        emitted: list[pl.DataFrame] = []
+    def trials(self, task: Task, budget: Budget) -> Iterator[Trials]:
+        unrecorded = Task(conf=task.conf, limits=task.limits, cancelled=task.cancelled)
+        unrecorded.on_progress = lambda _: budget.check()
+        with contextlib.ExitStack() as sessions:
+            yield _JavaScriptTrials(self, unrecorded, sessions)
 
-        def combine(key: Any, values: list[Any]) -> list[Any]:
-            emitted.clear()
+
+class _JavaScriptTrials:
+    def __init__(self, functions: JavaScriptFunctions, task: Task, sessions: contextlib.ExitStack) -> None:
+        self._functions, self._task, self._sessions = functions, task, sessions
+        self._idle: dict[Function, Session] = {}
+        self._emitted: list[pl.DataFrame] = []
+
+    def combine(self, key: Any, values: list[Any]) -> list[Any]:
+        return [value for _, value in self._call(self._functions.combiner, key, values)]
+
+    def reduce(self, key: Any, values: list[Any]) -> list[Pair]:
+        return self._call(self._functions.reducer, key, values)
+
+    def keeps_order(self) -> bool:
+        return True  # a Set does
+
+    def _call(self, function: Function, key: Any, values: list[Any]) -> list[Pair]:
+        """A session in which a call has failed is not used again."""
+        self._emitted.clear()
+        try:
+            session = self._idle.pop(function, None) or self._sessions.enter_context(
+                function.session(Sink(self._emitted.append, self._task), self._task)
+            )
             session.run([Groups.of(key, values)])
-            return [value for frame in emitted for value in columns.decode(frame["value"])]
-
-        with self._function.session(Sink(emitted.append, unrecorded), unrecorded) as session:
-            yield combine
+        except TaskFailed as failed:
+            raise JavaScriptError(failed.failure.reason) from None
+        self._idle[function] = session
+        if sum(map(len, self._emitted)) >= MOST_PAIRS:
+            raise NoVerdict
+        return [pair for frame in self._emitted for pair in columns.decode_pairs(frame)]
