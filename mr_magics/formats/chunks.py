@@ -11,6 +11,7 @@ from itertools import accumulate
 
 import numpy as np
 
+from mr_magics.formats import signatures
 from mr_magics.formats.lines import Lines, Offsets, whole_lines
 from mr_magics.formats.piece import Piece
 from mr_magics.formats.source import Source
@@ -33,6 +34,36 @@ def _mark_undecodable(error: UnicodeError) -> tuple[str, int]:
 
 
 codecs.register_error("mr-magics-mark", _mark_undecodable)
+
+
+def _codec_of(piece: Piece, source: Source) -> str:
+    """A byte-order mark outranks the options. What is no text is refused, whatever they are."""
+    options, codec, head, kind = piece.options, piece.codec, source.head, source.kind
+    marked = signatures.marked_codec(head)
+    if marked and not (marked == "utf-8" and options.keep_bom):
+        return marked
+    if kind == signatures.UNKNOWN and (options.format == "text" or options.keep_bom or not can_split(codec)):
+        kind = signatures.kind_of(head, allow_nuls=True)
+    if kind:
+        raise source.fail(f"The file is {kind}, not text. {_way_out(kind, options.raw)}")
+    if not codec.endswith(("-le", "-be")) and (wide := signatures.unmarked_codec(head)):
+        name = piece.input.path.rpartition("/")[2]
+        raise source.fail(
+            f"The file is {wide[:6].upper()} with no byte-order mark. Save it as UTF-8, or give --encoding "
+            f'{wide}; for some files only, --encoding "{name}={wide}".',
+            line=1,
+        )
+    return codec
+
+
+def _way_out(kind: str, is_streaming: bool) -> str:
+    if is_streaming and kind == signatures.SEQUENCEFILE:
+        return "Give -inputformat SequenceFileAsTextInputFormat."
+    if is_streaming:
+        return "Leave it out, or convert it to lines of text."
+    if kind in (signatures.PARQUET, signatures.SEQUENCEFILE):
+        return "Without --format, it is read as what it is."
+    return "Leave it out, convert it, or give the mapper its bytes with --format binary."
 
 
 @dataclass(frozen=True)
@@ -75,7 +106,7 @@ class ChunkReader:
     def __init__(self, piece: Piece, source: Source, for_columns: bool = False) -> None:
         self.for_columns = for_columns  # a forecast, for speed alone
         self.piece, self.source = piece, source
-        self.codec, self.errors = piece.codec, piece.options.encoding_errors or "strict"
+        self.codec, self.errors = _codec_of(piece, source), piece.options.encoding_errors or "strict"
         self.transcodes = not can_split(self.codec)
         self.form = self.codec, self.errors  # how chunks decode
         if self.transcodes:
@@ -99,13 +130,17 @@ class ChunkReader:
         content = self.source.content(offset, end, size)
         if self.transcodes:
             content, offset = self._as_utf8(content), len("".encode(self.codec))
-        in_one_block = end - offset <= size and not (self.transcodes or self.source.compression)
+        in_one_block = end - offset <= size and not (self.transcodes or self.source.is_packed)
         blocks = content if in_one_block else whole_lines(content, limit)
         drops_bom = self.form[0] == "utf-8" and not self.piece.start and not self.piece.options.keep_bom
         before = 0
         for data in blocks:
             if data is None:
                 raise self.source.too_large("The line", self.lines_before + before + 1)
+            if self.source.has_grown and self._ends_mid_line(data, end):
+                data = data[: max(data.rfind(b"\n"), data.rfind(b"\r")) + 1]
+                if not data:
+                    return
             if drops_bom and not before and data.startswith(codecs.BOM_UTF8):
                 data, offset = data[3:], offset + self.stored_size(data[:3])
             chunk = Chunk(Lines(data, *self.form, eager=self.for_columns), offset, before, self)
@@ -113,6 +148,11 @@ class ChunkReader:
                 self._check_lengths(chunk, limit)
             yield chunk
             offset, before = offset + self.stored_size(data), before + chunk.lines.count
+
+    def _ends_mid_line(self, data: bytes, end: int) -> bool:
+        """Whether its last line was still being written when the file was listed."""
+        is_last = end == self.source.file.size and data[-1:] not in b"\r\n"
+        return is_last and self.source.last_line_goes_on()
 
     def _check_lengths(self, chunk: Chunk, limit: int) -> None:
         bounds = chunk.lines.bounds
@@ -177,10 +217,13 @@ class ChunkReader:
             elif self.errors == "strict":
                 data.decode()
         except UnicodeDecodeError as error:
+            if not self.transcodes and signatures.kind_of(data[: signatures.HEAD], allow_nuls=True):
+                return "The line is binary data, not text. Pass over such lines with --skip-bad-records N."
+            name = self.piece.input.path.rpartition("/")[2]
             byte = "" if self.transcodes else f" (byte 0x{data[error.start]:02x})"
             return (
                 f"The text is not valid {self.codec}{byte}. Give its codec, such as --encoding latin-1 or "
-                f'utf-16; for some files only, --encoding "{self.piece.input.location.name}=latin-1". '
+                f'utf-16; for some files only, --encoding "{name}=latin-1". '
                 "Or accept damaged text with --encoding-errors replace."
             )
         return None

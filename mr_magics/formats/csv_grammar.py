@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-import csv
+import importlib.util
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
+from types import ModuleType
 from typing import Any
 
 import numpy as np
@@ -17,7 +18,20 @@ from mr_magics.formats.lines import Lines
 
 Mask = npt.NDArray[np.bool_]
 _QUOTED_TEXT = '(?:[^"]|"")*'
-_LONGEST_FIELD = 2**31 - 1
+
+
+def _own_csv() -> ModuleType:
+    """A second instance of the `csv` module's core. Its limit on a field's size is not the user's."""
+    spec = importlib.util.find_spec("_csv")
+    assert spec and spec.loader
+    module = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    module.field_size_limit(2**31 - 1)
+    return module
+
+
+_csv = _own_csv()
+CsvError: type[Exception] = _csv.Error
 
 
 @dataclass(frozen=True)
@@ -27,6 +41,7 @@ class Grammar:
     delimiter: str
     quoted: bool
     padded: bool = False  # spaces before a field belong to the separator
+    one_column: bool = False  # "" is then how a row with an empty value is written
 
     @cached_property
     def _gap(self) -> str:
@@ -34,7 +49,7 @@ class Grammar:
 
     @cached_property
     def empty_row(self) -> re.Pattern[str]:
-        nothing = (" *" if self.padded else "") + ('(?:"")?' if self.quoted else "")
+        nothing = (" *" if self.padded else "") + ('(?:"")?' if self.quoted and not self.one_column else "")
         return re.compile(f"^(?:{nothing}(?:{self._gap}{nothing})*|[ \t]*)$")
 
     def regular_row(self, width: int) -> str:
@@ -65,11 +80,10 @@ class Grammar:
         return ~records.str.contains(self.empty_row.pattern)
 
     def parser(self, texts: Iterable[str], strict: bool = True) -> Any:
-        csv.field_size_limit(max(csv.field_size_limit(), _LONGEST_FIELD))
-        return csv.reader(
+        return _csv.reader(
             texts,
             delimiter=self.delimiter,
-            quoting=csv.QUOTE_MINIMAL if self.quoted else csv.QUOTE_NONE,
+            quoting=_csv.QUOTE_MINIMAL if self.quoted else _csv.QUOTE_NONE,
             skipinitialspace=self.padded,
             strict=strict,
         )

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import csv
 import re
 from collections import Counter
 from dataclasses import dataclass, replace
@@ -10,15 +9,20 @@ from functools import cached_property
 
 from mr_magics.errors import brief
 from mr_magics.formats.chunks import PEEK, ChunkReader
-from mr_magics.formats.csv_grammar import Grammar
+from mr_magics.formats.csv_grammar import CsvError, Grammar
 from mr_magics.formats.options import repeated
 from mr_magics.formats.piece import Piece
 from mr_magics.formats.source import Source
+from mr_magics.wording import shortened
 
 _SEPARATORS = ",;\t|"
 _SAMPLE_LINES, _SAMPLE_BYTES, _SAMPLE_ROWS = 200, 1 << 18, 40
 _EXCEL_HINT = re.compile(r'sep=([^"\r\n])[\r\n]*', re.I)
 _NUMBER = re.compile(r"\s*[-+]?[0-9][0-9.,:/-]*\s*")  # or a date
+_AMOUNT = re.compile(r"\W{0,3}[0-9][0-9eETZ\W]*")  # also with a currency, a sign or a time of day
+_NO_VALUE = re.compile(r"\s*(|n/?a|nan|null|none|unknown|[-?.])\s*", re.I)
+_QUOTED = re.compile(r'"(?:[^"]|"")*"')
+_BARE_IN_R = re.compile(r"[-+.0-9e:/ ]*|NA|NaN|-?Inf|TRUE|FALSE")
 _YEAR = re.compile(r"\b(19|20)[0-9][0-9]\b")
 
 
@@ -35,7 +39,7 @@ class Layout:
         header = f"header on line {self.header_line}" if self.header_line else "no header"
         title = ", below a title" if self.titles else ""
         separator = self.grammar.delimiter + (" " if self.grammar.padded else "")
-        return f"separator {separator!r}, {header}{title}: {names[:300]}"
+        return f"separator {separator!r}, {header}{title}: {shortened(names, 300)}"
 
     def data_of(self, piece: Piece) -> Piece:
         """The piece without the lines up to the header."""
@@ -70,6 +74,15 @@ class _Reading:
     titles: list[_Row]
     rows: list[_Row]  # from the header on
     width: int
+    row_names: bool = False  # R has written them before each row, and no name for them in the header
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        """Several columns without a name are told apart as pandas tells them."""
+        names = ([""] * self.row_names + self.rows[0].fields)[: self.width]
+        if sum(not name.strip() for name in names) < 2:
+            return tuple(names)
+        return tuple(name if name.strip() else f"Unnamed: {place}" for place, name in enumerate(names))
 
     @property
     def merit(self) -> tuple[bool, int, int]:
@@ -78,7 +91,8 @@ class _Reading:
     @property
     def is_padded(self) -> bool:
         """It was typed as "a, b, c"."""
-        return all(field.startswith(" ") for field in self.rows[0].fields[1 : self.width])
+        later = self.rows[0].fields[1 : min(self.width, self.rows[0].used)]
+        return bool(later) and all(field.startswith(" ") for field in later)
 
     @property
     def may_be_one_column(self) -> bool:
@@ -88,6 +102,28 @@ class _Reading:
         title, header, *below = self.titles + self.rows
         stands_out = not header.has_number and any(row.has_number for row in below)
         return len(title.fields) == 1 and header.first == title.last + 1 and not stands_out
+
+    @property
+    def may_have_no_title(self) -> bool:
+        """Its title could as well be a header that leaves columns unnamed, over a first row of text."""
+        if not self.titles or self.rows[0].first > self.titles[-1].last + 1:
+            return False
+        (first, *_), (header, *below) = self.titles, self.rows
+        is_too_short = len(first.fields) < self.width and (self.width > 2 or " " in first.fields[0].strip())
+        return not is_too_short and not any(
+            _names_numbers(name, [row.fields[place] for row in below if place < len(row.fields)])
+            for place, name in enumerate(header.fields)
+        )
+
+
+def _names_numbers(name: str, values: list[str]) -> bool:
+    filled = [value for value in values if not _NO_VALUE.fullmatch(value)]
+    is_name = not _NO_VALUE.fullmatch(name) and (not _NUMBER.fullmatch(name) or _is_year_over(name, filled))
+    return is_name and sum(bool(_AMOUNT.fullmatch(value)) for value in filled) * 2 > len(filled)
+
+
+def _is_year_over(name: str, values: list[str]) -> bool:
+    return bool(_YEAR.search(name)) and not any(map(_YEAR.search, values))
 
 
 def find_layout(piece: Piece, source: Source) -> Layout:
@@ -108,6 +144,16 @@ class _Sample:
         if self.quoted and self.lines and (hint := _EXCEL_HINT.fullmatch(self.lines[0])):
             self.separators = self.options.delimiter or hint[1]
             self.skipped, self.stored, self.lines = self.skipped + 1, self.stored[1:], self.lines[1:]
+        self.quoted = self.quoted or (not self.options.delimiter and self._is_quoted_throughout())
+
+    def _is_quoted_throughout(self) -> bool:
+        """Whether a TSV has all its text in quotes, as R writes it. A header settles that."""
+        lines = self.lines if self.options.columns else self.lines[:1]
+        fields = [field for line in lines for field in line.rstrip("\r\n").split("\t") if field]
+        bare = [field for field in fields if not _QUOTED.fullmatch(field)]
+        return len(bare) < len(fields) and all(
+            self.options.columns and _BARE_IN_R.fullmatch(field) for field in bare
+        )
 
     def _first_lines(self) -> list[bytes]:
         lines: list[bytes] = []
@@ -128,21 +174,22 @@ class _Sample:
 
     def layout(self) -> Layout:
         best = self._best_reading()
+        grammar = replace(best.grammar, one_column=(len(self.options.columns or ()) or best.width) == 1)
         if self.options.columns or not best.rows:
-            return Layout(best.grammar, self.options.columns or (), self.skipped)
+            return Layout(grammar, self.options.columns or (), self.skipped)
         header = best.rows[0]
-        names, end = tuple(header.fields[: best.width]), self.skipped + header.last + 1
+        names, end = best.names, self.skipped + header.last + 1
         for row, data in enumerate(self.stored[: header.last + 1]):
             if reason := self.reader.undecodable(data):
                 raise self._fail(reason, row)
         way_out = f"Mend it, or give --skip-lines {self.skipped + header.first + 1} and --columns."
         try:
             next(best.grammar.parser(self.lines[header.first : header.last + 1]))
-        except csv.Error:
+        except CsvError:
             raise self._fail(f"The header has a stray quote. {way_out}", header.first) from None
         if (twice := repeated(names)) is not None:
             raise self._fail(f"The header has a duplicate name, {brief(twice)}. {way_out}", header.first)
-        return Layout(best.grammar, names, end, self.skipped + header.first + 1, len(best.titles))
+        return Layout(grammar, names, end, self.skipped + header.first + 1, len(best.titles))
 
     def _best_reading(self) -> _Reading:
         usual, others = self.separators[0], self.separators[1:]
@@ -159,6 +206,13 @@ class _Sample:
             raise self._fail(
                 "This line is either a title or the header of a single column. "
                 f"For a title give --delimiter {rivals[0]}, and for a header --delimiter ','.",
+                best.titles[0].first,
+            )
+        if best.may_have_no_title:
+            first, header = (self.skipped + row.first + 1 for row in (best.titles[0], best.rows[0]))
+            raise self._fail(
+                "This line is either a title or a header that leaves columns unnamed. For a title give "
+                f"--skip-lines {header - 1}, and for a header --skip-lines {first} with --columns.",
                 best.titles[0].first,
             )
         if others and best.is_padded:
@@ -187,8 +241,25 @@ class _Sample:
         if self.options.columns:
             width = len(self.options.columns)
             return _Reading(grammar, [], rows, width if any(row.fits(width) for row in rows) else 0)
+        if self._has_row_names(grammar, rows):
+            return _Reading(grammar, [], rows, len(rows[0].fields) + 1, row_names=True)
         titles = _title_rows(rows)
-        return _Reading(grammar, rows[:titles], rows[titles:], rows[titles].used if rows else 0)
+        return _Reading(grammar, rows[:titles], rows[titles:], _width(rows[titles:]))
+
+    def _has_row_names(self, grammar: Grammar, rows: list[_Row]) -> bool:
+        if not grammar.quoted or len(rows) < 2:
+            return False
+        header, *below = rows
+        quoted = grammar.delimiter.join('"{}"'.format(name.replace('"', '""')) for name in header.fields)
+        are_longer = all(len(row.fields) == len(header.fields) + 1 for row in below)
+        are_named = len({row.fields[0] for row in below if self.lines[row.first][0] == '"'}) == len(below)
+        is_title = len(header.fields) == 1 and below[0].fields[0] != "1"
+        return self.lines[header.first].rstrip("\r\n") == quoted and are_longer and are_named and not is_title
+
+
+def _width(rows: list[_Row]) -> int:
+    """Of the header, which comes first. An empty name at its end counts if there are values below it."""
+    return max((row.used for row in rows if row.used <= len(rows[0].fields)), default=0)
 
 
 def _title_rows(rows: list[_Row]) -> int:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import csv
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise
@@ -14,7 +13,7 @@ import polars as pl
 from mr_magics import counters
 from mr_magics.batch import Batch
 from mr_magics.formats.chunks import Chunk, ChunkReader
-from mr_magics.formats.csv_grammar import Grammar
+from mr_magics.formats.csv_grammar import CsvError, Grammar
 from mr_magics.formats.csv_layout import Layout, find_layout
 from mr_magics.formats.lines import SMALL, Lines, Offsets
 from mr_magics.formats.piece import Piece
@@ -80,7 +79,9 @@ def _blocks(reader: ChunkReader, grammar: Grammar) -> Iterator[_Block]:
         if inside:
             unfinished = [chunk.slice(last, count)]
             held = len(unfinished[0].lines.data)
-    if unfinished:  # never skipped as one bad record: it has swallowed the rest of the file
+    if (
+        unfinished and not source.has_grown
+    ):  # never skipped as one bad record: it has swallowed the rest of the file
         raise source.fail(
             "A quote opens a field in this row and is never closed. Close it; or, if quotes are ordinary "
             f"characters here, give --format tsv --delimiter {grammar.delimiter!r}.",
@@ -164,7 +165,7 @@ class _Parser:
                 waiting.append(record)
                 try:
                     fields = next(parser)
-                except csv.Error:
+                except CsvError:
                     yield place, record, _STRAY_QUOTE
                     continue
                 if len(fields) > width and not any(fields[width:]):

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import gc
 import json
+from bisect import bisect_left
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -15,6 +17,10 @@ from mr_magics.formats.records import encode_records
 from mr_magics.formats.source import Source
 from mr_magics.formats.text import decodable_chunks
 
+DEEPEST = 400
+"""Levels of nesting. Python cannot pickle many more."""
+
+_TOO_DEEP = f"The JSON is nested more than {DEEPEST} deep. Pass over such lines with --skip-bad-records N."
 _JSON = json.JSONDecoder()
 
 
@@ -58,27 +64,56 @@ class JsonBatch(Batch):
     def value_column_of(cls, batches: Sequence[JsonBatch]) -> pl.Series:
         return encode_records([value for batch in batches for value in batch._untouched or batch.values()])
 
+    def pair(self, row: int) -> tuple[Any, Any]:
+        place = self.rows[row]
+        (line,) = self.chunk.slice(place, place + 1).lines.strings()
+        return int(self.chunk.keys[place]), _parse_json(line)
+
     def line(self, row: int) -> int:
         return self.chunk.line(self.rows[row])
 
 
 def read_jsonl(piece: Piece, source: Source) -> Iterator[Batch]:
     for chunk in decodable_chunks(piece, source):
-        rows: list[int] = []
-        values: list[Any] = []
-        for row, line in enumerate(chunk.lines.strings()):
-            try:
-                values.append(_parse_json(line))
-                rows.append(row)
-            except (ValueError, RecursionError) as error:
-                if not line.strip():
-                    continue
-                if rows:
-                    yield JsonBatch(chunk, rows, values)
-                    rows, values = [], []
-                source.reject(_not_json(error), chunk.line(row), int(chunk.keys[row]), line)
-        if rows:
-            yield JsonBatch(chunk, rows, values)
+        yield from parse_lines(chunk)
+
+
+def parse_lines(chunk: Chunk) -> Iterator[Batch]:
+    """Runs of good lines. A bad line is rejected after the lines before it have been handled."""
+    lines, first = chunk.lines.strings(), 0
+    rows, values, faults = _parsed(lines)
+    for row, reason in sorted(faults.items()):
+        if (last := bisect_left(rows, row)) > first:
+            yield JsonBatch(chunk, rows[first:last], values[first:last])
+        first = last
+        chunk.reader.source.reject(reason, chunk.line(row), int(chunk.keys[row]), lines[row])
+    if first < len(rows):
+        yield JsonBatch(chunk, rows[first:], values[first:]) if first else JsonBatch(chunk, rows, values)
+
+
+def _parsed(lines: list[str]) -> tuple[list[int], list[Any], dict[int, str]]:
+    rows, values, faults = [], [], {}
+    for row, line in enumerate(lines):
+        try:
+            values.append(_parse_json(line))
+            rows.append(row)
+        except (ValueError, RecursionError) as error:
+            if line.strip():
+                faults[row] = _TOO_DEEP if isinstance(error, RecursionError) else _not_json(error)
+    if max(map(len, lines), default=0) > 2 * DEEPEST and _is_too_deep(values):
+        faults.update(
+            (row, _TOO_DEEP) for row, value in zip(rows, values, strict=True) if _is_too_deep([value])
+        )
+        values = [value for row, value in zip(rows, values, strict=True) if row not in faults]
+        rows = [row for row in rows if row not in faults]
+    return rows, values, faults
+
+
+def _is_too_deep(values: list[Any]) -> bool:
+    for _ in range(DEEPEST):
+        if not (values := gc.get_referents(*values)):  # the items of all their lists and dicts
+            return False
+    return any(isinstance(value, list | dict) for value in values)
 
 
 def _not_json(error: Exception) -> str:

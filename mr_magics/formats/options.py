@@ -11,8 +11,9 @@ from typing import Any
 from mr_magics.errors import UsageError, about, unknown_name
 from mr_magics.settings import parse_count, parse_size
 
-FORMATS = ("text", "csv", "tsv", "jsonl", "wholefile", "parquet", "sequencefile")
+FORMATS = ("text", "csv", "tsv", "jsonl", "wholefile", "binary", "parquet", "sequencefile")
 DELIMITED = ("csv", "tsv")
+WHOLE_FILES = ("wholefile", "binary")
 _ERROR_HANDLERS = ("strict", "replace", "ignore", "backslashreplace", "surrogateescape")
 _DELIMITER_NAMES = {"\\t": "\t", "tab": "\t", "comma": ",", "semicolon": ";", "pipe": "|", "space": " "}
 
@@ -30,6 +31,10 @@ class ReadOptions:
     split_size: int | None = None
     raw: bool = False  # lines as undecoded bytes, for Hadoop Streaming
     keep_bom: bool = False  # for our own output, where one can only be part of a key
+    passes_bytes: bool = (
+        False  # for mrjob: lines that are not the default UTF-8 stay bytes, for its protocols
+    )
+    whole_archives: bool = False  # for mrjob's mapper_raw
 
     def __post_init__(self) -> None:
         for name, parse in _PARSERS.items():
@@ -41,14 +46,19 @@ class ReadOptions:
             object.__setattr__(self, "format", self.format or "csv")
             if self.format not in DELIMITED:
                 raise UsageError(f"delimiter and columns apply to csv and tsv, not to {self.format}")
+        if self.format == "binary" and (self.encoding or self.encoding_errors or self.skip_lines):
+            raise UsageError("encoding, encoding_errors and skip_lines apply to text, not to binary")
 
     def codec_for(self, path: str) -> str:
-        """The first pattern that fits the end of the path decides; the rest is UTF-8."""
+        return self.given_codec(path) or "utf-8"
+
+    def given_codec(self, path: str) -> str | None:
+        """The first pattern that fits the end of the path decides."""
         path = "/" + path.lower()
         for pattern, codec in self.encoding or ():
             if fnmatchcase(path, "*/" + pattern.lower().lstrip("/")):
                 return str(codec)
-        return "utf-8"
+        return None
 
 
 def choice(kind: str, value: object, choices: Iterable[str]) -> str:

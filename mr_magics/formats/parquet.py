@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import datetime as dt
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
+from itertools import repeat
 from typing import Any
 
 import polars as pl
@@ -20,22 +22,28 @@ from mr_magics.formats.plan import Dtypes
 from mr_magics.formats.records import TableBatch, dict_dtype
 from mr_magics.formats.source import Source, SourceFile
 
+SCHEMA_KEY = b"mr_magics.schema"
 _MOST_ROWS = 1 << 15  # in a batch: a dictionary hides how large the rows are
 _READ_BYTES = 1 << 20
 
 
 @contextmanager
-def _opened(source: Source) -> Iterator[Any]:
+def _opened(source: Source, int96_unit: str = "us") -> Iterator[Any]:
+    """Spark's INT96 times reach the year 9999, and in nanoseconds would wrap around."""
     stream = SourceFile(source)
     try:
         file = pq.ParquetFile(
-            stream, buffer_size=_READ_BYTES, pre_buffer=False, page_checksum_verification=True
+            stream,
+            buffer_size=_READ_BYTES,
+            pre_buffer=False,
+            page_checksum_verification=True,
+            coerce_int96_timestamp_unit=int96_unit,
         )
         if (twice := repeated(file.schema_arrow.names)) is not None:
             raise source.fail(f"The file has two columns named {brief(twice)}. Rename one.")
         yield file
     except (pa.ArrowException, OSError, KeyError, OverflowError, ValueError) as error:
-        if stream.faulted or isinstance(error, MemoryError):
+        if stream.fault or isinstance(error, MemoryError):
             raise
         raise Damaged(f"it is damaged, or is not Parquet ({str(error).strip()})") from None
 
@@ -49,22 +57,46 @@ def parquet_dtypes(source: Source) -> Dtypes:
     return pl.Int64(), dict_dtype(fields)
 
 
+class ParquetBatch(TableBatch):
+    declared: str | None = None  # the schema of the job that wrote the file
+
+
 def read_parquet(piece: Piece, source: Source) -> Iterator[Batch]:
-    size = piece.input.size
     with _opened(source) as file:
-        total, first = file.metadata.num_rows, 0
-        if not total and not piece.start and (names := file.schema_arrow.names):
-            yield TableBatch(0, names, [()] * len(names))  # for `mr.read`, which keeps the columns
+        declared = (file.schema_arrow.metadata or {}).get(SCHEMA_KEY, b"").decode(errors="replace") or None
+        for batch in _batches(piece, source, file):
+            batch.declared = declared
+            yield batch
+
+
+def _batches(piece: Piece, source: Source, file: Any) -> Iterator[ParquetBatch]:
+    size, names, total, first = source.size, file.schema_arrow.names, file.metadata.num_rows, 0
+    if not total and not piece.start and names:
+        yield ParquetBatch(0, names, [()] * len(names))  # for `mr.read`, which keeps the columns
+    with ExitStack() as stack:
+        has_int96 = any(column.physical_type == "INT96" for column in file.schema)
+        fine = stack.enter_context(_opened(source, "ns")) if has_int96 else file
+        times = [
+            name
+            for name in names
+            if has_int96 and fine.schema_arrow.field(name) != file.schema_arrow.field(name)
+        ]
         for index in range(file.num_row_groups):
             group = file.metadata.row_group(index)
             row, first = first, first + group.num_rows
             if not group.num_rows or not piece.start <= size * row // total < piece.end:
                 continue
             rows = source.task.limits.chunk * group.num_rows // max(1, group.total_byte_size)
-            for batch in file.iter_batches(max(1, min(rows, _MOST_ROWS)), [index], use_threads=False):
+            rows = max(1, min(rows, _MOST_ROWS))
+            finer: Any = fine.iter_batches(rows, [index], times, use_threads=False) if times else repeat({})
+            for batch, nanos in zip(file.iter_batches(rows, [index], use_threads=False), finer, strict=False):
                 batch.validate(full=True)
                 source.reached = size * (row + batch.num_rows) // total
-                yield TableBatch(row, batch.schema.names, list(map(_field, batch.columns)))
+                fields = [
+                    _field(name, batch[name], nanos[name] if name in times else None, source)
+                    for name in names
+                ]
+                yield ParquetBatch(row, names, fields)
                 row += batch.num_rows
 
 
@@ -82,14 +114,31 @@ def _plain_type(kind: Any) -> Any:
     return kind if kind in (*text, *binary, pa.bool_(), pa.null()) else None
 
 
-def _field(array: Any) -> pl.Series | list[Any]:
+def _field(name: str, array: Any, in_nanoseconds: Any, source: Source) -> pl.Series | list[Any]:
     if plain := _plain_type(array.type):
         return pl.Series(array.cast(plain))
-    values: list[Any] = array.to_pylist(maps_as_pydicts="strict")
+    try:
+        exact = array.cast(pa.time64("us")) if array.type == pa.time64("ns") else array
+        values: list[Any] = exact.to_pylist(maps_as_pydicts="strict")
+        if in_nanoseconds is not None and array.cast(in_nanoseconds.type, safe=False) != in_nanoseconds:
+            values = _with_nanoseconds(values, in_nanoseconds.to_pylist(maps_as_pydicts="strict"))
+    except (OverflowError, ValueError, KeyError) as error:
+        reason = f"The column {brief(name)} has a value that Python's types cannot hold ({error})."
+        raise source.fail(f"{reason} Write that column as text or numbers.") from None
     if pa.types.is_temporal(array.type) or pa.types.is_decimal(array.type):
         return values
     restore = _tuple_maker(array.type)
     return columns.encode(list(map(restore, values)) if restore else values)
+
+
+def _with_nanoseconds(value: Any, fine: Any) -> Any:
+    """Hive and Impala do store them. `fine` is the value as read in nanoseconds, perhaps wrapped around."""
+    if isinstance(value, list):
+        return list(map(_with_nanoseconds, value, fine))
+    if isinstance(value, dict):
+        return dict(zip(value, map(_with_nanoseconds, value.values(), fine.values()), strict=True))
+    is_finer = isinstance(value, dt.datetime) and fine.year == value.year and hasattr(fine, "nanosecond")
+    return fine if is_finer and fine.nanosecond else value
 
 
 def holds_tuple(kind: Any) -> bool:

@@ -29,4 +29,4 @@ class Piece:
 
     @property
     def codec(self) -> str:
-        return "utf-8" if self.options.raw else self.options.codec_for(self.input.location.path)
+        return "utf-8" if self.options.raw else self.options.codec_for(self.input.path)

@@ -24,7 +24,9 @@ _RECORD_OVERHEAD = 16  # so that a batch of empty records ends too
 class _Reader:
     def __init__(self, piece: Piece, source: Source) -> None:
         self.piece, self.source = piece, source
-        self.stream = stream = io.BufferedReader(SourceFile(source), max(PEEK, min(piece.size, 1 << 20)))
+        self.stream = stream = io.BufferedReader(
+            SourceFile(source), max(PEEK, min(piece.end - piece.start, 1 << 20))
+        )
         magic = stream.read(4)
         if magic not in MAGICS:
             raise Damaged("it is not a SequenceFile")
@@ -52,7 +54,7 @@ class _Reader:
 
     def _take(self, size: int) -> bytes:
         if size > PEEK:
-            if size > self.piece.input.size - self.stream.tell():
+            if size > self.source.size - self.stream.tell():
                 raise Damaged("it is a SequenceFile that is damaged or cut short")
             self._check_size(size)
         return take(self.stream, size)
@@ -81,7 +83,7 @@ class _Reader:
         return False
 
     def records(self) -> Iterator[tuple[bytes, bytes]]:
-        stream, size = self.stream, self.piece.input.size
+        stream, size = self.stream, self.source.size
         if not self._seek_first_record():
             return
         while (position := stream.tell()) < size:

@@ -5,23 +5,28 @@ from __future__ import annotations
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from mr_magics.batch import Batch, Split
-from mr_magics.formats import text
+from mr_magics.formats import signatures, text
+from mr_magics.formats.archives import ARCHIVES, members_of
 from mr_magics.formats.csv_layout import Layout
 from mr_magics.formats.csv_reader import read_delimited
 from mr_magics.formats.jsonl import read_jsonl
-from mr_magics.formats.options import DELIMITED
+from mr_magics.formats.options import DELIMITED, ReadOptions
 from mr_magics.formats.piece import Piece
 from mr_magics.formats.records import RecordBatch
-from mr_magics.formats.sequencefile import MAGICS, read_sequencefile
-from mr_magics.formats.source import Source
-from mr_magics.storage.location import CONCURRENT_REQUESTS
+from mr_magics.formats.sequencefile import read_sequencefile
+from mr_magics.formats.source import Source, open_stored
+from mr_magics.storage.listing import ARCHIVE_NAME
+from mr_magics.storage.location import CONCURRENT_REQUESTS, InputFile
+from mr_magics.storage.versions import FileChanged, ListedFile
 from mr_magics.task import Task
 
-_PARQUET_MAGIC = b"PAR1\x15"  # with the first byte of any page or footer: a text may start with "PAR1"
+Reading = tuple[Split, Iterator[Batch]]
+
 _MOST_FILES_AHEAD = 256
+_BY_KIND: dict[str | None, str] = {signatures.PARQUET: "parquet", signatures.SEQUENCEFILE: "sequencefile"}
 
 
 def _read_parquet(piece: Piece, source: Source) -> Iterator[Batch]:
@@ -34,46 +39,91 @@ _READERS: dict[str, Callable[[Piece, Source], Iterator[Batch]]] = {
     "text": text.read_text,
     "jsonl": read_jsonl,
     "wholefile": text.read_wholefile,
+    "binary": text.read_binary,
     "parquet": _read_parquet,
     "sequencefile": read_sequencefile,
 }
 
 
-def format_of(piece: Piece, source: Source) -> str:
+def open_source(
+    file: InputFile, options: ReadOptions, task: Task, within: Source | ListedFile | None = None
+) -> Source:
+    return Source(file, task, within, as_stored=_is_taken_as_stored(file, options))
+
+
+def _is_taken_as_stored(file: InputFile, options: ReadOptions) -> bool:
+    """Many binary formats are zips or gzips, so of those only a file named as an archive is opened."""
+    if options.format != "binary" or file.inside:
+        return False
+    return options.whole_archives or not ARCHIVE_NAME.search(file.path.rpartition("/")[2])
+
+
+def is_archive(source: Source, options: ReadOptions) -> bool:
+    found = not _is_taken_as_stored(source.file, options) and source.kind in ARCHIVES
+    if source.file.inside and not found:
+        raise source.fail("The path goes on into it, but the file is no zip or tar archive.")
+    return found
+
+
+def format_of(options: ReadOptions, source: Source) -> str:
     """The user's choice, else what the first bytes say."""
-    if piece.options.format or piece.options.raw or source.compression:
-        return piece.options.format or "text"
-    head = source.read(0, len(_PARQUET_MAGIC))
-    return "parquet" if head == _PARQUET_MAGIC else "sequencefile" if head.startswith(MAGICS) else "text"
+    return options.format or ("text" if options.raw else _BY_KIND.get(source.kind, "text"))
 
 
 @dataclass(frozen=True)
 class FileSplit(Piece):
     first_row: int = 0
     layout: Layout | None = None  # of a delimited file that was scanned
+    share: int | None = None  # of a member that a task found: its part of the archive's size
 
-    def read(self, task: Task, fetched: Future[bytes] | None = None) -> Iterator[Batch]:
+    @property
+    def size(self) -> int:
+        return self.end - self.start if self.share is None else self.share
+
+    def read(self, task: Task) -> Iterator[Batch]:
+        return (batch for _, batches in self.readings(task) for batch in batches)
+
+    def readings(self, task: Task, within: Source | ListedFile | None = None) -> Iterator[Reading]:
+        """One for this split; or, if it turns out to be an archive, one for each member."""
+        with open_source(self.input, self.options, task, within) as source:
+            if not is_archive(source, self.options):
+                yield self, self._sized_batches(source)
+                return
+            members = members_of(source)
+            total, before = sum(member.size + 1 for member in members), 0
+            for member in members:
+                after = before + member.size + 1
+                share, before = self.size * after // total - self.size * before // total, after
+                split = FileSplit(member, self.options, 0, member.size, number=self.number, share=share)
+                yield from split.readings(task, source.unpacked())
+
+    def _sized_batches(self, source: Source) -> Iterator[Batch]:
         """Where reading ends before the split does, a last batch with no records has the rest of its size."""
-        done = self.start
-        with Source(self.input, task, fetched.result() if fetched else None) as source:
+        done, length = 0, max(1, self.end - self.start)
+        with source:
             for batch in self._batches(source):
-                reached = max(done, min(source.reached, self.end))
+                reached = max(done, self.size * (min(source.reached, self.end) - self.start) // length)
                 batch.file, batch.size, done = self.file, reached - done, reached
                 yield batch
-        if done < self.end:
+        if done < self.size:
             rest = RecordBatch([], [])
-            rest.file, rest.size = self.file, self.end - done
+            rest.file, rest.size = self.file, self.size - done
             yield rest
 
     def _batches(self, source: Source) -> Iterator[Batch]:
-        name = format_of(self, source)
+        name = format_of(self.options, source)
         if name in DELIMITED:
             return read_delimited(self, source, self.layout, self.first_row)
+        if name in _BY_KIND.values() and source.is_packed:
+            return _READERS[name](replace(self, end=source.unpacked().size), source.unpacked())
         return _READERS[name](self, source)
 
 
-def read_splits(splits: Sequence[Split], task: Task) -> Iterator[tuple[Split, Iterator[Batch]]]:
-    """One task's splits in order. Small remote files are fetched ahead, several at a time."""
+def read_splits(splits: Sequence[Split], task: Task) -> Iterator[Reading]:
+    """One task's splits in order, and in place of an archive its members. Each is open until the next.
+
+    Small remote files are fetched ahead, several at a time.
+    """
     budget = task.limits.buffer // 4
     wanted = deque(
         (place, split)
@@ -82,18 +132,28 @@ def read_splits(splits: Sequence[Split], task: Task) -> Iterator[tuple[Split, It
         and not split.input.location.is_local
         and split.size == split.input.size <= budget // 2
     )
-    fetching: dict[int, Future[bytes]] = {}
+    fetching: dict[int, Future[ListedFile | None]] = {}
     pool = ThreadPoolExecutor(CONCURRENT_REQUESTS)
     try:
         for place, split in enumerate(splits):
             while wanted and wanted[0][1].size <= budget and len(fetching) < _MOST_FILES_AHEAD:
                 ahead, small = wanted.popleft()
-                fetching[ahead] = pool.submit(small.input.location.read)
+                fetching[ahead] = pool.submit(_fetched, small.input)
                 budget -= small.size
-            if place in fetching and isinstance(split, FileSplit):
-                yield split, split.read(task, fetching.pop(place))
+            if not isinstance(split, FileSplit):
+                yield split, split.read(task)
+            elif place in fetching:
+                yield from split.readings(task, fetching.pop(place).result())
                 budget += split.size
             else:
-                yield split, split.read(task)
+                yield from split.readings(task)
     finally:
         pool.shutdown(wait=False, cancel_futures=True)
+
+
+def _fetched(file: InputFile) -> ListedFile | None:
+    stored, offset = open_stored(file)
+    try:
+        return stored.hold(offset, file.size)
+    except FileChanged:  # its reader meets that again, and words it
+        return None

@@ -1,4 +1,4 @@
-"""Text, as lines or as whole files."""
+"""Text as lines, and whole files."""
 
 from __future__ import annotations
 
@@ -70,8 +70,12 @@ class RawLineBatch(LineBatch):
 
 
 def read_text(piece: Piece, source: Source) -> Iterator[Batch]:
-    if piece.options.raw:
+    options = piece.options
+    if options.raw:
         return map(RawLineBatch, ChunkReader(piece, source).chunks())
+    if options.passes_bytes and not (options.given_codec(piece.input.path) or options.encoding_errors):
+        chunks = ChunkReader(piece, source).chunks()
+        return (LineBatch(chunk) if chunk.lines.is_utf8 else RawLineBatch(chunk) for chunk in chunks)
     return map(LineBatch, decodable_chunks(piece, source))
 
 
@@ -107,3 +111,12 @@ def read_wholefile(piece: Piece, source: Source) -> Iterator[Batch]:
     batch = RecordBatch([piece.file], ["".join(texts)])
     batch.form, batch.weight = "whole files", size
     yield batch
+
+
+def read_binary(piece: Piece, source: Source) -> Iterator[Batch]:
+    content = bytearray()
+    for block in source.content(0, source.size, source.task.limits.chunk):
+        content += block
+        if len(content) > source.task.limits.record:
+            raise source.too_large("The file, which --format binary reads as one record,")
+    yield RecordBatch([piece.file], [bytes(content)])

@@ -7,7 +7,7 @@ import struct
 from collections.abc import Callable, Iterator
 from typing import IO, Any
 
-from mr_magics.formats.compression import COMPRESSIONS, Compression, Damaged
+from mr_magics.formats.compression import COMPRESSIONS, HADOOP_BLOCKS, Compression, Damaged
 
 _BLOCK = 1 << 20
 
@@ -76,28 +76,6 @@ def _streamed(compression: Compression) -> Expand:
     return lambda data: compression.expand(iter([data]), _BLOCK)
 
 
-def _framed(expand_frame: Callable[[Any, bytes, bytearray], int]) -> Expand:
-    """Hadoop's framing: a block's size, then compressed frames, each after its own size."""
-
-    def expand(data: bytes) -> Iterator[bytes]:
-        import cramjam
-
-        stream = io.BytesIO(data)
-        while stream.tell() < len(data):
-            missing = read_int(stream)
-            while missing > 0:
-                frame = take(stream, read_int(stream))
-                buffer = bytearray(min(missing, 256 * len(frame)))  # neither codec shrinks data more
-                try:
-                    size = expand_frame(cramjam, frame, buffer)
-                except (cramjam.DecompressionError, OSError) as error:
-                    raise Damaged(f"its compressed data is damaged ({error})") from None
-                missing -= size
-                yield bytes(buffer[:size])
-
-    return expand
-
-
 _ZLIB = _streamed(COMPRESSIONS["deflate"])
 CODECS: dict[str, Expand] = {
     "DefaultCodec": _ZLIB,
@@ -105,8 +83,6 @@ CODECS: dict[str, Expand] = {
     "GzipCodec": _streamed(COMPRESSIONS["gzip"]),
     "BZip2Codec": _streamed(COMPRESSIONS["bzip2"]),
     "ZStandardCodec": _streamed(COMPRESSIONS["zstd"]),
-    "SnappyCodec": _framed(lambda codecs, frame, buffer: codecs.snappy.decompress_raw_into(frame, buffer)),
-    "Lz4Codec": _framed(
-        lambda codecs, frame, buffer: codecs.lz4.decompress_block_into(frame, buffer, len(buffer))
-    ),
+    "SnappyCodec": _streamed(HADOOP_BLOCKS),
+    "Lz4Codec": _streamed(HADOOP_BLOCKS),
 }

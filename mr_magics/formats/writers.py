@@ -56,7 +56,7 @@ def write_part(
         write_parquet(frames, stream, options.compression or "snappy", schema)
         return
     compression = COMPRESSIONS.get(options.compression or "none")
-    compressor = compression.compressor() if compression else None
+    compressor = compression.compressor() if compression and compression.compressor else None
     for pairs in frames:
         if pairs.height:
             data = _rendered(pairs, options, schema)

@@ -17,10 +17,10 @@ def task_properties(task: Task, number: int, piece: Piece | None, local_scheme: 
         "mapreduce.task.partition": str(number),
     }
     if piece:
-        file = piece.input.location
-        properties["mapreduce.map.input.file"] = f"{local_scheme}{file}" if file.is_local else str(file)
+        scheme = local_scheme if piece.input.location.is_local else ""
+        properties["mapreduce.map.input.file"] = scheme + piece.input.url
         properties["mapreduce.map.input.start"] = str(piece.start)
-        properties["mapreduce.map.input.length"] = str(piece.size)
+        properties["mapreduce.map.input.length"] = str(piece.end - piece.start)
     elif task.input_file:
         properties["mapreduce.map.input.file"] = task.input_file
     return properties

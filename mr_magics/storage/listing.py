@@ -4,34 +4,119 @@ from __future__ import annotations
 
 import difflib
 import os
+import re
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
+from fnmatch import fnmatchcase
 
 from mr_magics.errors import UsageError
 from mr_magics.settings import Settings
 from mr_magics.storage.commit.contents import INCOMPLETE, SUCCESS
-from mr_magics.storage.globs import Globber, Match, as_typed
+from mr_magics.storage.globs import Globber, Match, _alternatives, as_typed
 from mr_magics.storage.location import InputFile, Location
 from mr_magics.storage.paths import PathName, locate
-from mr_magics.storage.tree import Tree
+from mr_magics.storage.tree import Tree, is_hidden
+from mr_magics.storage.urls import without_credentials
+from mr_magics.storage.versions import versions_of
+
+ARCHIVE_NAME = re.compile(r"\.(zip|tar(\.\w+)?|t[gbxl]z|tbz2|tz2|tzst|tlz4)(?=/|$)", re.IGNORECASE)
+
+_TABLE_LOGS = {"_delta_log": "a Delta", ".hoodie": "a Hudi"}
+_ICEBERG_LOG = re.compile(r"(v\d+|\d+-.*)(\.gz)?\.metadata\.json(\.gz)?")
+_TABLE_DATA = (".parquet", ".orc", ".avro")
 
 
 def list_inputs(pattern: PathName, settings: Settings) -> list[InputFile]:
     """Each file that a file, folder or glob names, once, in name order. Only an empty output has none."""
-    tree = Tree()
-    matches = Globber(settings, tree, hidden=False).matches(pattern)
+    tree, text = Tree(), os.fspath(pattern)
+    matches, inside = _matches(text, Globber(settings, tree, hidden=False))
     found = [below for match in matches for below in _with_contents(match, tree)]
-    folders = {match.entry.location.parent: None for match in matches if not match.entry.is_folder}
-    folders.update((match.entry.location, None) for match in found if match.entry.is_folder)
+    walked = [match.entry.location for match in found if match.entry.is_folder]
+    parents = [match.entry.location.parent for match in matches if not match.entry.is_folder]
+    folders = dict.fromkeys(parents + walked)
     for folder in folders:
         if tree.holds(folder, INCOMPLETE):
             raise UsageError(
                 f"{folder} is incomplete (it holds {INCOMPLETE}): a job is still writing it, or died doing "
                 "so; wait for that job, or run it again with overwrite"
             )
-    files = {match.entry.location: _input(match) for match in found if not match.entry.is_folder}
+    files = list({match.entry.location: match for match in found if not match.entry.is_folder}.values())
+    if [match.path for match in files] != [as_typed(text)]:  # a file that is named outright is meant
+        _refuse_tables([*walked, *_possible_tables(files)], tree)
     if not files and not any(tree.holds(folder, SUCCESS) for folder in folders):
-        raise _no_input(os.fspath(pattern), settings, matched=bool(matches))
-    return list(files.values())
+        raise _no_input(text, settings, matched=bool(matches))
+    for match in files:
+        _require_file(match)
+    return [
+        InputFile(match.entry.location, match.entry.size, match.path, version, inside)
+        for match, version in zip(files, versions_of([match.entry for match in files]), strict=True)
+    ]
+
+
+def _matches(pattern: str, globber: Globber) -> tuple[list[Match], tuple[str, ...]]:
+    """With the patterns for their members, if the path leads into archives."""
+    if matches := globber.matches(pattern):
+        return matches, ()
+    path = without_credentials(pattern).replace(os.sep, "/")
+    for suffix in ARCHIVE_NAME.finditer(path):
+        rest = path[suffix.end() :]
+        before, _, signature = pattern.replace(os.sep, "/").rpartition(rest or "\0")
+        found = globber.matches(before + signature) if before else []
+        if archives := [match for match in found if not match.entry.is_folder]:
+            return archives, tuple(dict.fromkeys([rest.strip("/"), *_alternatives(rest.strip("/"))]))
+    return [], ()
+
+
+def is_selected(member: str, patterns: Sequence[str]) -> bool:
+    """Whether a job would read this member, if its archive were a folder."""
+    names = [name for name in member.split("/") if name != ".."]
+    return any(_fits(names, list(filter(None, pattern.split("/")))) for pattern in patterns or [""])
+
+
+def _fits(names: list[str], parts: list[str]) -> bool:
+    if not parts or not names:
+        return not parts and not any(map(is_hidden, names))
+    name, part = names[0], parts[0]
+    if part == "**":
+        return any(
+            _fits(names[skipped:], parts[1:]) and not any(map(is_hidden, names[:skipped]))
+            for skipped in range(len(names))
+        )
+    is_match = fnmatchcase(name, part.replace("[^", "[!")) and (is_hidden(part) or not is_hidden(name))
+    return (name == part or is_match) and _fits(names[1:], parts[1:])
+
+
+def table_log_in(member: str) -> str | None:
+    """The kind of table, if this path is in the log of one."""
+    *folders, name = member.split("/")
+    if folders[-1:] == ["metadata"] and _ICEBERG_LOG.fullmatch(name):
+        return "an Iceberg"
+    return next((kind for log, kind in _TABLE_LOGS.items() if log in folders), None)
+
+
+def table_refusal(kind: str) -> str:
+    return (
+        f"{kind} table: its log says which files count, and the others hold removed or uncommitted rows; "
+        "read it with the table's own library, and give the job a DataFrame or a Parquet export"
+    )
+
+
+def _possible_tables(files: Iterable[Match]) -> Iterable[Location]:
+    """The folders of data files, and those above their partitions."""
+    for folder in {match.entry.location.parent for match in files if match.path.endswith(_TABLE_DATA)}:
+        yield folder
+        while ("=" in folder.name or folder.name == "data") and folder != folder.parent:
+            yield (folder := folder.parent)
+
+
+def _refuse_tables(folders: Iterable[Location], tree: Tree) -> None:
+    for folder in dict.fromkeys(folders):
+        logs = [f"{log}/" for log in _TABLE_LOGS if tree.holds(folder, log)]
+        if tree.holds(folder, "metadata"):
+            with suppress(OSError):  # it is a file, or is locked
+                logs += (f"metadata/{entry.name}" for entry in tree.children(folder / "metadata"))
+        if kind := next(filter(None, map(table_log_in, logs)), None):
+            raise UsageError(f"{folder} is {table_refusal(kind)}")
 
 
 def _with_contents(match: Match, tree: Tree) -> list[Match]:
@@ -40,12 +125,11 @@ def _with_contents(match: Match, tree: Tree) -> list[Match]:
     return [match, *map(match.below, tree.walk(match.entry.location, hidden=False, links=True))]
 
 
-def _input(match: Match) -> InputFile:
+def _require_file(match: Match) -> None:
     if match.entry.kind == "symlink":
         raise FileNotFoundError(f"the input {match.path} is a link that leads nowhere; mend or remove it")
     if match.entry.kind == "special":
         raise UsageError(f"the input {match.path} is a pipe, socket or device; a job reads only files")
-    return InputFile(match.entry.location, match.entry.size, match.path)
 
 
 def _no_input(pattern: str, settings: Settings, *, matched: bool) -> FileNotFoundError:

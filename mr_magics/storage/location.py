@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field
-from typing import IO, Any, TypeVar
+from typing import IO, Any, NamedTuple, TypeVar
 
 from mr_magics.storage.drivers import connect
 from mr_magics.storage.faults import explained
@@ -126,11 +126,31 @@ class Location:
         return f"{self.protocol}://{self.server}{self.path}"
 
 
+class Version(NamedTuple):
+    """What tells a listed file from one that has since taken its place."""
+
+    tag: str
+    modified: float | None
+    changed: float | None
+    sample: int | None = None  # a checksum of some of its bytes
+
+
 @dataclass(frozen=True)
 class InputFile:
     location: Location
     size: int
     name: str  # as the user would write it
+    version: Version | None = None
+    inside: tuple[str, ...] = ()  # patterns for the members to read, if the input's path went on into it
+
+    @property
+    def path(self) -> str:
+        """For the rules that go by a file's name."""
+        return self.location.path
+
+    @property
+    def url(self) -> str:
+        return str(self.location)
 
 
 def concurrently(request: Callable[[Item], Answer], items: Iterable[Item]) -> list[Answer]:

@@ -40,6 +40,7 @@ class Tree:
     def __init__(self) -> None:
         self._children: Listings = {}
         self._fetched: set[Location] = set()
+        self._names: dict[Location, set[str]] = {}
 
     def children(self, folder: Location) -> list[Entry]:
         """In name order."""
@@ -48,9 +49,11 @@ class Tree:
         return self._children[folder]
 
     def holds(self, folder: Location, name: str) -> bool:
-        if folder in self._children:
-            return any(child.name == name for child in self._children[folder])
-        return _stat_if_allowed(folder / name) is not None
+        if folder not in self._children:
+            return _stat_if_allowed(folder / name) is not None
+        if folder not in self._names:
+            self._names[folder] = {child.name for child in self._children[folder]}
+        return name in self._names[folder]
 
     def fetch(self, folder: Location) -> None:
         """Lists everything under a remote folder in bulk."""

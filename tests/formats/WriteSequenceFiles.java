@@ -35,6 +35,14 @@ public class WriteSequenceFiles {
                 }
             }
         }
+        for (String codec : new String[] {"snappy", "lz4"}) {
+            for (int lines : new int[] {0, 50000}) {
+                var file = new java.io.FileOutputStream("text-" + lines + "." + codec);
+                try (var stream = codecs.getCodecByName(codec).createOutputStream(file)) {
+                    for (int n = 0; n < lines; n++) stream.write((n + "\n").repeat(n == 7 ? 300000 : 1).getBytes());
+                }
+            }
+        }
         one("one-1", new IntWritable(-2), new LongWritable(Long.MIN_VALUE));
         one("one-2", new FloatWritable(0.5f), new DoubleWritable(0.1));
         one("one-3", NullWritable.get(), new BooleanWritable(true));

@@ -9,16 +9,19 @@ from mr_magics import columns
 from mr_magics.errors import TaskFailed
 from mr_magics.formats.inputs import plan_files
 from mr_magics.formats.options import ReadOptions
+from mr_magics.formats.source import Member
 from mr_magics.formats.splits import read_splits
 from mr_magics.limits import Limits
-from mr_magics.storage.location import InputFile, Location
+from mr_magics.settings import Settings
+from mr_magics.storage.listing import list_inputs
 from mr_magics.task import Task
 
 WHOLE = 1 << 40
 
 
 def listed(path):
-    return InputFile(Location(Path(path).resolve().as_posix()), Path(path).stat().st_size, str(path))
+    (file,) = list_inputs(path, Settings())
+    return file
 
 
 def saved(content, name="input"):
@@ -38,7 +41,8 @@ def run_all(calls):
 def read_plan(plan, split_size=WHOLE, task=None):
     """(key, value, line) for each record."""
     splits = pickle.loads(pickle.dumps(plan.splits(split_size, run_all)))
-    assert sum(split.size for split in splits) == plan.size
+    planned = sum(split.size for split in splits)
+    assert planned == plan.size or any(isinstance(getattr(split, "input", None), Member) for split in splits)
     records = []
     for split, batches in read_splits(splits, task or Task()):
         size = 0
@@ -51,6 +55,8 @@ def read_plan(plan, split_size=WHOLE, task=None):
             records += zip(keys, values, map(batch.line, range(len(batch))), strict=True)
             size += batch.size
         assert size == split.size
+        planned -= size
+    assert planned == 0
     return records
 
 

@@ -72,7 +72,7 @@ def test_random_tables_read_as_they_were_written(either_parser):
         file = saved(text.removesuffix(rng.choice(["", end])))
         task, split_size = small_batches(rng.choice([4, 30, 999])), rng.choice([5, 20, 999])
         found = read(file, delimiter=delimiter, split_size=split_size, task=task)
-        expected = [dict(zip(names, row, strict=True)) for row in rows if any(row)]
+        expected = [dict(zip(names, row, strict=True)) for row in rows if any(row) or len(row) == 1]
         assert [record[:2] for record in found] == list(enumerate(expected))
 
 
@@ -110,6 +110,13 @@ def test_files_as_spreadsheets_save_them(content, either_parser):
         ("a,b\nNA,007\nnull, x \n", [{"a": "NA", "b": "007"}, {"a": "null", "b": " x "}]),
         ('a, b\n1, "x\n, y"\n2, z\n', [{"a": "1", "b": "x\n, y"}, {"a": "2", "b": "z"}]),
         ("GDP\nland,2020\nx,1\n", [{"land": "x", "2020": "1"}]),
+        ("a,,,b\n1,2,3,4\n", [{"a": "1", "Unnamed: 1": "2", "Unnamed: 2": "3", "b": "4"}]),
+        ("name,\nfig,1\nplum,2\n", [{"name": "fig", "": "1"}, {"name": "plum", "": "2"}]),
+        ("a,b,,\n1,2,,\n3,4,x,\n", [{"a": "1", "b": "2", "": ""}, {"a": "3", "b": "4", "": "x"}]),
+        ('a\nx\n""\n\ny\n', [{"a": "x"}, {"a": ""}, {"a": "y"}]),
+        ("Our staff\nname,town\nLi,Oslo\n", [{"name": "Li", "town": "Oslo"}]),
+        ("Staff,\n,\nname,town\nLi,Oslo\n", [{"name": "Li", "town": "Oslo"}]),
+        ("Staff,\nname,pay\nLi,$5\n", [{"name": "Li", "pay": "$5"}]),
         ("a,b\n", []),
         ("\n,,\n", []),
         ("", []),
@@ -149,6 +156,26 @@ def test_quotes_are_ordinary_in_tsv(either_parser):
     assert found == [{"a": '"x', '"b': 'y"'}, {"a": '""', '"b': ""}]
 
 
+def test_a_tsv_as_r_writes_it(either_parser):
+    rows = [{"a": "x\ty", "b": "1"}, {"a": 'say "z"', "b": "NA"}]
+    body = ['"x\ty"\t1\n', '"say ""z"""\tNA\n']
+    named = f'"a"\t"b"\n"1"\t{body[0]}"2"\t{body[1]}'
+    for options in ({"format": "tsv"}, {"format": "tsv", "split_size": 5}, {"format": "csv"}):
+        assert values(saved('"a"\t"b"\n' + "".join(body)), **options) == rows
+        assert values(saved(named), **options) == [{"": str(n), **row} for n, row in enumerate(rows, 1)]
+    assert values(saved('"x"\t1\n"y"\tNA\n'), format="tsv", columns="a,b")[0] == {"a": "x", "b": "1"}
+    assert values(saved('"a"\n"x"\n'), format="tsv", delimiter="tab") == [{'"a"': '"x"'}]
+
+
+def test_the_limit_on_a_field_stays_the_users():
+    before = csv.field_size_limit(10)
+    try:
+        assert values(saved(f"a,b\n{'x' * 200_000},1\n"), format="csv") == [{"a": "x" * 200_000, "b": "1"}]
+        assert csv.field_size_limit() == 10
+    finally:
+        csv.field_size_limit(before)
+
+
 def test_a_tsv_without_tabs_is_questioned():
     file = saved("a,b\n1,2\n")
     assert "--format csv" in failure(file, format="tsv").reason
@@ -177,7 +204,12 @@ def test_a_very_long_field():
         (b'"a,b\n1,2\n', 1, "quote"),
         (b"a,b\n1,2\n3,\xe9\n", 3, "--encoding"),
         (b"a,\xe9\n1,2\n", 1, "--encoding"),
-        ("a,b\n1,2\n".encode("utf-16"), 1, "--encoding"),
+        ("a,b\n1,2\n".encode("utf-16-le"), 1, "--encoding utf-16-le"),
+        (b"name,\nfig,red\nplum,blue\npear,green", 1, "either a title or a header"),
+        (b"first name;;\nfig;red;x\nplum;blue;y\n", 1, "--skip-lines 1 with --columns"),
+        (b"name,\nfig,\nplum,blue\npear,green\n", 1, "For a title give --skip-lines 2"),
+        (b"name,\nfig,n/a\nplum,3\npear,4\n", 1, "either a title or a header"),
+        (b"name\nfig,red\nplum,blue\n", 1, "either a title or a header"),
         (b"tags\nred;green\nblue;pink\n", 1, "either a title or the header"),
         (b"name\nSmith, John\nDoe, Jane\n", 2, "2 fields, not 1"),
         (b"name\nx,1\ny,2\n", 2, "2 fields, not 1"),

@@ -2,6 +2,7 @@ import datetime as dt
 from decimal import Decimal
 from pathlib import Path
 
+import pandas as pd
 import polars as pl
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -46,6 +47,19 @@ def test_values_are_exact():
     assert repr(values(file)) == repr(
         [{name: array[0][row] for name, array in arrays.items()} for row in (0, 1)]
     )
+
+
+def test_int96_times_keep_their_years_and_their_nanoseconds():
+    far = [dt.datetime(9999, 12, 31, 23, 59, 59, 999_999), dt.datetime(1, 1, 1), None]
+    fine = [pd.Timestamp(10**18 + 1), pd.Timestamp(-1), pd.Timestamp(0)]
+    arrays = {"far": far, "fine": pa.array(fine, pa.timestamp("ns")), "deep": [[{"t": t}] for t in far]}
+    file = written(arrays, use_deprecated_int96_timestamps=True, store_schema=False, row_group_size=2)
+    assert values(file) == [{"far": a, "fine": b, "deep": [{"t": a}]} for a, b in zip(far, fine, strict=True)]
+
+
+@pytest.mark.parametrize("array", [pa.array([2**62], pa.timestamp("us")), pa.array([1], pa.time64("ns"))])
+def test_a_value_that_python_would_change_is_refused(array):
+    assert "The column 't' has a value" in failure(written({"t": array})).reason
 
 
 def test_a_folder_may_mix_parquet_and_text():

@@ -59,6 +59,14 @@ def test_splits_of_hadoops_own_files(by_hadoop):
         assert sum(any(map(len, split.read(Task()))) for split in splits) > 3
 
 
+@pytest.mark.parametrize("codec", ["snappy", "lz4"])
+def test_hadoops_own_compressed_text(by_hadoop, codec):
+    expected = [str(n) for n in range(50_000) for _ in range(300_000 if n == 7 else 1)]
+    path = by_hadoop / f"text-50000.{codec}"
+    assert values(listed(path)) == values(saved(path.read_bytes())) == expected
+    assert values(listed(by_hadoop / f"text-0.{codec}")) == []
+
+
 def test_common_writables(by_hadoop):
     found = pairs(*map(listed, sorted(by_hadoop.glob("one-*"))))
     assert repr(found) == repr([(-2, -(2**63)), (0.5, 0.1), (None, True), (-1, -300), (-113, b"\0\xff")])

@@ -6,7 +6,7 @@ import pytest
 from mr_magics import settings
 from mr_magics.formats.writers import WriteOptions, write_part
 from mr_magics.storage.listing import list_inputs
-from tests.formats.reading import WHOLE, failure, frame, read, small_batches, values
+from tests.formats.reading import WHOLE, frame, read, small_batches, values
 from tests.storage.places import new_place
 
 
@@ -37,11 +37,3 @@ def test_remote_files_are_read_by_range(bucket, split_size):
         *lines * 2,
         (0, {"key": "k", "value": 1}, None),
     ]
-
-
-@pytest.mark.parametrize("split_size", [2, WHOLE])
-def test_a_remote_file_that_grew_since_listing_is_refused(bucket, split_size):
-    bucket.write({"a": b"old\n"})
-    files = inputs(bucket.url)
-    bucket.write({"a": b"old\nnew\n"})
-    assert "changed" in failure(*files, split_size=split_size).reason

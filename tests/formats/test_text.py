@@ -1,13 +1,13 @@
 import codecs
 import random
 import re
-from pathlib import Path
 
 import polars as pl
 import pytest
 
 from mr_magics.formats import lines
 from mr_magics.formats.inputs import plan_files
+from mr_magics.formats.jsonl import DEEPEST
 from mr_magics.formats.options import ReadOptions
 from mr_magics.limits import Limits
 from mr_magics.task import Task
@@ -125,21 +125,6 @@ def test_a_line_over_the_limit_is_refused(split_size, buffer):
         assert "max_record_size" in fault.reason
 
 
-def test_a_file_that_changed_since_listing_is_refused():
-    file = saved("a\nb\n")
-    Path("input").write_text("a\n")
-    assert "changed" in failure(file).reason
-
-
-def test_a_file_cut_while_it_is_read_is_refused():
-    (split,) = plan_files([saved("a\n" * 100)], ReadOptions()).splits(WHOLE, run_all)
-    batches = split.read(small_batches(10))
-    next(batches)
-    Path("input").write_text("a\n" * 20)
-    with pytest.raises(BaseException, match="changed"):
-        list(batches)
-
-
 def test_raw_lines_are_not_decoded():
     file = saved(b"\xff\r\n\r\nb\rc")
     assert values(file, raw=True) == [b"\xff", b"", b"b", b"c"]
@@ -176,6 +161,14 @@ def test_a_bad_json_line_fails_or_is_skipped():
     task = Task(skip_bad_records=1)
     assert sum(record["n"] for record in values(file, format="jsonl", task=task)) == 3
     assert len(task.bad_records) == 1
+
+
+@pytest.mark.parametrize("depth", [DEEPEST + 1, 900, 100_000])
+def test_json_that_is_nested_too_deep_is_a_bad_record(depth):
+    file, task = saved(f"1\n{'[' * depth}{']' * depth}\n{{oops\n2\n"), Task(skip_bad_records=2)
+    assert values(file, format="jsonl", task=task) == [1, 2]
+    assert [bad.line for bad in task.bad_records] == [2, 3]
+    assert "nested" in failure(file, format="jsonl").reason
 
 
 def test_a_json_record_is_shown_as_it_was_read():

@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Generator
-from contextlib import closing
+from collections.abc import Iterator
 
 from mr_magics.errors import TaskFailed
-from mr_magics.formats.compression import COMPRESSIONS, Compression, Damaged, compression_of
+from mr_magics.formats import signatures
+from mr_magics.formats.source import Source
+from mr_magics.limits import Limits
 from mr_magics.storage.commands.shell import path_error
 from mr_magics.storage.globs import Match
-from mr_magics.storage.location import InputFile, Location
+from mr_magics.storage.location import InputFile
+from mr_magics.storage.versions import versions_of
 from mr_magics.task import Task
 
 _BLOCK = 2**16
@@ -18,35 +20,25 @@ _JAVA_CONSTANTS = {None: "(null)", True: "true", False: "false"}
 
 def decoded(match: Match, most: int) -> bytes | None:
     """At most the first `most` bytes of the file's text; `None` if it needs no decoding."""
-    from mr_magics.formats.sequencefile import MAGICS
-
-    location = match.entry.location
-    magic = location.read_range(0, 4)
-    compression = COMPRESSIONS["gzip"] if magic[:2] == b"\x1f\x8b" else compression_of(location.path)
+    entry = match.entry
+    file = InputFile(entry.location, entry.size, match.path, versions_of([entry])[0])
     try:
-        if magic in MAGICS:
-            return _first(_records(InputFile(location, match.entry.size, match.path)), most)
-        return _first(_expanded(location, compression), most) if compression else None
-    except Damaged as error:
-        raise path_error(OSError, match.path, f"Cannot be read: {error}") from None
+        with Source(file, Task(limits=Limits(buffer=8 * _BLOCK))) as source:
+            if source.kind == signatures.SEQUENCEFILE:
+                return _first(_records(file), most)
+            return _first(source.content(0, file.size, _BLOCK), most) if source.is_packed else None
     except TaskFailed as error:
         raise path_error(OSError, match.path, error.failure.reason) from None
 
 
-def _first(blocks: Generator[bytes], most: int) -> bytes:
+def _first(blocks: Iterator[bytes], most: int) -> bytes:
     text = bytearray()
-    with closing(blocks):
-        while len(text) < most and (block := next(blocks, None)) is not None:
-            text += block
+    while len(text) < most and (block := next(blocks, None)) is not None:
+        text += block
     return bytes(text[:most])
 
 
-def _expanded(location: Location, compression: Compression) -> Generator[bytes]:
-    with location.open() as stream:
-        yield from compression.expand(iter(lambda: stream.read(_BLOCK), b""), _BLOCK)
-
-
-def _records(file: InputFile) -> Generator[bytes]:
+def _records(file: InputFile) -> Iterator[bytes]:
     from mr_magics.formats.options import ReadOptions
     from mr_magics.formats.splits import FileSplit
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import codecs
+import re
 from dataclasses import dataclass
 
 from mr_magics.storage.commands.shell import path_error
@@ -10,6 +11,9 @@ from mr_magics.storage.globs import Match
 
 _BINARY_SHOWN = 128
 _ROW = 16
+_COMPRESSED = re.compile(
+    rb"\x1f\x8b|BZh[1-9]1AY|\x28\xb5\x2f\xfd|\x04\x22\x4d\x18"
+)  # a short one may have no NUL
 _CONTINUATIONS = bytes(range(0x80, 0xC0))
 
 
@@ -45,7 +49,7 @@ def last_bytes(match: Match, most: int) -> Preview:
 
 def preview(data: bytes, *, cut_short: bool) -> Preview:
     """With `cut_short`, half a character at the end is left out rather than reported."""
-    if b"\0" in data or data.startswith((b"\x1f\x8b", b"BZh91AY", b"\x28\xb5\x2f\xfd")):
+    if b"\0" in data or _COMPRESSED.match(data):
         return Preview(_hex_dump(data[:_BINARY_SHOWN]), min(len(data), _BINARY_SHOWN), is_binary=True)
     try:
         text, shown = codecs.utf_8_decode(data, "strict", not cut_short)

@@ -24,6 +24,13 @@ class AzureFileSystem(AzureBlobFileSystem):  # type: ignore[misc]
             return [cls._strip_protocol(one) for one in path]
         return path.removeprefix("abfs://").lstrip("/")
 
+    async def _details(self, contents: Any, *arguments: Any, **options: Any) -> Any:
+        """adlfs leaves out a blob's type."""
+        details = await super()._details(contents, *arguments, **options)
+        if len(details) == len(contents) == 1:
+            details[0]["blob_type"] = contents[0].get("blob_type")
+        return details
+
     def do_connect(self) -> None:
         """adlfs prefers the environment's connection string even to another account's name and key."""
         if self._given:

@@ -34,6 +34,16 @@ class AzureStore(ObjectStore):
         info = fs.info(location.path)
         return _entry(location, {**info, "size": None} if info["type"] == "directory" else info)
 
+    def read_tagged(self, location: Location, start: int, end: int) -> tuple[bytes, str]:
+        async def fetch(fs: Any) -> tuple[bytes, str]:
+            blob = fs.service_client.get_blob_client(*location.path.split("/", 1))
+            download = await blob.download_blob(start, end - start, max_concurrency=fs.max_concurrency)
+            return await download.readall(), download.properties.etag.strip('"')
+
+        with location.connected() as fs:
+            found: tuple[bytes, str] = sync(fs.loop, fetch, fs)
+            return found
+
     def _mark_folder(self, fs: Any, folder: Location) -> None:
         with suppress(FileExistsError):
             fs.open(folder.path, "xb", metadata={"hdi_isfolder": "true"}).close()
@@ -75,10 +85,12 @@ def _depth(path: str) -> int:
 def _entry(location: Location, blob: Any) -> Entry:
     metadata, size, modified = blob.get("metadata") or {}, blob.get("size"), blob.get("last_modified")
     is_folder = size is None or location.path.endswith("/") or "true" in map(metadata.get, _FOLDER_MARKS)
+    may_grow = blob.get("blob_type") == "AppendBlob"  # each append changes its ETag
     return Entry(
         location,
         "directory" if is_folder else "file",
         size or 0,
         modified.timestamp() if modified else None,
-        version=(blob.get("etag") or "").strip('"'),
+        version=str(blob.get("creation_time")) if may_grow else (blob.get("etag") or "").strip('"'),
+        may_grow=may_grow,
     )

@@ -45,6 +45,10 @@ class Store:
             return self.children(folder)
         return None
 
+    def read_tagged(self, location: Location, start: int, end: int) -> tuple[bytes, str]:
+        """A range of a file, with the version that it came from if the store's answer tells that."""
+        return location.read_range(start, end), ""
+
     def make_folder(self, folder: Location) -> None:
         """With its parents. It may exist."""
         with folder.connected() as fs:
@@ -109,5 +113,6 @@ def _entry(location: Location, info: dict[str, Any]) -> Entry:
         info.get("owner", ""),
         info.get("group", ""),
         info.get("replication", 1),
-        version=str(info.get("fileId", "")),
+        version=str(info.get("fileId") or info.get("generation") or ""),
+        may_grow=location.protocol in ("hdfs", "webhdfs"),
     )

@@ -24,6 +24,8 @@ class Entry:
     replication: int = 1
     is_link: bool = False
     version: str = ""  # changes when the file is replaced, even within one tick of `modified`
+    changed: float | None = None  # on a disk: as `modified`, but no program can set it
+    may_grow: bool = False  # it can be added to, and keep its version
 
     @property
     def name(self) -> str:

@@ -26,18 +26,7 @@ class LocalStore(Store):
         is_link = stat.S_ISLNK(status.st_mode)
         if is_link and os.path.exists(location.path):
             status = os.stat(location.path)
-        owner, group = _names(status.st_uid, status.st_gid)
-        return Entry(
-            location,
-            _KINDS.get(stat.S_IFMT(status.st_mode), "special"),
-            status.st_size,
-            status.st_mtime,
-            stat.S_IMODE(status.st_mode),
-            owner,
-            group,
-            is_link=is_link,
-            version=str(status.st_ino),
-        )
+        return entry_of(location, status, is_link)
 
     def children(self, folder: Location) -> list[Entry]:
         entries = (self.stat(folder / name) for name in sorted(os.listdir(folder.path)))
@@ -68,6 +57,23 @@ class LocalStore(Store):
     def remove_if_empty(self, folder: Location) -> None:
         with suppress(OSError):
             os.rmdir(folder.path)
+
+
+def entry_of(location: Location, status: os.stat_result, is_link: bool = False) -> Entry:
+    owner, group = _names(status.st_uid, status.st_gid)
+    return Entry(
+        location,
+        _KINDS.get(stat.S_IFMT(status.st_mode), "special"),
+        status.st_size,
+        status.st_mtime,
+        stat.S_IMODE(status.st_mode),
+        owner,
+        group,
+        is_link=is_link,
+        version=str(status.st_ino),
+        changed=None if sys.platform == "win32" else status.st_ctime,
+        may_grow=True,
+    )
 
 
 def _linked(source: str, target: str) -> bool:

@@ -5,8 +5,10 @@ from __future__ import annotations
 from dataclasses import replace
 from typing import Any
 
+from fsspec.asyn import sync
+
 from mr_magics.storage.location import Location
-from mr_magics.storage.stores.entry import Entry
+from mr_magics.storage.stores.entry import Entry, Kind
 from mr_magics.storage.stores.objects import ObjectStore
 
 _MOST_KEYS = 1000  # in one request
@@ -29,6 +31,11 @@ class S3Store(ObjectStore):
         info = fs.info(location.path)
         return _entry(location, info["type"] == "directory", info["size"], info)
 
+    def read_tagged(self, location: Location, start: int, end: int) -> tuple[bytes, str]:
+        with location.connected() as fs:
+            data, etag = sync(fs.loop, fs.range_and_etag, location.path, start, end)
+        return data, _tag(etag)
+
     def _mark_folder(self, fs: Any, folder: Location) -> None:
         fs.pipe_file(f"{folder.path}/", b"")
 
@@ -46,4 +53,10 @@ class S3Store(ObjectStore):
 
 def _entry(location: Location, is_folder: bool, size: int, item: dict[str, Any]) -> Entry:
     modified = item["LastModified"].timestamp() if item.get("LastModified") else None
-    return Entry(location, "directory" if is_folder else "file", size, modified, version=item.get("ETag", ""))
+    kind: Kind = "directory" if is_folder else "file"
+    return Entry(location, kind, size, modified, version=_tag(item.get("ETag", "")))
+
+
+def _tag(etag: str) -> str:
+    """Look-alikes do not quote it alike in a listing and in a header."""
+    return etag.removeprefix("W/").strip('"')
