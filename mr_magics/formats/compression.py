@@ -23,7 +23,6 @@ Expand = Callable[[Blocks, int], Blocks]
 """From stored blocks to the content, at most so many bytes at a time."""
 
 _LONGEST_MAGIC = 10
-_EMPTY_WIDE_LINES = re.compile(rb"..\0.\0[\t\r\n]\0", re.DOTALL)  # UTF-16 that could pass for Hadoop's sizes
 _LARGEST_FRAME = 128 << 20  # Hadoop's are 256 kB
 _SNAPPY_FRAMES, _JAVA_SNAPPY, _OLD_LZ4 = b"\xff\x06\0\0sNaPpY", b"\x82SNAPPY\0", b"\x02\x21\x4c\x18"
 
@@ -285,7 +284,7 @@ def compression_in(head: bytes, kind: str | None, path: str) -> Compression | No
 
 def _unmarked_candidates(head: bytes, kind: str | None) -> Iterator[Compression]:
     is_framed = head.startswith(b"\0") and _is_hadoop_framed(head) and int.from_bytes(head[4:8]) < 1 << 20
-    if is_framed and not _EMPTY_WIDE_LINES.match(head):
+    if is_framed and head[8:9] != b"\0":  # no frame begins so, but UTF-16 and UTF-32 may
         yield HADOOP_BLOCKS
     if kind and head.startswith(b"\x5d\0\0"):
         yield BY_SUFFIX[".lzma"]

@@ -19,6 +19,9 @@ from mr_magics.formats.records import as_dicts
 from mr_magics.formats.schema import Schema
 from mr_magics.formats.table import Refuse, key_items, refusal, to_table
 
+LINE = "line"
+"""A third column, in which an MRJob's pairs bring the bytes that its protocol wrote."""
+
 _OTHER_FORMATS = "Write --output-format jsonl or parquet, which can hold it."
 
 
@@ -98,6 +101,8 @@ def _joined(fields: Sequence[pl.Series], separator: str) -> bytes:
 
 def text_lines(pairs: pl.DataFrame, schema: Schema | None) -> bytes:
     """Fields joined by tabs. As in Hadoop, a `None` key or value is left out, and two make no line."""
+    if LINE in pairs.columns:
+        return b"\n".join([*pairs[LINE].to_list(), b""])
     table = to_table(pairs, schema)
     if fields := _text_fields(table, spread=table.width == 2):
         return _joined(fields, "\t")

@@ -4,6 +4,8 @@ import os
 import random
 import tracemalloc
 
+import pytest
+
 from mr_magics.engine import sizing
 from mr_magics.formats.inputs import FilePlan
 from mr_magics.formats.options import ReadOptions
@@ -13,6 +15,11 @@ from mr_magics.shuffle.ranges import SAMPLES, Sample, balanced_ranges, size_in_r
 from mr_magics.storage.location import InputFile, Location
 
 TB = 10**12
+
+
+@pytest.fixture(autouse=True)
+def _every_file_is_text(monkeypatch):
+    monkeypatch.setattr("mr_magics.formats.inputs._form", lambda options, file: "ranges")
 
 
 def map_tasks(sizes, threads):

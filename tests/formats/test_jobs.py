@@ -9,7 +9,10 @@ import pandas as pd
 import pytest
 
 import mr_magics as mr
+from mr_magics.counters import BYTES_READ
+from mr_magics.formats.jsonl import DEEPEST
 from tests.formats.reading import saved
+from tests.formats.test_archives import PACKERS
 
 
 def pairs(pipeline):
@@ -67,6 +70,34 @@ def test_a_bad_json_line_fails_the_job_or_is_kept_aside():
     assert (caught.value.line, caught.value.record) == (2, "{oops")
     job = records.map_reduce(mapper=mapper, reducer=total, skip_bad_records=1).run()
     assert (job.df["value"].tolist(), len(job.bad_records)) == ([3], 1)
+
+
+@pytest.mark.parametrize("kind", ["zip", "tar", "tgz"])
+def test_every_kind_of_job_reads_the_members_of_an_archive(kind):
+    def mapper(key, line, context):
+        yield context.input_file, 10 // int(line)
+
+    members = {"b.txt": b"1\n2\n", "a.txt": b"5", ".hidden": b"0"}
+    size = saved(PACKERS[kind](members), name := f"books.{kind}").size
+    pipeline = mr.from_(name).map_reduce(mapper=mapper, reducer=total)
+    job = pipeline.run()
+    assert list(job.df.itertuples(index=False)) == [(f"{name}/a.txt", 2), (f"{name}/b.txt", 15)]
+    assert 0 < job.counters[BYTES_READ] <= size
+    assert pipeline.trace().steps[0].reduce_output == pairs(pipeline)
+    counting = mr.Streaming("sh -c 'echo ${mapreduce_map_input_file##*/} $(wc -l)'", "NONE")
+    assert mr.from_(name).map_reduce(counting).run().df["key"].tolist() == ["a.txt 1", "b.txt 2"]
+    saved(PACKERS[kind]({**members, "c/d.txt": b"1\n0\n"}), name)
+    with pytest.raises(mr.JobFailed, match=f"{name}/c/d.txt, line 2"):
+        pipeline.run()
+
+
+def test_json_of_any_depth_is_read_or_set_aside():
+    def mapper(key, record):
+        yield record["n"], record
+
+    saved("".join(f'{{"n":{n},"a":{"[" * (n - 1)}{"]" * (n - 1)}}}\n' for n in (2, DEEPEST, 900)), "x")
+    job = mr.from_("x", format="jsonl").map_reduce(mapper=mapper, skip_bad_records=1).to("out", "jsonl")
+    assert (job.df["key"].tolist(), job.bad_records["line"].tolist()) == ([2, DEEPEST], [3])
 
 
 def test_books_need_their_encodings(shared_data):

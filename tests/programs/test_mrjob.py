@@ -1,5 +1,6 @@
 """mrjob's inline runner is the judge."""
 
+import gzip
 import os
 import runpy
 import subprocess
@@ -14,6 +15,8 @@ from mr_magics.counters import RECORD_COUNTERS
 from mr_magics.engine.planner import make_plan
 from mr_magics.replay import replay
 from tests.engine.leftovers import eventually
+from tests.formats.reading import saved
+from tests.formats.test_archives import tarred
 from tests.oracle import pairs_of
 
 MRJob = mr.import_mrjob().MRJob
@@ -42,6 +45,11 @@ def lines(*texts):
 
 def inline(path, inputs, args=()):
     """The pairs and the counters."""
+    job, output, counters = run_inline(path, inputs, args)
+    return list(map(job.output_protocol().read, output.splitlines())), counters
+
+
+def run_inline(path, inputs, args=()):
     names = runpy.run_path(str(path))
     cls = next(v for v in reversed(names.values()) if isinstance(v, type) and issubclass(v, MRJob))
     cls.mr_job_script = classmethod(lambda cls: os.path.abspath(path))
@@ -50,7 +58,7 @@ def inline(path, inputs, args=()):
         runner.run()
         parts = sorted(runner.fs.ls(os.path.join(runner.get_output_dir(), "part-*")))
         output = b"".join(Path(part).read_bytes() for part in parts)
-        return list(map(job.output_protocol().read, output.splitlines())), runner.counters()
+        return job, output, runner.counters()
 
 
 def rounded(value):
@@ -143,6 +151,97 @@ def test_text_protocols_and_one_that_only_writes():
     """
     job = mr.from_(lines("é\t1\t2", "b", "é\t")).map_reduce(script(body)).run()
     assert pairs_of(job) == [(None, "b,[None]"), (None, "é,['1\\t2', '']")]
+
+
+def folder_bytes(folder):
+    return b"".join(part.read_bytes() for part in sorted(Path(folder).glob("part-*")))
+
+
+QUOTING = """type("Quoting", (), {
+        "write": lambda _, key, value: f"{key},{value!r}\\r".encode("latin-1"),
+        "read": lambda _, line: line.decode("latin-1").split(",", 1),
+    })"""
+
+
+@pytest.mark.parametrize(
+    ("protocol", "role"),
+    [
+        ("protocol.JSONProtocol", "mapper"),
+        ("protocol.JSONProtocol", "combiner"),
+        ("protocol.JSONProtocol", "reducer"),
+        ("protocol.JSONValueProtocol", "reducer"),
+        ("protocol.ReprProtocol", "combiner"),
+        ("protocol.PickleProtocol", "reducer"),
+        (QUOTING, "reducer"),
+    ],
+    ids=range(7),
+)
+def test_a_folder_has_the_bytes_of_the_output_protocol(protocol, role):
+    body = f"""
+    OUTPUT_PROTOCOL = {protocol}
+    def mapper(self, _, line):
+        yield line, {{"ok": True, "n": (None, 1e22)}}
+    def {"unused" if role == "mapper" else role}(self, key, values):
+        yield key, list(values)
+    """
+    pipeline = mr.from_(lines("fig", "é\t")).map_reduce(script(body))
+    job = pipeline.to("out")
+    assert sorted(folder_bytes("out").split(b"\n")) == sorted(
+        run_inline("job.py", ["in.txt"])[1].split(b"\n")
+    )
+    assert pairs_of(job) == pairs_of(pipeline.run()) == pairs_of(mr.from_(job).run())
+
+
+def test_the_next_job_reads_the_folder_and_a_schema_asks_for_a_table():
+    body = "    def mapper(self, _, line):\n        yield line, {'ok': 1 / len(line) > 0}"
+    first = mr.from_(lines("fig", "plum", "")).map_reduce(script(body)).take(2)
+    first.to("out", compression="gzip")
+    body = """
+    INPUT_PROTOCOL = protocol.JSONProtocol
+    def mapper(self, key, value):
+        yield key, value["ok"]
+    """
+    second = mr.from_("out").map_reduce(script(body, "next.py"), "name, ok:boolean")
+    assert pairs_of(second.to("table")) == [("fig", True), ("plum", True)]
+    assert folder_bytes("table") == b"fig\tTrue\nplum\tTrue\n"
+
+
+@pytest.mark.parametrize("name", ["BytesValue", "Bytes", "TextValue", "Text"])
+def test_the_input_protocol_decodes_the_lines(name):
+    Path("in.txt").write_bytes(b"caf\xe9\t1\r\ncaf\xc3\xa9\n")
+    body = f"""
+    INPUT_PROTOCOL = protocol.{name}Protocol
+    def mapper(self, *pair):
+        yield 0, repr(pair)
+    """
+    expected = pairs_of(assert_as_inline(script(body), ["in.txt"]))
+    job = mr.from_("in.txt", encoding="latin-1").map_reduce("job.py").run()
+    if name.startswith("Bytes"):
+        assert (pairs_of(job), "own bytes" in job.snapshot.notes[0]) == (expected, True)
+    else:
+        assert "cafÃ©" in pairs_of(job)[1][1]
+
+
+def test_members_of_an_archive_are_files_but_mapper_raw_gets_what_was_named():
+    saved(gzip.compress(tarred({"b.txt": b"2\n3\n", "a.txt": b"1\n"})), "x.tgz")
+    body = """
+    def mapper_init(self):
+        self.count = 0
+    def mapper(self, _, line):
+        self.count += 1
+    def mapper_final(self):
+        yield jobconf_from_env("mapreduce.map.input.file").removeprefix("file://" + os.getcwd()), self.count
+    """
+    assert pairs_of(mr.from_("x.tgz").map_reduce(script(body)).run()) == [
+        ("/x.tgz/a.txt", 1),
+        ("/x.tgz/b.txt", 2),
+    ]
+    script(
+        "    def mapper_raw(self, path, uri):\n        yield os.path.basename(path), os.path.getsize(path)"
+    )
+    assert pairs_of(mr.from_("x.tgz").map_reduce("job.py").run()) == [("x.tgz", os.path.getsize("x.tgz"))]
+    job = mr.from_("x.tgz/*").map_reduce("job.py").run()
+    assert (pairs_of(job), job.counters["Map input records"]) == ([("a.txt", 2), ("b.txt", 4)], 2)
 
 
 def test_hooks_counters_settings_and_every_shape_of_step():

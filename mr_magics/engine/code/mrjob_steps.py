@@ -8,12 +8,17 @@ import os
 import sys
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from mr_magics.engine.code.built import BuiltStep, with_options
 from mr_magics.engine.code.step import ARGS, Step
 from mr_magics.errors import UsageError
+from mr_magics.formats.chunks import can_split
+from mr_magics.formats.inputs import FilePlan
+from mr_magics.formats.options import ReadOptions
+from mr_magics.formats.plan import InputPlan
 from mr_magics.programs.mrjob.arguments import path_and_name, split_arguments, task_arguments
 from mr_magics.programs.mrjob.importing import import_mrjob
 from mr_magics.programs.mrjob.instance import JobStep
@@ -65,7 +70,9 @@ class MRJobClass:
             )
             for number, methods in enumerate(steps)
         ]
-        return [replace(built[0], source=self._source(), log=ignored_settings(job)), *built[1:]]
+        adapt = _as_paths if steps[0]["mapper_raw"] else partial(_as_lines, job.input_protocol())
+        first = replace(built[0], source=self._source(), log=ignored_settings(job), adapt_input=adapt)
+        return [first, *built[1:]]
 
     def _instance(self, args: list[str]) -> Any:
         try:
@@ -93,22 +100,48 @@ class MRJobClass:
             reducers=_reducers(options.reducers if place.is_last else None, conf if shuffled else {}),
         )
         shuffle = ValueOrder(None).shuffle if step.sort_values else BY_KEY
-        mapper = MRJobRawMapper if methods["mapper_raw"] else MRJobMapper
+        mapper = MRJobRawMapper(place) if methods["mapper_raw"] else MRJobMapper(place)
+        reducer = MRJobReducer(place)
         programs = Programs(
-            mapper(place) if "mapper" in described else None,
+            mapper if "mapper" in described else None,
             MRJobCombiner(place, shuffle) if "combiner" in described else None,
-            MRJobReducer(place) if shuffled else None,
+            reducer if shuffled else None,
             reducers=1 if methods["reducer_init"] or methods["reducer_final"] else None,
         )
         names = [getattr(methods[role], "__name__", role) for role in _METHODS if methods[role]]
         title = " → ".join(name for name in names if not name.startswith("_IDENTITY"))
         title = f"{self.cls.__name__}: {title}" if title else self.cls.__name__
-        return BuiltStep(step, with_options(programs, step), title, roots=self.cls.__mro__[:-1])
+        keep_lines = (reducer if shuffled else mapper).keep_lines if place.is_last else None
+        roots = self.cls.__mro__[:-1]
+        return BuiltStep(step, with_options(programs, step), title, roots=roots, keep_lines=keep_lines)
 
     def _source(self) -> str:
         with contextlib.suppress(OSError, TypeError):  # it was typed at a prompt or in a cell
             return inspect.getsource(self.cls)
         return ""
+
+
+def _as_paths(plan: InputPlan) -> InputPlan:
+    """`mapper_raw` opens each file itself, be it an archive."""
+    if not isinstance(plan, FilePlan):
+        return plan
+    options = ReadOptions("binary", split_size=plan.options.split_size, whole_archives=True)
+    return replace(plan, options=options, notes=())
+
+
+def _as_lines(protocol: object, plan: InputPlan) -> InputPlan:
+    """Decoding a line is the input protocol's business, unless the user has named its codec."""
+    if not isinstance(plan, FilePlan):
+        return plan
+    options, notes = replace(plan.options, passes_bytes=True), plan.notes
+    names = {cls.__name__ for cls in type(protocol).__mro__} & {"BytesProtocol", "BytesValueProtocol"}
+    if names and options.format in (None, "text"):
+        # Lines can be found in UTF-16 and its kin only by decoding them.
+        rules = [(pattern, codec) for pattern, codec in options.encoding or () if not can_split(codec)]
+        if options.encoding_errors or rules != list(options.encoding or ()):
+            notes += (f"{names.pop()} gives the mapper each line's own bytes, whatever the encoding",)
+        options = replace(options, encoding=rules, encoding_errors=None)
+    return replace(plan, options=options, notes=notes)
 
 
 def _conf(*layers: Mapping[str, Any] | None) -> dict[str, Any]:

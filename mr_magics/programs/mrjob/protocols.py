@@ -5,7 +5,9 @@ Those are bytes, split at the first tab. For the default JSON protocol they are 
 
 from __future__ import annotations
 
+import contextlib
 import json
+import pickle
 from collections.abc import Callable, Iterable, Iterator
 from itertools import chain, pairwise
 from json.encoder import encode_basestring_ascii as quoted
@@ -58,18 +60,62 @@ def finishing(write: Write, read: Read | None, method: Method) -> Emitter:
     def emit_json(*arguments: Any) -> Iterator[Pair]:
         for key, value in method(*arguments) or ():
             yield (
-                key if type(key) in _SAME_AFTER_JSON else json.loads(json.dumps(key)),
-                value if type(value) in _SAME_AFTER_JSON else json.loads(json.dumps(value)),
+                key if type(key) in _SAME_AFTER_JSON else _after_json(key),
+                value if type(value) in _SAME_AFTER_JSON else _after_json(value),
             )
 
     def emit(*arguments: Any) -> Iterator[Pair]:
         for line in _lines(write, method(*arguments) or ()):
-            try:
-                yield read(line) if read else (None, line.decode())
-            except NotImplementedError:  # a protocol meant only for writing
-                yield None, line.decode()
+            yield _read_back(read, line)
 
     return emit_json if protocol_name(write) == protocol_name(read) == _JSON else emit
+
+
+def finishing_with_lines(write: Write, read: Read | None, method: Method) -> Emitter:
+    """The same, as `line, (key, value)`. Writing a pair again need not give the same line."""
+
+    def emit_json(*arguments: Any) -> Iterator[Pair]:
+        for key, value in method(*arguments) or ():
+            key_text = quoted(key) if type(key) is str else _to_json(key)
+            value_text = f"{value}" if type(value) is int else _to_json(value)
+            yield f"{key_text}\t{value_text}".encode(), (_after_json(key), _after_json(value))
+
+    def emit(*arguments: Any) -> Iterator[Pair]:
+        for key, value in method(*arguments) or ():
+            try:
+                text = write(key, value)
+            except (pickle.PicklingError, AttributeError):
+                if protocol_name(write) not in _OWN_WRITERS:
+                    raise
+                text = _OWN_WRITERS[protocol_name(write)](key, value)
+            for line in text.split(b"\n"):
+                yield line, _read_back(read, line.rstrip(b"\r"))
+
+    return emit_json if protocol_name(write) == protocol_name(read) == _JSON else emit
+
+
+def _after_json(value: Any) -> Any:
+    return value if type(value) in _SAME_AFTER_JSON else json.loads(_to_json(value))
+
+
+def _read_back(read: Read | None, line: bytes) -> Pair:
+    """mrjob never reads a job's output, so a protocol may well be unable to."""
+    if read:
+        with contextlib.suppress(Exception):
+            key, value = read(line)
+            return key, value
+    try:
+        return None, line.decode()
+    except UnicodeDecodeError:
+        return None, line
+
+
+def line_of(key: Any, value: Any) -> bytes:
+    """Of a pair that is encoded already."""
+    if type(key) is str:
+        return f"{key}\t{value}".encode()
+    line: bytes = key if value is None else key + b"\t" + value
+    return line
 
 
 def _pickled(value: Any) -> bytes:
@@ -95,11 +141,9 @@ class Decoder:
         self._read, self._is_json = read, protocol_name(read) == _JSON
 
     def pair(self, key: Any, value: Any) -> Pair:
-        if type(key) is not str:
-            return self._read(key if value is None else key + b"\t" + value)
-        if self._is_json:
+        if self._is_json and type(key) is str:
             return _parse(key)[0], _parse(value)[0]
-        return self._read(f"{key}\t{value}".encode())
+        return self._read(line_of(key, value))
 
     def group(self, key: Any, values: Iterable[Any]) -> tuple[Any, Iterator[Any]]:
         """The key, and an iterator that decodes the values as they are asked for."""

@@ -4,15 +4,18 @@ from __future__ import annotations
 
 import contextlib
 import os
+import re
 import tempfile
 from collections.abc import Iterable, Iterator
+from pathlib import Path
 
 import polars as pl
 
 from mr_magics import counters
 from mr_magics.batch import Batch, Groups
-from mr_magics.errors import Failure
+from mr_magics.errors import Failure, TaskFailed
 from mr_magics.formats.piece import Piece
+from mr_magics.formats.source import Member
 from mr_magics.programs.mrjob.instance import JobStep
 from mr_magics.programs.mrjob.methods import Methods
 from mr_magics.programs.program import Combiner, Mapper, Reducer
@@ -20,15 +23,21 @@ from mr_magics.programs.sink import Sink
 from mr_magics.shuffle import ordering
 from mr_magics.shuffle.grouping import groups
 from mr_magics.shuffle.spec import ShuffleSpec
-from mr_magics.storage.location import Location
+from mr_magics.storage.location import InputFile
 from mr_magics.task import Task
 
 _FILES_TRACED = 5
 
 
 class _Role:
+    _keeps_lines = False
+
     def __init__(self, step: JobStep) -> None:
         self._step = step
+
+    def keep_lines(self) -> None:
+        """Has each pair carry the line that the output protocol wrote for it."""
+        self._keeps_lines = True
 
     def explain(self) -> str:
         return "interpreted (a method of an MRJob class)"
@@ -36,10 +45,15 @@ class _Role:
     @contextlib.contextmanager
     def _between_hooks(self, role: str, sink: Sink, task: Task) -> Iterator[Methods]:
         with self._step.instance(role, task) as job:
-            methods = Methods(job, self._step, role, sink, task)
-            methods.run_hook("init")
-            yield methods
-            methods.run_hook("final")
+            methods = Methods(job, self._step, role, sink, task, self._keeps_lines)
+            try:
+                methods.run_hook("init")
+                yield methods
+                methods.run_hook("final")
+            except TaskFailed:  # `take` may need only the pairs before it
+                methods.flush()
+                raise
+            methods.flush()
 
 
 class MRJobMapper(_Role, Mapper):
@@ -51,7 +65,7 @@ class MRJobMapper(_Role, Mapper):
 
 
 class MRJobRawMapper(_Role, Mapper):
-    """Gives `mapper_raw` each file's path, in the task of its first split. Nothing reads the file for it."""
+    """Gives `mapper_raw` each file's path. Only a member of an archive is read for it, to have a path."""
 
     per_split = True
 
@@ -59,21 +73,27 @@ class MRJobRawMapper(_Role, Mapper):
         piece = task.split
         if not isinstance(piece, Piece):
             raise task.fail(Failure("mapper_raw needs files as its input, and must be in the first step"))
-        if piece.start or (task.in_kernel and task.counters[counters.MAP_INPUT_RECORDS] >= _FILES_TRACED):
+        if task.in_kernel and task.counters[counters.MAP_INPUT_RECORDS] >= _FILES_TRACED:
             return
-        location = piece.input.location
-        with _on_disk(location, task) as path, self._between_hooks("mapper", sink, task) as methods:
-            methods.map_file(path, str(location))
-        task.counters.update({counters.MAP_INPUT_RECORDS: 1, counters.BYTES_READ: piece.input.size})
+        file = piece.input
+        with _on_disk(file, batches, task) as path, self._between_hooks("mapper", sink, task) as methods:
+            methods.map_file(path, file.url)
+        if not isinstance(file, Member):
+            task.counters.update({counters.MAP_INPUT_RECORDS: 1, counters.BYTES_READ: file.size})
 
 
 @contextlib.contextmanager
-def _on_disk(location: Location, task: Task) -> Iterator[str]:
-    if location.is_local:
-        yield location.path
+def _on_disk(file: InputFile, batches: Iterable[Batch], task: Task) -> Iterator[str]:
+    if file.location.is_local and not isinstance(file, Member):
+        yield file.location.path
         return
     with tempfile.TemporaryDirectory(dir=task.temp_folder) as folder:
-        location.download(path := os.path.join(folder, location.name))
+        name = file.path.rpartition("/")[2]
+        path = os.path.join(folder, re.sub(r"[\\:]|^\.*$", "_", name))  # no name leads out of the folder
+        if isinstance(file, Member):
+            Path(path).write_bytes(b"".join(content for batch in batches for content in batch.values()))
+        else:
+            file.location.download(path)
         yield path
 
 
