@@ -164,13 +164,21 @@ def test_a_runaway_worker_is_ended_and_the_setting_named():
         mr.from_("in.txt").map_reduce(mapper=hoard).run()
 
 
-def test_an_input_that_changes_size_is_an_error():
+def test_an_input_may_grow_during_the_job_but_not_change():
     def grow(key, line):
         with open("in.txt", "a") as file:
             file.write("10\n")
+        yield key, line
 
+    def rewrite(key, line):
+        with open("in.txt", "r+") as file:
+            file.write("x")
+
+    numbers = mr.from_("in.txt", split_size=4)
+    listed = pairs_of(numbers.run())
+    assert pairs_of(numbers.map_reduce(mapper=grow).run()) == listed
     with pytest.raises(mr.JobFailed, match="changed"):
-        mr.from_("in.txt", split_size=4).map_reduce(mapper=grow).run()
+        numbers.map_reduce(mapper=rewrite).run()
 
 
 def test_one_record_may_emit_more_than_memory_holds():
