@@ -1,9 +1,15 @@
-"""Tables as one pandas DataFrame. A column gets a native dtype only if that changes no value."""
+"""Tables as one pandas DataFrame. A column gets a native dtype only if that changes no value.
+
+The dtype follows from the kinds of value in the whole column, so that every partition of a result has it.
+"""
 
 from __future__ import annotations
 
 import datetime as dt
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence, Set
+from dataclasses import dataclass, field
+from functools import cache
+from types import NoneType
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -12,80 +18,191 @@ import polars as pl
 from mr_magics import columns
 from mr_magics.formats.fieldtypes import FieldType
 from mr_magics.formats.schema import PAIR, Schema
+from mr_magics.formats.values import pandas_type
 
 if TYPE_CHECKING:
     import pandas as pd
 
+_TYPES = {dtype: kind for kind, dtype in columns.PLAIN.items()}
+_NULLABLE = {int: "Int64", float: "Float64", bool: "boolean"}
+_NUMPY = frozenset(np.dtype(code).type for code in "?bBhHiIlLqQfdgFDG")
+_UNITS = ("s", "ms", "us", "ns")
+_ZONE_MODULES = ("datetime", "zoneinfo", "pytz", "dateutil")
+_NAT = "NaT"
+_NEAR_YEARS, _DAYS_IN_NANOSECONDS = range(1678, 2262), 106_000  # what 64 bits of nanoseconds hold
 
-def to_pandas(tables: Iterable[pl.DataFrame], schema: Schema | None) -> pd.DataFrame:
+
+@dataclass(frozen=True)
+class _Time:
+    """Moments or durations that share a dtype."""
+
+    dtype: str
+    unit: str = "us"
+    is_far: bool = False  # beyond what nanoseconds reach
+    zone: str | None = None
+    tzinfo: dt.tzinfo | None = field(default=None, compare=False)  # if pandas knows the zone
+
+
+_time = cache(_Time)
+
+Kind = type | _Time | str
+"""A type that has a native dtype, a `_Time`, NaT, or `object` for all else."""
+
+ColumnKinds = frozenset[tuple[str, Kind]]
+"""Each column's name, with each kind of value in it."""
+
+_DECLARED_TIMES = {"datetime": _Time("datetime64"), "timedelta": _Time("timedelta64")}
+
+
+def kinds_in(column: pl.Series) -> set[Kind]:
+    """It unpickles a column only if the first value leaves its dtype open."""
+    if not column.dtype.is_nested():
+        present = {_TYPES[column.dtype]} if column.null_count() < len(column) else set()
+        return {*present, NoneType} if column.has_nulls() else {*present}
+    if column.dtype != columns.PICKLED or object in _kinds_of(columns.decode(column[:1])):
+        return {object}
+    return _kinds_of(columns.decode(column))
+
+
+def _kinds_of(values: Sequence[Any]) -> set[Kind]:
+    types = set(map(type, values))
+    present = types - {NoneType}
+    if present <= _NUMPY or present <= columns.PLAIN.keys():
+        is_unfit = len(present) > 1 or (present <= {int, str} and _needs_pickles(values, present))
+        return {object} if is_unfit else {*types}
+    if present == {dt.datetime}:  # one of each zone will do
+        values = list(
+            {value and (id(value.tzinfo), value.year in _NEAR_YEARS): value for value in values}.values()
+        )
+    kinds: set[Kind] = set()
+    for value in values:
+        if (kind := _time_kind(value)) is object:
+            return {object}
+        kinds.add(kind)
+    return kinds
+
+
+def _needs_pickles(values: Sequence[Any], present: set[type]) -> bool:
+    return any(columns.of_type(values, kind).dtype.is_nested() for kind in present)
+
+
+def _time_kind(value: Any) -> Kind:
+    name = "" if type(value) is dt.datetime else pandas_type(value)
+    unit = value.unit if name in ("Timestamp", "Timedelta") else "us"
+    if type(value) is dt.datetime or name == "Timestamp":
+        is_far, zone = value.year not in _NEAR_YEARS, value.tzinfo
+        if zone is None:
+            return _time("datetime64", unit, is_far)
+        return _Time("datetime64", unit, is_far, *_zone(zone))
+    if (type(value) is dt.timedelta or name == "Timedelta") and abs(value.days) < 1000 * _DAYS_IN_NANOSECONDS:
+        return _time("timedelta64", unit, abs(value.days) >= _DAYS_IN_NANOSECONDS)
+    return NoneType if value is None else _NAT if name == "NaTType" else object
+
+
+def _zone(zone: dt.tzinfo) -> tuple[str, dt.tzinfo | None]:
+    module = type(zone).__module__.partition(".")[0]
+    if module not in _ZONE_MODULES or type(zone).__name__ == "tzlocal":
+        return "another", None
+    return str(zone) if module == "pytz" else repr(zone), zone  # pytz has an object for each offset
+
+
+def dtype_of(kinds: Set[Kind], declared: FieldType | None) -> Any:
+    """`None` stays `None`, except that a declared number, boolean or time gets pandas' missing value."""
+    import pandas as pd
+
+    present, has_gaps = set(kinds) - {NoneType}, NoneType in kinds
+    if declared and not present:
+        present = {_TYPES[declared.dtype] if declared.dtype else _DECLARED_TIMES.get(declared.name, object)}
+    times = [kind for kind in present if isinstance(kind, _Time)]
+    if times and present <= {*times, _NAT} and (declared or not has_gaps):
+        return _time_dtype(times, declared is not None)
+    only = present.pop() if len(present) == 1 else object
+    if has_gaps:
+        return pd.api.types.pandas_dtype(_NULLABLE.get(only, object) if declared else object)  # type: ignore[arg-type]
+    if only is str:
+        return pd.Series([""]).dtype  # object before pandas 3
+    return np.dtype(only if only in _NUMPY else {int: np.int64, float: float, bool: bool}.get(only, object))  # type: ignore[arg-type]
+
+
+def _time_dtype(times: list[_Time], declared: bool) -> Any:
+    import pandas as pd
+
+    first, zones = times[0], {time.zone for time in times}
+    unit: Any = max([time.unit for time in times] + ["us"] * declared, key=_UNITS.index)
+    is_one_zone = len(zones) == 1 and first.tzinfo is not None
+    if len({time.dtype for time in times}) > 1 or (unit == "ns" and any(time.is_far for time in times)):
+        return np.dtype(object)
+    if zones == {None}:
+        return np.dtype(f"{first.dtype}[{unit}]")
+    if None in zones or not (declared or is_one_zone):
+        return np.dtype(object)
+    return pd.DatetimeTZDtype(unit, first.tzinfo if is_one_zone else "UTC")
+
+
+def to_pandas(
+    tables: Iterable[pl.DataFrame], schema: Schema | None, kinds: ColumnKinds | None = None
+) -> pd.DataFrame:
+    """`kinds` are those of the whole result, if the tables are only a part of it."""
     import pandas as pd
 
     schema = schema or PAIR
     filled = [table for table in tables if table.height]
     fields = {
-        name: _series([table[name] for table in filled], kind)
-        for name, kind in zip(schema.names, schema.types, strict=True)
+        name: _series([table[name] for table in filled], declared, kinds and kinds_under(name, kinds))
+        for name, declared in zip(schema.names, schema.types, strict=True)
     }
     return pd.DataFrame(fields, copy=False)
 
 
-def _series(parts: list[pl.Series], kind: FieldType | None) -> pd.Series[Any]:
+def are_plain(kinds: ColumnKinds) -> bool:
+    """Whether each column is known to hold one of the plain types, and perhaps `None`."""
+    present = [(name, kind) for name, kind in kinds if kind is not NoneType]
+    is_single = len(present) == len(dict(present))
+    return bool(kinds) and is_single and all(kind in columns.PLAIN for _, kind in present)
+
+
+def has_values(name: str, kinds: ColumnKinds) -> bool:
+    return bool(kinds_under(name, kinds) - {NoneType, _NAT})
+
+
+def kinds_under(name: str, kinds: ColumnKinds) -> frozenset[Kind]:
+    return frozenset(kind for column, kind in kinds if column == name)
+
+
+def _series(parts: list[pl.Series], declared: FieldType | None, kinds: Set[Any] | None) -> pd.Series[Any]:
     import pandas as pd
 
-    declared = kind.dtype if kind else None
-    if not parts and kind and kind.name == "datetime":
-        return pd.Series([], dtype="datetime64[us]")
-    dtypes = {part.dtype for part in parts} - {pl.Null()}
-    if len(dtypes) <= 1 and not any(dtype.is_nested() for dtype in dtypes):
-        dtype = dtypes.pop() if dtypes else declared or pl.Null()
-        column = pl.concat([part.cast(dtype) for part in parts] or [pl.Series(dtype=dtype)])
-        return _plain_series(column, declared is not None)
-    values = [value for part in parts for value in columns.decode(part)]
-    kinds = set(map(type, values)) - {type(None)}
-    if len(kinds) == 1 and (only := kinds.pop()):
-        if only in columns.PLAIN and not (column := columns.of_type(values, only)).dtype.is_nested():
-            return _plain_series(column, declared is not None)
-        if (native := _native_series(values, only)) is not None:
-            return native
-    return _objects(values)
+    stored = {part.dtype for part in parts} - {pl.Null()}
+    if len(stored) <= 1 and not any(dtype.is_nested() for dtype in stored):
+        common = stored.pop() if stored else pl.Null()
+        column = pl.concat([part.cast(common) for part in parts] or [pl.Series(dtype=common)])
+        dtype = dtype_of(kinds or kinds_in(column), declared)
+        if common != pl.Null and not _is_object(dtype):
+            return _from_column(column, dtype)
+        values = column.to_list()
+    else:
+        values = [value for part in parts for value in columns.decode(part)]
+        dtype = dtype_of(kinds or _kinds_of(values), declared)
+    if _is_object(dtype):
+        return pd.Series(np.fromiter(values, object, len(values)), dtype=object, copy=False)
+    if isinstance(dtype, pd.DatetimeTZDtype):
+        moments = pd.DatetimeIndex(values, dtype=f"datetime64[{dtype.unit}, UTC]")
+        return pd.Series(moments.tz_convert(dtype.tz))
+    if dtype == pd.Float64Dtype():  # pandas would take NaN for a missing value
+        return _from_column(columns.of_type(values, float), dtype)
+    return pd.Series(values, dtype=dtype)
 
 
-def _objects(values: list[Any]) -> pd.Series[Any]:
+def _is_object(dtype: Any) -> bool:
+    return isinstance(dtype, np.dtype) and dtype.kind == "O"
+
+
+def _from_column(column: pl.Series, dtype: Any) -> pd.Series[Any]:
     import pandas as pd
 
-    return pd.Series(np.fromiter(values, object, len(values)), dtype=object, copy=False)
-
-
-def _plain_series(column: pl.Series, declared: bool) -> pd.Series[Any]:
-    """`None` stays `None`, except that a declared number or boolean gets pandas' nullable dtype."""
-    import pandas as pd
-
-    masked = {
-        pl.Int64(): pd.arrays.IntegerArray,
-        pl.Float64(): pd.arrays.FloatingArray,
-        pl.Boolean(): pd.arrays.BooleanArray,
-    }.get(column.dtype)
-    if masked and not column.has_nulls():
+    if isinstance(dtype, np.dtype):
         return pd.Series(column.to_numpy(writable=True), copy=False)
-    if masked and declared:
-        filled = column.fill_null(strategy="zero").to_numpy(writable=True)
-        return pd.Series(masked(filled, column.is_null().to_numpy(writable=True)))
-    text = pd.Series([""]).dtype  # object before pandas 3
-    if column.dtype == pl.String and not column.has_nulls() and isinstance(text, pd.StringDtype):
-        return pd.Series(text.__from_arrow__(column.to_arrow()))  # type: ignore[attr-defined]
-    return _objects(column.to_list())
-
-
-def _native_series(values: list[Any], kind: type) -> pd.Series[Any] | None:
-    """Values of one type that NumPy or pandas holds exactly."""
-    import pandas as pd
-
-    if any(value is None for value in values):
-        return None
-    if issubclass(kind, np.number | np.bool_) and kind not in (np.timedelta64, np.float16):
-        return pd.Series(np.array(values, kind))
-    if kind is pd.Timestamp and len({(value.tz, value.unit) for value in values}) == 1:
-        return pd.Series(values)
-    if kind is dt.datetime and not any(value.tzinfo for value in values):
-        return pd.Series(np.array(values, "datetime64[us]"))
-    return None
+    if isinstance(dtype, pd.StringDtype):
+        return pd.Series(dtype.__from_arrow__(column.to_arrow()))  # type: ignore[attr-defined]
+    filled = column.fill_null(strategy="zero").to_numpy(writable=True)
+    return pd.Series(dtype.construct_array_type()(filled, column.is_null().to_numpy(writable=True)))

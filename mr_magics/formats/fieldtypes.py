@@ -12,7 +12,10 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from mr_magics.formats.values import from_numpy, simpler, text_of
+
 _NUMBER = re.compile(r"\s*[+-]?((\d+(\.\d*)?|\.\d+)(e[+-]?\d{1,4})?|inf(inity)?|nan)\s*", re.I | re.A)
+_FINER_DIGITS = re.compile(r"[.,][0-9]{6}([0-9]*[1-9])")  # which `fromisoformat` drops
 _TRUTH = {"true": True, "false": False, "1": True, "0": False, 1: True, 0: False}
 
 
@@ -28,7 +31,7 @@ MISFITS = (ValueError, TypeError, ArithmeticError, KeyError)
 
 def _plain(value: Any) -> Any:
     """A NumPy scalar as its Python value, and the bytes that Streaming emits as text."""
-    value = value.item() if isinstance(value, np.generic) else value
+    value = from_numpy(value) if isinstance(value, np.generic) else value
     return value.decode() if isinstance(value, bytes) else value
 
 
@@ -75,8 +78,8 @@ def _text(value: Any) -> str:
     if isinstance(value, str):
         return str.__str__(value)
     if isinstance(value, int | float | Decimal | dt.date | dt.time):
-        return str(value)
-    raise TypeError
+        return text_of(value)
+    return _text(simpler(value))
 
 
 def _bytes(value: Any) -> bytes:
@@ -94,18 +97,33 @@ def _datetime(value: Any) -> dt.datetime:
         return value
     if isinstance(value, dt.date):
         return dt.datetime.combine(value, dt.time())
-    return dt.datetime.fromisoformat(value)
+    moment = dt.datetime.fromisoformat(value)
+    if not (finer := _FINER_DIGITS.search(value)):
+        return moment
+    import pandas as pd
+
+    return pd.Timestamp(moment).as_unit("ns").replace(nanosecond=_nanoseconds(finer[1]))
+
+
+def _nanoseconds(digits: str) -> int:
+    if len(digits) > 3:
+        raise ValueError
+    return int(digits.ljust(3, "0"))
 
 
 def _date(value: Any) -> dt.date:
     moment = _datetime(value)
-    if moment.tzinfo or moment.time() != dt.time():
+    if moment != dt.datetime.combine(moment.date(), dt.time()):
         raise ValueError
     return moment.date()
 
 
 def _time(value: Any) -> dt.time:
-    return value if isinstance(value, dt.time) else dt.time.fromisoformat(_plain(value))
+    if isinstance(value, dt.time):
+        return value
+    if _FINER_DIGITS.search(value := _plain(value)):
+        raise ValueError
+    return dt.time.fromisoformat(value)
 
 
 @dataclass(frozen=True)
@@ -114,6 +132,7 @@ class _InstanceOf:
     converted: tuple[type, ...] = ()
 
     def __call__(self, value: Any) -> Any:
+        value = from_numpy(value) if isinstance(value, np.generic | np.ndarray) else value
         if isinstance(value, self.kind):
             return value
         if isinstance(value, self.converted):
@@ -138,6 +157,7 @@ _ALIASES: dict[str, tuple[Callable[[Any], Any], pl.DataType | None]] = {
     "set": (_InstanceOf(set, (frozenset,)), None),
     "dict map": (_InstanceOf(dict), None),
 }
+CONTAINERS = ("tuple", "list", "bag", "set", "dict", "map")
 TYPES: dict[str, FieldType | None] = {
     **{name: FieldType(name, *how) for names, how in _ALIASES.items() for name in names.split()},
     "object": None,

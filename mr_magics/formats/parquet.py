@@ -57,10 +57,6 @@ def parquet_dtypes(source: Source) -> Dtypes:
     return pl.Int64(), dict_dtype(fields)
 
 
-class ParquetBatch(TableBatch):
-    declared: str | None = None  # the schema of the job that wrote the file
-
-
 def read_parquet(piece: Piece, source: Source) -> Iterator[Batch]:
     with _opened(source) as file:
         declared = (file.schema_arrow.metadata or {}).get(SCHEMA_KEY, b"").decode(errors="replace") or None
@@ -69,10 +65,10 @@ def read_parquet(piece: Piece, source: Source) -> Iterator[Batch]:
             yield batch
 
 
-def _batches(piece: Piece, source: Source, file: Any) -> Iterator[ParquetBatch]:
+def _batches(piece: Piece, source: Source, file: Any) -> Iterator[TableBatch]:
     size, names, total, first = source.size, file.schema_arrow.names, file.metadata.num_rows, 0
     if not total and not piece.start and names:
-        yield ParquetBatch(0, names, [()] * len(names))  # for `mr.read`, which keeps the columns
+        yield TableBatch(0, names, [()] * len(names))  # for `mr.read`, which keeps the columns
     with ExitStack() as stack:
         has_int96 = any(column.physical_type == "INT96" for column in file.schema)
         fine = stack.enter_context(_opened(source, "ns")) if has_int96 else file
@@ -96,7 +92,7 @@ def _batches(piece: Piece, source: Source, file: Any) -> Iterator[ParquetBatch]:
                     _field(name, batch[name], nanos[name] if name in times else None, source)
                     for name in names
                 ]
-                yield ParquetBatch(row, names, fields)
+                yield TableBatch(row, names, fields)
                 row += batch.num_rows
 
 

@@ -1,23 +1,28 @@
-"""Pairs as a Parquet file. A first pass finds one type for each column that changes no value."""
+"""Pairs as Parquet files. Each column has one type in all of them, which changes no value."""
 
 from __future__ import annotations
 
 import datetime as dt
+import json
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from enum import Enum
 from functools import reduce
 from itertools import chain
+from types import NoneType
 from typing import IO, Any
 
-import numpy as np
 import polars as pl
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from mr_magics import columns
-from mr_magics.formats.parquet import holds_tuple
+from mr_magics.errors import Failure, TaskFailed
+from mr_magics.formats.dataframe_output import ColumnKinds, are_plain
+from mr_magics.formats.parquet import SCHEMA_KEY, holds_tuple
 from mr_magics.formats.schema import PAIR, Schema
 from mr_magics.formats.table import refusal, to_table
+from mr_magics.formats.values import SCALARS, are_builtin, is_missing, simpler
 
 _GROUP_BYTES = 16 << 20
 _UNFIT = (pa.ArrowException, TypeError, ValueError, OverflowError, RecursionError)
@@ -29,27 +34,75 @@ _PLAIN = {
     pl.Binary(): pa.binary(),
     pl.Null(): pa.null(),
 }
+_BY_TYPE = {kind: _PLAIN[dtype] for kind, dtype in columns.PLAIN.items()}
+_DECLARED = {  # for a column in which no value shows more
+    "datetime": pa.timestamp("us"),
+    "date": pa.date32(),
+    "time": pa.time64("us"),
+    "timedelta": pa.duration("us"),
+    **dict.fromkeys(("decimal", "bigdecimal"), pa.decimal128(38, 0)),
+    **dict.fromkeys(("list", "bag", "tuple", "set"), pa.list_(pa.null())),
+    **dict.fromkeys(("dict", "map"), pa.map_(pa.string(), pa.null())),
+}
+_ADVICE = "Emit one type, declare it in the schema, or write --output-format jsonl."
+
+ColumnTypes = dict[str, Any]
 
 
 def write_parquet(
-    frames: Iterable[pl.DataFrame], stream: IO[bytes], compression: str, schema: Schema | None
+    frames: Iterable[pl.DataFrame],
+    stream: IO[bytes],
+    compression: str,
+    schema: Schema | None,
+    kinds: ColumnKinds,
+    types: ColumnTypes | None,
 ) -> None:
-    layout = _settle_types(frames, schema)
+    """Without the `types` of the whole result, this part settles its own."""
+    layout = _layout(types or _plain_types(schema, kinds) or settle_types(frames, schema), schema, kinds)
     with pq.ParquetWriter(stream, layout, compression=compression, write_page_checksum=True) as writer:
         for group in _row_groups(frames, schema, layout):
             writer.write_table(pa.Table.from_batches(group))
 
 
-def _settle_types(frames: Iterable[pl.DataFrame], schema: Schema | None) -> Any:
-    fields = schema or PAIR
-    kinds = {
-        name: _PLAIN[kind.dtype] if kind and kind.dtype else pa.null()
-        for name, kind in zip(fields.names, fields.types, strict=True)
-    }
+def _plain_types(schema: Schema | None, kinds: ColumnKinds) -> ColumnTypes | None:
+    if not are_plain(kinds):
+        return None
+    found = {name: _BY_TYPE[kind] for name, kind in kinds if isinstance(kind, type) and kind is not NoneType}
+    return {name: found.get(name, pa.null()) for name in (schema or PAIR).names}
+
+
+def settle_types(frames: Iterable[pl.DataFrame], schema: Schema | None) -> ColumnTypes:
+    types = dict.fromkeys((schema or PAIR).names, pa.null())
     for pairs in frames:
         for column in to_table(pairs, schema):
-            kinds[column.name] = _checked(_widened, column, kinds[column.name], pairs)
-    return pa.schema(kinds)
+            types[column.name] = _checked(_widened, column, types[column.name], pairs)
+    return types
+
+
+def common_types(parts: Sequence[ColumnTypes]) -> ColumnTypes:
+    types = {}
+    for name in parts[0]:
+        try:
+            types[name] = reduce(_common, (part[name] for part in parts))
+        except _UNFIT as error:
+            reason = f"Parquet cannot hold the column {name!r}: {error}. {_ADVICE}"
+            raise TaskFailed(Failure(reason, "writer")) from None
+    return types
+
+
+def _layout(types: ColumnTypes, schema: Schema | None, kinds: ColumnKinds) -> Any:
+    fields, metadata = dict(types), {}
+    for name, declared in zip(schema.names, schema.types, strict=True) if schema else ():
+        if declared and pa.types.is_null(fields[name]):
+            fields[name] = _PLAIN[declared.dtype] if declared.dtype else _DECLARED[declared.name]
+    if schema:
+        metadata[SCHEMA_KEY] = str(schema)
+    # pandas reads integers with gaps as rounded floats, unless its own metadata says otherwise.
+    if gapped := [name for name, kind in fields.items() if kind == pa.int64() and (name, NoneType) in kinds]:
+        nullable = {"pandas_type": "int64", "numpy_type": "Int64", "metadata": None}
+        described = [{"name": name, "field_name": name, **nullable} for name in gapped]
+        metadata[b"pandas"] = json.dumps({"index_columns": [], "column_indexes": [], "columns": described})
+    return pa.schema(fields, metadata)
 
 
 def _row_groups(frames: Iterable[pl.DataFrame], schema: Schema | None, layout: Any) -> Iterator[list[Any]]:
@@ -80,22 +133,40 @@ def _checked(step: Callable[[pl.Series, Any], Any], column: pl.Series, kind: Any
         except _UNFIT as error:
             bad, cause = middle, error
     raise refusal(pairs, "writer")(
-        good,
-        f"Parquet cannot hold the column {column.name!r}: {cause}. "
-        "Emit one type, declare it in the schema, or write --output-format jsonl.",
+        good, f"Parquet cannot hold the column {column.name!r}: {cause}. {_ADVICE}"
     )
 
 
 def _widened(column: pl.Series, kind: Any) -> Any:
-    return _common(
-        kind, _type_of(columns.decode(column)) if column.dtype.is_nested() else _PLAIN[column.dtype]
-    )
+    if column.null_count() == len(column):
+        return kind
+    return _common(kind, _type_of(_values(column)) if column.dtype.is_nested() else _PLAIN[column.dtype])
 
 
 def _array(column: pl.Series, kind: Any) -> Any:
     if _PLAIN.get(column.dtype) == kind:
         return column.rechunk().to_arrow().cast(kind)
-    return pa.array(columns.decode(column), kind)
+    return pa.array(_values(column), kind)
+
+
+def _values(column: pl.Series) -> list[Any]:
+    values = columns.decode(column)
+    return values if are_builtin(values) else list(map(_storable, values))
+
+
+def _storable(value: Any) -> Any:
+    if value is None or (
+        isinstance(value, SCALARS) and not isinstance(value, Enum) and not is_missing(value)
+    ):
+        return value
+    if isinstance(value, Mapping):
+        stored = {_storable(key): _storable(item) for key, item in value.items()}
+        if len(stored) < len(value):
+            raise ValueError("two keys of a dict would be stored alike")
+        return stored
+    if isinstance(value, tuple | list | set | frozenset):
+        return (tuple if isinstance(value, tuple) else list)(map(_storable, value))
+    return _storable(simpler(value))
 
 
 def _shape(value: Any) -> object:
@@ -103,7 +174,8 @@ def _shape(value: Any) -> object:
         return tuple, len(value)
     if isinstance(value, dict):
         return dict, tuple(value)
-    return type(value), getattr(value, "tzinfo", None)
+    zone = getattr(value, "tzinfo", None)
+    return type(value), zone and repr(zone)  # dateutil's have no hash
 
 
 def _type_of(values: Iterable[Any]) -> Any:
@@ -119,7 +191,7 @@ def _type_of_alike(values: Sequence[Any]) -> Any:
         return pa.struct(
             {str(place): _type_of(items) for place, items in enumerate(zip(*values, strict=True))}
         )
-    if isinstance(first, tuple | list | set | np.ndarray):
+    if isinstance(first, tuple | list | set):
         return pa.list_(_type_of(chain.from_iterable(values)))
     if isinstance(first, dict):
         items = [_type_of(items) for items in zip(*map(dict.values, values), strict=True)]
@@ -131,7 +203,9 @@ def _type_of_alike(values: Sequence[Any]) -> Any:
     kind = pa.array(values).type
     if pa.types.is_timestamp(kind) and any(getattr(value, "nanosecond", 0) for value in values):
         return pa.timestamp("ns", kind.tz)
-    return pa.int64() if pa.types.is_integer(kind) else pa.float64() if pa.types.is_floating(kind) else kind
+    if pa.types.is_duration(kind) and any(getattr(value, "nanoseconds", 0) for value in values):
+        return pa.duration("ns")
+    return kind
 
 
 def _item_types(kind: Any) -> list[Any] | None:
@@ -166,6 +240,8 @@ def _common(one: Any, other: Any) -> Any:
         return pa.timestamp(
             "ns" if "ns" in (one.unit, other.unit) else "us", one.tz if one.tz == other.tz else "UTC"
         )
+    if types.is_duration(one) and types.is_duration(other):
+        return pa.duration("ns")
     if types.is_decimal(one) and types.is_decimal(other):
         schemas = [pa.schema({"number": kind}) for kind in (one, other)]
         return pa.unify_schemas(schemas, promote_options="permissive").field(0).type

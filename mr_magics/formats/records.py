@@ -41,6 +41,8 @@ class TableBatch(Batch):
     A field is a column, or a sequence of values that no mapper can change.
     """
 
+    declared: str | None = None  # the schema of the job that wrote its file, if that says
+
     def __init__(
         self,
         first: int,

@@ -2,26 +2,27 @@
 
 from __future__ import annotations
 
-import dataclasses
 import datetime as dt
 import io
 import json
-from collections.abc import Sequence
+import re
+from collections.abc import Callable, Sequence
 from decimal import Decimal
 from typing import Any
 
-import numpy as np
 import polars as pl
 
 from mr_magics import columns
-from mr_magics.errors import brief
+from mr_magics.formats.options import repeated
 from mr_magics.formats.records import as_dicts
 from mr_magics.formats.schema import Schema
 from mr_magics.formats.table import Refuse, key_items, refusal, to_table
+from mr_magics.formats.values import are_builtin, is_missing, simpler, text_of, whole_arrays
 
 LINE = "line"
 """A third column, in which an MRJob's pairs bring the bytes that its protocol wrote."""
 
+_NAME_OF_NO_TEXT = re.compile(r'"(?:[-0-9][-+.0-9eInfity]*|true|false|null|NaN|Infinity)":')
 _OTHER_FORMATS = "Write --output-format jsonl or parquet, which can hold it."
 
 
@@ -64,22 +65,39 @@ def _text_fields(table: pl.DataFrame, spread: bool) -> list[pl.Series] | None:
     return fields
 
 
-def _text_rows(pairs: pl.DataFrame, table: pl.DataFrame) -> list[tuple[Any, ...]]:
-    rows = zip(*map(columns.decode, table), strict=True)
+def _text_rows(pairs: pl.DataFrame, table: pl.DataFrame, keeps_keys: bool) -> tuple[list[Any], bool]:
+    """The items of each line, and whether `str` is right for them all."""
+    fields, is_builtin = list(map(columns.decode, table)), True
+    for column, values in zip(table, fields, strict=True):
+        if column.dtype.is_nested() and not are_builtin(values):
+            values[:], is_builtin = (_without_gaps(value, table.width == 2) for value in values), False
+    rows = zip(*fields, strict=True)
     if table.width == 2:
         return [
-            key_items(key) + (() if value is None else value if isinstance(value, tuple) else (value,))
+            ((None,) if key is None and keeps_keys else key_items(key))
+            + (() if value is None else value if isinstance(value, tuple) else (value,))
             for key, value in rows
-        ]
-    values = columns.decode(pairs["value"])
+        ], is_builtin
     return [
-        row[:-1] if value is None and row[-1] is None else row
-        for row, value in zip(rows, values, strict=True)
-    ]
+        row[:-1] if row[-1] is None and is_missing(value) else row
+        for row, value in zip(rows, columns.decode(pairs["value"]), strict=True)
+    ], is_builtin
 
 
-def _text_line(items: Sequence[Any], row: int, refuse: Refuse) -> bytes:
-    fields = list(map(str, items))
+def _without_gaps(value: Any, spreads: bool) -> Any:
+    """pandas' and NumPy's missing values as `None`."""
+    if spreads and isinstance(value, tuple):
+        return tuple(None if is_missing(item) else item for item in value)
+    return None if is_missing(value) else value
+
+
+def _text_line(items: Sequence[Any], spell: Callable[[Any], str], row: int, refuse: Refuse) -> bytes:
+    try:
+        fields = list(map(spell, items))
+    except Exception as error:  # the user's `__str__` may raise anything
+        if spell is str:
+            return _text_line(items, text_of, row, refuse)
+        raise refuse(row, f"Text output cannot hold this pair: {error}.") from None
     line = "\t".join(fields)
     if "\n" in line or "\r" in line:
         raise refuse(row, f"Text output cannot hold a line break in a field. {_OTHER_FORMATS}")
@@ -99,17 +117,22 @@ def _joined(fields: Sequence[pl.Series], separator: str) -> bytes:
     return buffer.getvalue()
 
 
-def text_lines(pairs: pl.DataFrame, schema: Schema | None) -> bytes:
-    """Fields joined by tabs. As in Hadoop, a `None` key or value is left out, and two make no line."""
+def text_lines(pairs: pl.DataFrame, schema: Schema | None, keeps_keys: bool = False) -> bytes:
+    """Fields joined by tabs. As in Hadoop, a `None` key or value is left out, and two make no line.
+
+    With `keeps_keys` a `None` key is written, so that the value stays in its column.
+    """
     if LINE in pairs.columns:
         return b"\n".join([*pairs[LINE].to_list(), b""])
     table = to_table(pairs, schema)
-    if fields := _text_fields(table, spread=table.width == 2):
+    has_gaps = keeps_keys and table.width == 2 and table.to_series(0).has_nulls()
+    if not has_gaps and (fields := _text_fields(table, spread=table.width == 2)):
         return _joined(fields, "\t")
     refuse = refusal(pairs, "writer")
-    return b"".join(
-        _text_line(items, row, refuse) for row, items in enumerate(_text_rows(pairs, table)) if items
-    )
+    rows, is_builtin = _text_rows(pairs, table, keeps_keys)
+    spell = str if is_builtin else text_of
+    with whole_arrays():
+        return b"".join(_text_line(items, spell, row, refuse) for row, items in enumerate(rows) if items)
 
 
 def raw_lines(pairs: pl.DataFrame, separator: bytes) -> bytes:
@@ -127,15 +150,14 @@ def raw_lines(pairs: pl.DataFrame, separator: bytes) -> bytes:
 
 
 def _as_json(value: Any) -> Any:
-    if isinstance(value, dt.date | dt.time):
+    if isinstance(value, dt.date | dt.time) and not is_missing(value):
         return value.isoformat()
-    if isinstance(value, Decimal):
-        return str(value)
-    if isinstance(value, np.generic | np.ndarray):
-        return value.tolist()
-    if dataclasses.is_dataclass(value) and not isinstance(value, type):
-        return dataclasses.asdict(value)
-    raise TypeError(f"it has no form for the {type(value).__name__} {brief(value)}")
+    return str(value) if isinstance(value, Decimal) else simpler(value)
+
+
+def _distinct_names(fields: list[tuple[str, Any]]) -> None:
+    if (twice := repeated(name for name, _ in fields)) is not None:
+        raise ValueError(f"two keys of a dict are both written as {twice!r}")
 
 
 def _is_plain_json(column: pl.Series) -> bool:
@@ -155,7 +177,9 @@ def json_lines(pairs: pl.DataFrame, schema: Schema | None) -> bytes:
     lines = []
     for row, record in enumerate(as_dicts(table.columns, list(map(columns.decode, table)), table.height)):
         try:
-            lines.append(dump(record))
+            lines.append(line := dump(record))
+            if line.find("{", 1) > 0 and _NAME_OF_NO_TEXT.search(line):
+                json.loads(line, object_pairs_hook=_distinct_names)
         except (TypeError, ValueError, RecursionError) as error:
             reason = f"JSON cannot hold this pair: {error}. Emit numbers, text, lists and dicts."
             raise refusal(pairs, "writer")(row, reason) from None

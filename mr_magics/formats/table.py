@@ -12,6 +12,7 @@ from mr_magics.columns import EXACT_IN_A_FLOAT
 from mr_magics.errors import Failure, TaskFailed, brief
 from mr_magics.formats.fieldtypes import MISFITS, FieldType
 from mr_magics.formats.schema import Schema
+from mr_magics.formats.values import is_missing
 from mr_magics.pickling import freeze
 
 Refuse = Callable[[int, str], BaseException]  # from a row and a reason
@@ -117,7 +118,7 @@ def _converted(column: pl.Series, name: str, kind: FieldType, refuse: Refuse) ->
     values = columns.decode(column)
     for row, value in enumerate(values):
         try:
-            values[row] = None if value is None else kind.convert(value)
+            values[row] = None if is_missing(value) else kind.convert(value)
         except MISFITS:
             reason = f"{brief(value)} does not fit {name}:{kind.name}. Change the value or the schema."
             raise refuse(row, reason) from None

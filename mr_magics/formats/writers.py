@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from typing import IO
+from functools import partial
+from typing import IO, Any
 
 import polars as pl
 
 from mr_magics.errors import UsageError
 from mr_magics.formats import rendering
 from mr_magics.formats.compression import BY_SUFFIX, COMPRESSIONS
+from mr_magics.formats.dataframe_output import ColumnKinds, has_values
 from mr_magics.formats.options import choice
 from mr_magics.formats.schema import Schema
 
@@ -47,26 +49,39 @@ class WriteOptions:
 
 
 def write_part(
-    frames: Iterable[pl.DataFrame], stream: IO[bytes], options: WriteOptions, schema: Schema | None
+    frames: Iterable[pl.DataFrame],
+    stream: IO[bytes],
+    options: WriteOptions,
+    schema: Schema | None,
+    kinds: ColumnKinds = frozenset(),
+    types: dict[str, Any] | None = None,
 ) -> None:
-    """Parquet passes over `frames` twice. The stream stays open."""
+    """`kinds` and Parquet's `types` are of the whole result, so that all its parts are written alike.
+
+    Parquet may pass over `frames` twice. The stream stays open.
+    """
     if options.format == "parquet":
         from mr_magics.formats.parquet_output import write_parquet
 
-        write_parquet(frames, stream, options.compression or "snappy", schema)
+        write_parquet(frames, stream, options.compression or "snappy", schema, kinds, types)
         return
     compression = COMPRESSIONS.get(options.compression or "none")
     compressor = compression.compressor() if compression and compression.compressor else None
+    render = _renderer(options, schema, kinds)
     for pairs in frames:
         if pairs.height:
-            data = _rendered(pairs, options, schema)
-            stream.write(compressor.compress(data) if compressor else data)
+            stream.write(compressor.compress(render(pairs)) if compressor else render(pairs))
     if compressor:
         stream.write(compressor.flush())
 
 
-def _rendered(pairs: pl.DataFrame, options: WriteOptions, schema: Schema | None) -> bytes:
+def _renderer(
+    options: WriteOptions, schema: Schema | None, kinds: ColumnKinds
+) -> Callable[[pl.DataFrame], bytes]:
     if options.format == "raw":
-        separator = options.separator
-        return rendering.raw_lines(pairs, separator.encode() if isinstance(separator, str) else separator)
-    return (rendering.json_lines if options.format == "jsonl" else rendering.text_lines)(pairs, schema)
+        gap = options.separator
+        return partial(rendering.raw_lines, separator=gap.encode() if isinstance(gap, str) else gap)
+    if options.format == "jsonl":
+        return partial(rendering.json_lines, schema=schema)
+    keeps_keys = bool(schema and (schema.types[0] or has_values(schema.names[0], kinds)))
+    return partial(rendering.text_lines, schema=schema, keeps_keys=keeps_keys)

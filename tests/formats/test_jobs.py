@@ -1,10 +1,15 @@
 """The formats through real jobs on the cluster."""
 
+import datetime as dt
 import gzip
+import shutil
 from collections import Counter
+from decimal import Decimal
 from pathlib import Path
+from zoneinfo import ZoneInfo
 
 import dask.dataframe as dd
+import numpy as np
 import pandas as pd
 import pytest
 
@@ -157,3 +162,46 @@ def test_output_reads_back(format, compression, part):
     assert Path("out", part).exists()
     assert job.df.to_dict("list") == {"word": ['"', "NA"], "count": [1, 2]}
     pd.testing.assert_frame_equal(mr.read("out", schema), job.df)
+
+
+NOON = dt.datetime(2020, 6, 1, 12, tzinfo=ZoneInfo("Europe/Berlin"))
+COLUMNS = {  # each has what decides its type in its last row alone
+    "a:double": (1, None),
+    "b:long": (2**53 + 1, None),
+    "c:datetime": (None, NOON),
+    "d": (NOON, NOON),
+    "e": (1, 2.5),
+    "f:decimal": (Decimal(1), Decimal("0.001")),
+    "g": ([], ["x"]),
+    "h:date": (None, None),
+    "i:boolean": (True, None),
+    "j": (np.int64(1), np.int64(2)),
+}
+
+
+def uneven_rows(reducers):
+    def mapper(key, last):
+        yield key, [values[last] for values in COLUMNS.values()]
+
+    def reducer(key, rows):
+        yield None, tuple(rows[0])
+
+    records = mr.from_records([False, False, True])
+    return records.map_reduce(None, ", ".join(COLUMNS), mapper=mapper, reducer=reducer, reducers=reducers)
+
+
+@pytest.mark.parametrize("partition_bytes", [1, 1 << 20])
+def test_every_dask_partition_has_the_dtypes_of_the_whole(partition_bytes, monkeypatch):
+    monkeypatch.setattr("mr_magics.engine.result._PARTITION_BYTES", partition_bytes)
+    job = uneven_rows(3).run()
+    lazy, zoned = job.to_dask(), "datetime64[us, Europe/Berlin]"
+    assert list(map(str, job.df.dtypes))[:5] == ["Float64", "Int64", zoned, zoned, "object"]
+    for part in (lazy, *(part.compute() for part in lazy.partitions)):
+        assert part.dtypes.tolist() == job.df.dtypes.tolist()
+    pd.testing.assert_frame_equal(lazy.compute().reset_index(drop=True), job.df, check_exact=True)
+    assert lazy["d"].dt.hour.sum().compute() == 36
+
+
+def test_an_output_folder_reads_back_from_an_archive():
+    job = mr.from_records([1, 2]).to("out", format="jsonl")
+    pd.testing.assert_frame_equal(mr.read(shutil.make_archive("out", "gztar", ".", "out")), job.df)

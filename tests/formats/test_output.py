@@ -4,15 +4,24 @@ import io
 import json
 import random
 import struct
+from dataclasses import dataclass
 from decimal import Decimal
+from enum import Enum
+from fractions import Fraction
+from uuid import UUID
 
+import dateutil.tz
+import numpy as np
+import pandas as pd
 import pyarrow.parquet as pq
 import pytest
 
 from mr_magics import columns
 from mr_magics.errors import TaskFailed, UsageError
+from mr_magics.formats.dataframe_output import to_pandas
 from mr_magics.formats.output_reader import read_output
 from mr_magics.formats.schema import parse_schema
+from mr_magics.formats.table import to_table
 from mr_magics.formats.writers import WriteOptions, write_part
 from tests.formats.reading import frame, listed, saved
 
@@ -75,6 +84,129 @@ def test_text_refuses_what_it_cannot_hold(pair):
     assert caught.value.failure.load_pair() == pair
 
 
+@dataclass(frozen=True)
+class Point:
+    x: object
+    shape: str = "dot"
+
+
+Colour = Enum("Colour", {"RED": "r"})
+THIRDS = np.arange(2000) / 3
+
+
+@pytest.mark.parametrize(
+    ("value", "text"),
+    [
+        (np.arange(2000), str(list(range(2000)))),
+        (np.eye(2, dtype=int), "[[1, 0], [0, 1]]"),
+        ([{"a": THIRDS}], str([{"a": THIRDS.tolist()}])),
+        (Point(THIRDS), str(Point(THIRDS.tolist()))),
+        (np.ma.array([1, 2], mask=[0, 1]), "[1, None]"),
+        (np.array([1], "datetime64[ns]"), "[Timestamp('1970-01-01 00:00:00.000000001')]"),
+        ((10**5000, []), "1" + "0" * 5000 + "\t[]"),
+        (Colour.RED, "Colour.RED"),
+        (frozenset([1]), "frozenset({1})"),
+        (pd.Period("2024-05"), "2024-05"),
+    ],
+    ids=range(10),
+)
+def test_text_has_every_digit(value, text):
+    with np.printoptions(precision=2, threshold=3):
+        pairs = columns.pair_frame(columns.encode(["k"]), columns.pickled([value]))
+        assert written([pairs]).decode() == f"k\t{text}\n"
+
+
+@pytest.mark.parametrize(
+    "value",
+    [pd.Index(range(2000)), [pd.Index([1 / 3])], Point(pd.array([1])), {"a": object()}, [10**5000]],
+    ids=range(5),
+)
+def test_text_refuses_what_prints_only_in_part(value):
+    with pytest.raises(TaskFailed, match="cannot hold this pair"):
+        written([frame(("k", value))])
+
+
+@pytest.mark.parametrize("format", ["text", "jsonl", "parquet"])
+@pytest.mark.parametrize("missing", [pd.NaT, pd.NA, np.datetime64("NaT")])
+def test_pandas_missing_values_are_missing(format, missing):
+    def pairs(gap):
+        day = dt.datetime(2020, 1, 2)
+        return [frame((day, (day, 1)), (gap, (gap, 2)))]
+
+    for schema in (None, "k, v", "k:datetime, v"):
+        assert written(pairs(missing), schema, format=format) == written(pairs(None), schema, format=format)
+
+
+@pytest.mark.parametrize("format", ["jsonl", "parquet"])
+@pytest.mark.parametrize(
+    ("value", "stored"),
+    [
+        (Colour.RED, "r"),
+        (UUID(int=1), str(UUID(int=1))),
+        (pd.Period("2024Q2"), "2024Q2"),
+        (Point([Colour.RED]), {"x": ["r"], "shape": "dot"}),
+        (THIRDS.reshape(2, -1), THIRDS.reshape(2, -1).tolist()),
+        ([np.float32(0.1), pd.NaT], [float(np.float32(0.1)), None]),
+    ],
+    ids=range(6),
+)
+def test_other_values_have_one_stored_form(format, value, stored):
+    assert round_trip([frame((value, value))], format=format).iloc[0].tolist() == [stored, stored]
+
+
+@pytest.mark.parametrize("format", ["jsonl", "parquet"])
+@pytest.mark.parametrize(
+    "value",
+    [
+        {1: 0, "1": 0},
+        Fraction(1, 3),
+        1j,
+        pd.Interval(1, 2),
+        pd.Series([1]),
+        pd.DateOffset(1),
+        np.timedelta64(1, "ps"),
+        int,
+    ],
+    ids=range(8),
+)
+def test_a_value_with_no_stored_form_is_refused(format, value):
+    with pytest.raises(TaskFailed, match="cannot hold"):
+        written([frame(("k", value))], format=format)
+
+
+DECLARED = {
+    "long": 2**53 + 1,
+    "double": 1 / 3,
+    "boolean": True,
+    "bytes": b"\xff\t'",
+    "decimal": Decimal("1.10"),
+    "datetime": pd.Timestamp("2020-01-02 03:04:05.123456789+00:00"),
+    "date": dt.date(9999, 12, 31),
+    "time": dt.time(1, 2, 3, 4),
+    "timedelta": -pd.Timedelta(10**15 + 1),
+    "list": ["a\n", None],
+    "tuple": (1, "a"),
+    "set": {1},
+    "dict": {"a": 1.5},
+}
+
+
+@pytest.mark.parametrize("format", ["text", "jsonl", "parquet"])
+@pytest.mark.parametrize("kind", DECLARED)
+def test_a_declared_type_and_its_gaps_read_back(format, kind):
+    schema, frames = f"n:long, v:{kind}, m:long", [frame((1, (DECLARED[kind], 1)), (2, (None, 2)))]
+    if format == "jsonl" and kind in ("bytes", "timedelta", "set"):
+        with pytest.raises(TaskFailed, match="JSON cannot hold"):
+            written(frames, schema, format=format)
+        return
+    expected = to_pandas([to_table(frames[0], parse_schema(schema))], parse_schema(schema))
+    assert (expected["v"][0], pd.isna(expected["v"][1])) == (DECLARED[kind], True)
+    pd.testing.assert_frame_equal(round_trip(frames, schema, format=format), expected, check_exact=True)
+    if format == "parquet":
+        pd.testing.assert_frame_equal(read_output([listed("part-00000.parquet")], None), expected)
+        assert pq.read_schema(io.BytesIO(written([], schema, format=format))).field("v").type != "null"
+
+
 def test_raw_output_passes_through():
     assert (
         written([frame((b"a\t\xff", b"\n")), frame((b"k", None))], format="raw", separator=",")
@@ -108,6 +240,9 @@ def test_json_lines():
         [Decimal("1.5"), Decimal("100.25")],
         [dt.datetime(2020, 1, 2, tzinfo=dt.UTC), dt.datetime.fromisoformat("2020-01-02T00:00+01:00")],
         [dt.date(2020, 1, 2), None],
+        [dt.datetime(2020, 1, 2, tzinfo=dateutil.tz.tzutc()), dt.datetime(9999, 1, 2, tzinfo=dt.UTC)],
+        [dt.timedelta(1), pd.Timedelta(1)],
+        [Decimal("1E+5"), Decimal("1E-20")],
     ],
 )
 def test_parquet_keeps_values_whose_type_shows_only_in_a_later_frame(values):
@@ -126,6 +261,8 @@ def test_parquet_keeps_values_whose_type_shows_only_in_a_later_frame(values):
         [1, 2**64],
         [None, object],
         [dt.date.max, dt.datetime.max],
+        [Decimal(1), Decimal("Infinity")],
+        [pd.Timestamp(1), dt.datetime.max],
     ],
 )
 def test_parquet_refuses_a_column_that_it_would_change(values):

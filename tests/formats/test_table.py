@@ -1,6 +1,7 @@
 import datetime as dt
 from collections import namedtuple
 from decimal import Decimal
+from zoneinfo import ZoneInfo
 
 import numpy as np
 import pandas as pd
@@ -134,6 +135,41 @@ def test_a_column_is_native_only_if_that_changes_no_value(values, dtype):
 def test_times_and_numpy_numbers_get_their_dtype(value):
     column = to_pandas([frame((0, value))], None)["value"]
     assert (column.dtype != object, column[0]) == (True, value)
+
+
+BERLIN, EAST = ZoneInfo("Europe/Berlin"), dt.timezone(dt.timedelta(hours=2))
+TWICE = [dt.datetime(2020, 10, 25, 2, 30, fold=fold, tzinfo=BERLIN) for fold in (0, 1)]
+
+
+@pytest.mark.parametrize(
+    ("values", "undeclared", "declared"),
+    [
+        (TWICE, "datetime64[us, Europe/Berlin]", None),
+        (
+            [dt.datetime(year, 6, 1, tzinfo=BERLIN) for year in (1, 1800, 9999)],
+            "datetime64[us, Europe/Berlin]",
+            None,
+        ),
+        ([dt.datetime(2020, 1, 1, tzinfo=EAST), pd.NaT], "datetime64[us, UTC+02:00]", None),
+        ([TWICE[1], dt.datetime(2020, 1, 1, tzinfo=EAST)], "object", "datetime64[us, UTC]"),
+        ([dt.datetime.min, dt.datetime.max, None], "object", "datetime64[us]"),
+        ([dt.datetime(2020, 1, 1), pd.Timestamp(1)], "datetime64[ns]", None),
+        ([dt.datetime.max, pd.Timestamp(1)], "object", None),
+        ([dt.datetime(2020, 1, 1), TWICE[0]], "object", None),
+    ],
+)
+def test_times_keep_their_instant_and_get_a_dtype_that_holds_them(values, undeclared, declared):
+    def instants(moments):
+        epoch = dt.datetime(2000, 1, 1)
+        return [
+            None if pd.isna(t) else t.replace(tzinfo=None) - epoch - (t.utcoffset() or dt.timedelta())
+            for t in moments
+        ]
+
+    for text, dtype in (("k, v", undeclared), ("k, v:datetime", declared or undeclared)):
+        schema = parse_schema(text)
+        column = to_pandas([to_table(frame(*enumerate(values)), schema)], schema)["v"]
+        assert (str(column.dtype), instants(column)) == (dtype, instants(values))
 
 
 def test_declared_dtypes_hold_with_gaps_and_with_no_rows():

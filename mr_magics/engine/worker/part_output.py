@@ -10,6 +10,7 @@ import polars as pl
 from mr_magics import columns
 from mr_magics.engine.head import Head
 from mr_magics.errors import Failure, TaskAbort
+from mr_magics.formats.dataframe_output import ColumnKinds, Kind, kinds_in
 from mr_magics.formats.schema import Schema
 from mr_magics.formats.table import to_table
 from mr_magics.shuffle import slicing
@@ -17,9 +18,6 @@ from mr_magics.shuffle.blocks import BlockFile, BlockWriter
 from mr_magics.shuffle.buffer import FrameBuffer
 from mr_magics.storage.location import Location
 from mr_magics.task import Task
-
-ColumnKinds = frozenset[tuple[str, str]]
-"""Each column's name, with each way that the column is stored somewhere."""
 
 
 class Enough(TaskAbort):
@@ -50,7 +48,7 @@ class PartOutput:
         self._best = spec.head.collector(task) if spec.head and spec.head.order else None
         self._pending = FrameBuffer(task.limits)
         self._pending_schema: pl.Schema | None = None
-        self._kinds: set[tuple[str, str]] = set()
+        self._kinds: set[tuple[str, Kind]] = set()
 
     @property
     def is_full(self) -> bool:
@@ -85,9 +83,7 @@ class PartOutput:
         for frame in frames:
             for block in slicing.slices(frame, self._task.limits.chunk):
                 table = to_table(block, self._spec.schema)  # a pair that does not fit fails the job here
-                self._kinds.update((column.name, _kind(column)) for column in table)
+                for column in table:
+                    if (column.name, object) not in self._kinds:  # after which no value matters
+                        self._kinds.update((column.name, kind) for kind in kinds_in(column))
                 self._blocks.add(block)
-
-
-def _kind(column: pl.Series) -> str:
-    return "objects" if column.dtype.is_nested() or column.has_nulls() else str(column.dtype)

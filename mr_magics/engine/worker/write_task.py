@@ -1,22 +1,55 @@
-"""A task that writes some of a result's rows as one file of the output folder."""
+"""The tasks that write a result's rows as the files of the output folder."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import polars as pl
 
 from mr_magics import columns, counters
 from mr_magics.engine.messages import StepSpec
+from mr_magics.engine.result import Result
 from mr_magics.engine.rows import Rows
 from mr_magics.engine.worker.attempt import Attempt
 from mr_magics.errors import Failure
+from mr_magics.formats.dataframe_output import ColumnKinds, are_plain
 from mr_magics.formats.schema import Schema
 from mr_magics.formats.writers import WriteOptions, write_part
 from mr_magics.storage.faults import is_disk_full
 from mr_magics.storage.location import Location
 from mr_magics.task import Task
+
+
+def write_parts(
+    result: Result,
+    folder: Location,
+    options: WriteOptions,
+    step: StepSpec,
+    run_phase: Callable[[str, Sequence[Any]], list[Any]],
+) -> dict[str, str]:
+    """Each part's name, with that of its staged file. Parquet's parts may first have to agree on types."""
+    parts, types = result.output_parts(), None
+    if options.format == "parquet" and len(parts) > 1 and not are_plain(result.kinds):
+        from mr_magics.formats.parquet_output import common_types
+
+        types = common_types(run_phase("scan", [_SettleTypes(part, result.schema, step) for part in parts]))
+    writes = [Write(part, folder, options, result.schema, step, result.kinds, types) for part in parts]
+    return {f"part-{i:05}{options.suffix}": staged for i, staged in enumerate(run_phase("write", writes))}
+
+
+@dataclass(frozen=True)
+class _SettleTypes:
+    rows: Rows
+    schema: Schema | None
+    step: StepSpec
+
+    def run(self, attempt: Attempt) -> dict[str, Any]:
+        from mr_magics.formats.parquet_output import settle_types
+
+        attempt.load_code()
+        return settle_types(_Watched(self.rows, attempt, attempt.task(self.step)), self.schema)
 
 
 @dataclass(frozen=True)
@@ -26,6 +59,8 @@ class Write:
     options: WriteOptions
     schema: Schema | None
     step: StepSpec
+    kinds: ColumnKinds = frozenset()
+    types: dict[str, Any] | None = None
 
     def run(self, attempt: Attempt) -> str:
         """Returns the name of the staged file."""
@@ -33,7 +68,8 @@ class Write:
         task, staged = attempt.task(self.step), self.folder / f"attempt-{attempt.id}"
         try:
             with staged.open("wb") as stream:
-                write_part(_Watched(self.rows, attempt, task), stream, self.options, self.schema)
+                frames = _Watched(self.rows, attempt, task)
+                write_part(frames, stream, self.options, self.schema, self.kinds, self.types)
         except OSError as error:
             if not is_disk_full(error):
                 raise
