@@ -7,6 +7,7 @@ import functools
 import importlib
 import pickle
 import reprlib
+import sys
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -14,10 +15,34 @@ from itertools import islice
 from types import ModuleType
 from typing import Any, TypeVar
 
+from mr_magics.secrets import LONGEST, safe_end, safe_start
+
 Error = TypeVar("Error", bound=BaseException)
 
 
 class _Brief(reprlib.Repr):
+    def __init__(self, longest: int, most_items: int) -> None:
+        super().__init__()
+        self._longest, self.maxother = longest, sys.maxsize
+        self.maxdict = self.maxlist = self.maxtuple = most_items
+
+    def repr_str(self, x: str, level: int) -> str:
+        reach = self._longest + LONGEST
+        return self._without_middle(repr(x if len(x) <= 2 * reach else x[:reach] + x[-reach:]))
+
+    def repr_instance(self, x: Any, level: int) -> str:
+        return self._without_middle(super().repr_instance(x, level))
+
+    def repr_StoredValues(self, x: Any, level: int) -> str:
+        """A group that is on disk; `reprlib` finds this by the name of its class."""
+        return self.repr_list(x, level)
+
+    def _without_middle(self, text: str) -> str:
+        if len(text) <= self._longest:
+            return text
+        half = (self._longest - 3) // 2
+        return f"{text[: safe_end(text, half)]}...{text[safe_start(text, len(text) - half) :]}"
+
     def repr_dict(self, x: dict[Any, Any], level: int) -> str:
         """In its own order, which for a record is that of the file's columns."""
         if level <= 0:
@@ -27,15 +52,10 @@ class _Brief(reprlib.Repr):
         return "{" + ", ".join(shown) + (", ...}" if len(x) > self.maxdict else "}")
 
 
-_BRIEF = _Brief()
-_BRIEF.maxstring = _BRIEF.maxother = 200
-_BRIEF.maxdict = _BRIEF.maxlist = _BRIEF.maxtuple = 12
-
-
-def brief(value: object) -> str:
+def brief(value: object, longest: int = 200, most_items: int = 12) -> str:
     """A `repr` short enough for a message."""
     try:
-        return _BRIEF.repr(value)
+        return _Brief(longest, most_items).repr(value)
     except ValueError:  # an integer with more digits than Python prints
         return f"<a very large {type(value).__name__}>"
 

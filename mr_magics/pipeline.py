@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from functools import partial
 from itertools import groupby
 from typing import TYPE_CHECKING, Any, NoReturn
@@ -25,8 +25,8 @@ from mr_magics.formats.schema import parse_schema
 from mr_magics.formats.writers import WriteOptions
 from mr_magics.job import Job, start
 from mr_magics.programs.join import HOWS, keyed_by
+from mr_magics.secrets import mask, remember
 from mr_magics.storage.listing import list_inputs
-from mr_magics.storage.secrets import mask
 from mr_magics.trace import Trace, trace_plan
 
 if TYPE_CHECKING:
@@ -58,6 +58,7 @@ class Pipeline:
             step = script.with_options_of(Step(None, schema, **options))
         else:
             step = Step(script, schema, **options)
+        remember(step.conf or {})
         return Pipeline(graph.Apply((self.node,), step))
 
     def order_by(self, terms: str) -> Pipeline:
@@ -108,7 +109,7 @@ class Pipeline:
 
     def run(self, name: str | None = None, wait: bool = True, *, source: str | None = None) -> Job:
         """Run it. `source` is the code that the history shows, by default that of the functions."""
-        return start(Driver(submit(self.node, settings.current(), name, None, source)), wait)
+        return self._start(name, None, source, wait)
 
     def to(
         self,
@@ -123,7 +124,16 @@ class Pipeline:
     ) -> Job:
         """Run it, and write the result to a new folder as text, jsonl or parquet."""
         destination = Destination(os.fspath(path), WriteOptions(format, compression), overwrite)
-        return start(Driver(submit(self.node, settings.current(), name, destination, source)), wait)
+        return self._start(name, destination, source, wait)
+
+    def _start(
+        self, name: str | None, destination: Destination | None, source: str | None, wait: bool
+    ) -> Job:
+        is_line_magic = source is not None and source.startswith("%mapreduce")  # whose code is elsewhere
+        job = submit(self.node, settings.current(), name, destination, None if is_line_magic else source)
+        if is_line_magic:
+            job = replace(job, first=replace(job.first, source=f"{source}{job.first.source}"))
+        return start(Driver(job), wait)
 
     def trace(self, records: int | None = None) -> Trace:
         """Run a sample in this process, and keep what each step did with it."""

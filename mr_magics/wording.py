@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from datetime import datetime
 
+from mr_magics.secrets import safe_end, safe_start
+
 
 def printable(text: str) -> str:
     """A file name or a record need not be valid Unicode."""
@@ -47,7 +49,11 @@ def moment(time: float | None) -> str:
 
 
 def shortened(text: str, most: int) -> str:
-    return text if len(text) <= most else text[: most - 1] + "…"
+    return text if len(text) <= most else text[: safe_end(text, most - 1)] + "…"
+
+
+def ending(text: str, most: int) -> str:
+    return text if len(text) <= most else "…" + text[safe_start(text, len(text) - most + 1) :]
 
 
 def dotted(*facts: object) -> str:

@@ -13,8 +13,8 @@ from mr_magics.engine.cluster.choice import cluster_for
 from mr_magics.engine.cluster.local import LocalCluster
 from mr_magics.engine.scratch import bytes_in_scratch, scratch_root
 from mr_magics.errors import UsageError
+from mr_magics.secrets import mask
 from mr_magics.settings import Settings
-from mr_magics.storage.secrets import mask
 from mr_magics.wording import columns, dotted, size
 
 _TITLES = ("Worker", "State", "Threads", "Memory", "CPU")

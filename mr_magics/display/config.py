@@ -9,7 +9,7 @@ from collections.abc import Mapping, Sequence
 from mr_magics import settings
 from mr_magics.display import markup as m
 from mr_magics.display import surface
-from mr_magics.storage.secrets import HIDDEN, mask
+from mr_magics.secrets import HIDDEN, mask
 from mr_magics.wording import columns, printable, size
 
 _TITLES = ("Setting", "Value", "Meaning")

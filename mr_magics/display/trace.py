@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import reprlib
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import islice
@@ -11,14 +10,12 @@ from mr_magics import settings
 from mr_magics.display import markup as m
 from mr_magics.display.surface import bundle
 from mr_magics.engine.tracer import Pair, TracedStep
-from mr_magics.storage.secrets import mask
+from mr_magics.errors import brief
+from mr_magics.secrets import mask
 from mr_magics.trace import Trace
 from mr_magics.wording import and_more, counted, dotted, printable, shortened
 
 _MOST_RECORDS, _MOST_EMITTED, _MOST_GROUPS, _MOST_ROWS = 10, 8, 15, 10
-_REPR = reprlib.Repr()
-_REPR.maxstring = _REPR.maxother = 110
-_REPR.maxdict = _REPR.maxlist = _REPR.maxtuple = 10
 
 
 @dataclass(frozen=True)
@@ -48,7 +45,7 @@ def render(trace: Trace) -> dict[str, str]:
 
 
 def _shown(value: object) -> str:
-    return mask(shortened(_REPR.repr(value), 240), settings.current())
+    return shortened(mask(brief(value, 110, 10), settings.current()), 240)
 
 
 def _stages(step: TracedStep) -> list[_Stage]:

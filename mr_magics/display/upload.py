@@ -13,9 +13,9 @@ from mr_magics import settings
 from mr_magics.display import markup as m
 from mr_magics.display import surface
 from mr_magics.errors import UsageError
+from mr_magics.secrets import mask
 from mr_magics.storage.location import Location
 from mr_magics.storage.paths import locate_new
-from mr_magics.storage.secrets import mask
 from mr_magics.storage.tree import file_in_the_way
 from mr_magics.storage.writer import AtomicWriter
 

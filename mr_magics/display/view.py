@@ -10,7 +10,7 @@ from mr_magics import settings
 from mr_magics.display import markup as m
 from mr_magics.display import surface
 from mr_magics.errors import UsageError
-from mr_magics.storage.secrets import mask
+from mr_magics.secrets import mask
 from mr_magics.wording import printable
 
 _TICK_SECONDS = 1

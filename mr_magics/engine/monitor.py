@@ -4,23 +4,23 @@ from __future__ import annotations
 
 import logging
 import time
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import replace
-from functools import partial
-from typing import Protocol
+from collections.abc import Iterable, Sequence
+from dataclasses import is_dataclass, replace
+from typing import Any, Protocol
 
 from mr_magics import counters
 from mr_magics.counters import Counters
 from mr_magics.errors import Failure
+from mr_magics.secrets import Secrets
 from mr_magics.settings import Settings
-from mr_magics.snapshot import Phase, Snapshot, State, StepSnapshot, Watcher
-from mr_magics.storage.secrets import mask
+from mr_magics.snapshot import Attempt, Phase, Snapshot, State, StepSnapshot, Watcher
 from mr_magics.task import cut_log
 from mr_magics.wording import counted
 
 _PUBLISH_SECONDS = 0.25
 _LOG_LIMIT = 100_000
 _USER_STEPS = ("map/reduce", "map only")
+_FIXED_WORDS = {Snapshot: ("id", "state"), StepSnapshot: ("kind",), Phase: ("name",), Attempt: ("state",)}
 
 
 class Progress(Protocol):
@@ -41,14 +41,8 @@ class Monitor:
         self.watchers: list[Watcher] = []
         self.notes: list[str] = list(first.notes)
         self.cluster = first.cluster
-        self._mask: Callable[[str], str] = partial(mask, settings=settings)
-        self._first = replace(
-            first,
-            name=self._mask(first.name),
-            inputs=self._mask_all(first.inputs),
-            output=first.output and self._mask(first.output),
-            source=self._mask(first.source),
-        )
+        self._first, self._settings = first, settings
+        self._mask = _Mask(settings)
         self._published = time.monotonic()
         self.latest = self._snapshot()
 
@@ -57,8 +51,8 @@ class Monitor:
             self._publish(self._snapshot())
 
     def finish(self, state: State, error: str | None = None, rows: int | None = None) -> None:
-        final = replace(self._snapshot(), state=state, ended=time.time(), rows=rows)
-        self._publish(replace(final, error=error and self._mask(error)))
+        self._mask.learn(self._settings)
+        self._publish(replace(self._snapshot(error), state=state, ended=time.time(), rows=rows))
         self.watchers.clear()
 
     def _publish(self, snapshot: Snapshot) -> None:
@@ -71,42 +65,17 @@ class Monitor:
                 self.watchers.remove(watcher)
         self._published = time.monotonic()
 
-    def _snapshot(self) -> Snapshot:
-        steps = tuple(map(self._masked_step, self.progress.steps()))
+    def _snapshot(self, error: str | None = None) -> Snapshot:
+        steps = tuple(self.progress.steps())
         totals = Counters(*map(_share_of_job, steps))
         notes = list(self.notes)
         if skipped := totals.get(counters.SKIPPED_RECORDS):
             notes.append(f"Skipped {counted(skipped, 'bad record')}; see job.bad_records")
-        return replace(
-            self._first,
-            cluster=self._mask(self.cluster),
-            steps=steps,
-            counters=totals,
-            notes=self._mask_all(notes),
-            log=self._masked_log([self._first.log, *self.progress.logs()]),
+        now = replace(
+            self._first, cluster=self.cluster, steps=steps, counters=totals, notes=tuple(notes), error=error
         )
-
-    def _mask_all(self, texts: Sequence[str]) -> tuple[str, ...]:
-        return tuple(map(self._mask, texts))
-
-    def _masked_step(self, step: StepSnapshot) -> StepSnapshot:
-        return replace(
-            step,
-            inputs=self._mask_all(step.inputs),
-            functions=self._mask_all(step.functions),
-            phases=tuple(map(self._masked_phase, step.phases)),
-            counters=self._masked_counters(step.counters),
-        )
-
-    def _masked_phase(self, phase: Phase) -> Phase:
-        attempts = (replace(a, error=self._mask(a.error)) if a.error else a for a in phase.attempts)
-        return replace(phase, attempts=tuple(attempts))
-
-    def _masked_counters(self, counts: Counters) -> Counters:
-        names = "\n".join(part for name in counts for part in name)
-        if self._mask(names) == names:
-            return counts
-        return Counters(*({(self._mask(group), self._mask(name)): n} for (group, name), n in counts.items()))
+        masked: Snapshot = self._mask(now)
+        return replace(masked, log=self._masked_log([self._first.log, *self.progress.logs()]))
 
     def _masked_log(self, logs: Sequence[str]) -> str:
         """Only the logs that reach into the part that is kept are masked, but each of those whole."""
@@ -117,8 +86,48 @@ class Monitor:
                 size += len(kept[-1])
             else:
                 dropped += len(log)
-        text = self._mask("".join(kept))
+        text = self._mask.text("".join(kept))
         return cut_log(text[:_LOG_LIMIT], dropped + len(text[_LOG_LIMIT:]))
+
+
+class _Mask:
+    """Masks every string of a snapshot, in whichever field, but for our own fixed words."""
+
+    def __init__(self, settings: Settings) -> None:
+        self._secrets = Secrets(settings)
+        self._known: dict[str | Attempt, Any] = {}  # most of a snapshot is as it was in the last
+
+    def learn(self, settings: Settings) -> None:
+        """The secrets that have been set since. Those that are gone stay secret."""
+        self._secrets.add(settings)
+        self._known.clear()
+
+    def text(self, text: str) -> str:
+        return self._secrets.mask(text)
+
+    def __call__(self, value: Any) -> Any:
+        if not isinstance(value, str | Attempt):
+            return self._masked(value)
+        if value not in self._known:
+            self._known[value] = self._masked(value)
+        return self._known[value]
+
+    def _masked(self, value: Any) -> Any:
+        if isinstance(value, str):
+            return self.text(value)
+        if isinstance(value, tuple):
+            return tuple(map(self, value))
+        if isinstance(value, Counters):
+            named = [
+                (name if name[0] in counters.BUILT_IN_GROUPS else self(name), n) for name, n in value.items()
+            ]
+            return Counters(*({name: count} for name, count in named))
+        if is_dataclass(value) and not isinstance(value, type):
+            fixed = _FIXED_WORDS.get(type(value), ())
+            return replace(
+                value, **{name: self(part) for name, part in vars(value).items() if name not in fixed}
+            )
+        return value
 
 
 def _share_of_job(step: StepSnapshot) -> Counters:

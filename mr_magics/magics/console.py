@@ -15,12 +15,13 @@ from mr_magics.errors import UsageError, unknown_name
 from mr_magics.job import Job, find_job, last_job
 from mr_magics.job_ids import is_of_this_kernel
 from mr_magics.magics.debugging import debug
-from mr_magics.magics.line import Word, as_text, texts
+from mr_magics.magics.line import Word, as_text, refuse_empty_variables, texts
 
 if TYPE_CHECKING:
     from IPython.core.interactiveshell import InteractiveShell
 
 _KILL_SECONDS = 15
+_WHOLE_ID = "to kill another kernel's, give its whole id, which %mr jobs lists"
 
 
 def run_console(shell: InteractiveShell, words: list[Word]) -> None:
@@ -30,12 +31,15 @@ def run_console(shell: InteractiveShell, words: list[Word]) -> None:
     COMMANDS[name](shell, words[1:])
 
 
-def _job_id(words: list[Word]) -> str:
-    """Of the job that the words name: by its id, the end of that, or `$job`. By default, the newest."""
+def _job_id(words: list[Word], any_kernel: bool = True) -> str:
+    """Of the job that the words name: by its id, the end of that, or `$job`. By default, the newest.
+
+    Without `any_kernel`, only a whole id can name another kernel's job.
+    """
     if words[1:]:
         raise UsageError("name one job")
     if not words:
-        return _newest_job_id()
+        return _newest_job_id(any_kernel)
     if isinstance(given := words[0].value, Job):
         return given.id
     text = as_text(given, words[0].typed)
@@ -43,16 +47,20 @@ def _job_id(words: list[Word]) -> str:
     found = list(filter(is_of_this_kernel, found)) or found
     if not found:
         raise UsageError(f"there is no job {text}; %mr jobs lists them")
+    if not any_kernel and found != [text] and not is_of_this_kernel(found[0]):
+        raise UsageError(f"this kernel has no job {text}; {_WHOLE_ID}")
     if found[1:]:
         raise UsageError(f"several kernels have a job {text}; give its whole id; %mr jobs lists them")
     return found[0]
 
 
-def _newest_job_id() -> str:
+def _newest_job_id(any_kernel: bool) -> str:
     """This kernel's, or else any kernel's."""
     try:
         return last_job().id
     except UsageError:
+        if not any_kernel:
+            raise UsageError(f"this kernel has run no job; {_WHOLE_ID}") from None
         if not (entries := history.entries()):
             raise
         return entries[0].id
@@ -67,7 +75,7 @@ def _job(shell: InteractiveShell, words: list[Word], whole_log: bool = False) ->
 
 
 def _kill(shell: InteractiveShell, words: list[Word]) -> None:
-    job_id = _job_id(words)
+    job_id = _job_id(words, any_kernel=False)
     job = find_job(job_id)
 
     def state() -> str:
@@ -114,6 +122,8 @@ def _config(shell: InteractiveShell, words: list[Word]) -> None:
         if name not in settings.NAMES:
             raise unknown_name("setting", name, settings.NAMES)
         names.append(name)
+        if name == "default_fs":
+            refuse_empty_variables([word], "later commands would act on the wrong files")
         if equals:
             value = word.after(len(typed) + 1).value
             changes[name] = None if isinstance(value, str) and value in ("", "None") else value

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-import re
 from contextlib import suppress
+from itertools import pairwise
 from typing import TYPE_CHECKING, Any
 
 from IPython.core.magic import Magics, line_cell_magic, line_magic, magics_class, no_var_expand
@@ -12,9 +12,16 @@ from mr_magics import settings
 from mr_magics.engine.cluster.choice import warm_up
 from mr_magics.errors import UsageError
 from mr_magics.magics.completion import complete
-from mr_magics.magics.line import Word, split, texts
+from mr_magics.magics.line import (
+    Word,
+    first_line,
+    join_continued_magics,
+    refuse_empty_variables,
+    split,
+)
 from mr_magics.magics.mapreduce import options
 from mr_magics.magics.tracebacks import one_line_errors
+from mr_magics.secrets import masked_command
 
 if TYPE_CHECKING:
     from IPython.core.interactiveshell import InteractiveShell
@@ -47,7 +54,6 @@ A third parameter, context, has .count(group, name, n), .write(key, value), .inp
 
 After a failure, %mr debug replays the record in the debugger. %mr jobs lists all jobs.
 """
-_CONTINUED = re.compile(r"\s\\\s*$")
 
 
 @magics_class
@@ -60,11 +66,17 @@ class MapReduceMagics(Magics):
         from mr_magics.magics.mapreduce.request import Request
         from mr_magics.magics.mapreduce.run import run_mapreduce
 
-        source = None if cell is None else f"%%mapreduce {line}\n{cell}"
+        source = f"%mapreduce {masked_command(line)}\n"
         if cell is not None:
-            line, cell = _line_and_body(line, cell)
+            lines = f"{line}\n{cell}".splitlines(keepends=True)
+            line, count = first_line(lines)
+            body = "".join(lines[count:])
+            source = f"%%mapreduce {masked_command(''.join(lines[:count]))}{body}"
+            cell = "\n" * count + body  # so that its lines keep their numbers
         with one_line_errors():
-            inputs, given = options.parse(self._split(line))
+            inputs, given = options.parse(words := self._split(line))
+            if "overwrite" in given:
+                refuse_empty_variables(_output_words(words), "--overwrite could replace the wrong folder")
             if "help" in given:
                 print(_MAPREDUCE_HELP)
                 return None
@@ -85,9 +97,10 @@ class MapReduceMagics(Magics):
         $name and ${name} come from the notebook, else the environment; single quotes protect a $.
         """
         from mr_magics.magics.files.hdfs import run_hdfs
+        from mr_magics.magics.files.syntax import file_arguments
 
         with one_line_errors():
-            return run_hdfs(texts(self._split(line)))
+            return run_hdfs(file_arguments(self._split(line)))
 
     @no_var_expand
     @line_magic
@@ -102,10 +115,7 @@ class MapReduceMagics(Magics):
         from mr_magics.magics.hadoop.command import run_hadoop
 
         with one_line_errors():
-            words = self._split(line)
-            # Tutorials name the jar under $HADOOP_HOME, which no one here has set.
-            kept = [word.typed for word in words[:2]] if words and words[0].typed == "jar" else []
-            return run_hadoop(kept + texts(words[len(kept) :]))
+            return run_hadoop(self._split(line), line)
 
     @no_var_expand
     @line_magic
@@ -116,7 +126,7 @@ class MapReduceMagics(Magics):
         %mr job [ID]              one job: its source, counters, tasks and errors
         %mr log [ID]              what its tasks printed
         %mr debug [ID]            replay the record that it failed on, in the debugger
-        %mr kill [ID]             stop it
+        %mr kill [ID]             stop it; another kernel's job needs its whole id
         %mr cluster [restart]     the workers, their memory and CPU, and the scratch space
         %mr config [NAME=VALUE]   show or change settings; NAME= restores the default
         """
@@ -129,13 +139,9 @@ class MapReduceMagics(Magics):
         return split(line, self.shell.user_ns)
 
 
-def _line_and_body(line: str, cell: str) -> tuple[str, str]:
-    """The line with its continuations; and the body, with a blank line for each line above it."""
-    above = 1
-    while _CONTINUED.search(line) and cell:
-        following, _, cell = cell.partition("\n")
-        line, above = f"{_CONTINUED.sub('', line)} {following}", above + 1
-    return line, "\n" * above + cell
+def _output_words(words: list[Word]) -> list[Word]:
+    apart = [word for option, word in pairwise(words) if option.typed in ("-o", "--output")]
+    return apart + [word for word in words if word.typed.startswith(("-o=", "--output="))]
 
 
 def _misplaced_cell_magic(line: str) -> None:
@@ -149,5 +155,7 @@ def load(shell: Any) -> None:
     shell.register_magics(MapReduceMagics)
     # Further down a cell, IPython takes `%%mapreduce` for a line magic of this name.
     shell.register_magic_function(no_var_expand(_misplaced_cell_magic), "line", "%mapreduce")
+    if join_continued_magics not in shell.input_transformers_cleanup:
+        shell.input_transformers_cleanup.append(join_continued_magics)
     if complete not in shell.Completer.custom_matchers:
         shell.Completer.custom_matchers.append(complete)

@@ -7,17 +7,21 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import PurePath
 from typing import Any
 
 from mr_magics.errors import UsageError
 
 _TOKEN = re.compile(
-    r"""(?P<gap>(?:\s|\\\r?\n)+(?:\#[ ].*|\\$)?)|'(?P<protected>[^']*)'|"(?P<quoted>[^"]*)"
-    |(?P<bare>(?:(?!\\\r?\n)[^\s'"])+)|(?P<unclosed>['"])""",
+    r"""(?P<gap>\s+(?:\#[ ].*|\\$)?)|'(?P<protected>[^']*)'|"(?P<quoted>[^"]*)"
+    |(?P<bare>[^\s'"]+)|(?P<unclosed>['"])""",
     re.VERBOSE,
 )
+# A backslash that ends a word with others in it is part of a Windows path.
+_CONTINUED = re.compile(r"(?s)((?:.*\s)?)\\\s*|((?:.*\s)?[^\s\\]+)\\\r?\n?")
+_OUR_MAGIC = re.compile(r"\s*(?:[\w.,() ]+=\s*)?%(?:hadoop|hdfs|mapreduce|mr)\b")
 _VARIABLE = re.compile(r"\$(?:([^\W\d]\w*)|\{([^\W\d]\w*)\})")
 
 
@@ -38,6 +42,17 @@ class Word:
         if not others and not protected and (found := _VARIABLE.fullmatch(text)):
             return self._look_up(found)
         return "".join(part if safe else _VARIABLE.sub(self._as_text, part) for part, safe in self.parts)
+
+    @property
+    def empty_variables(self) -> list[str]:
+        """Those that add nothing to it, as they were typed."""
+        texts = (text for text, protected in self.parts if not protected)
+        return [
+            found[0]
+            for text in texts
+            for found in _VARIABLE.finditer(text)
+            if _is_empty(self._look_up(found))
+        ]
 
     def after(self, count: int) -> Word:
         """The word without its first characters, as the value in `--take=$n`."""
@@ -61,6 +76,42 @@ class Word:
         return as_text(self._look_up(found), found[0])
 
 
+def _is_empty(value: object) -> bool:
+    if isinstance(value, list | tuple):
+        return not value or any(map(_is_empty, value))
+    if isinstance(value, PurePath):
+        return not value.parts
+    return isinstance(value, str) and not value.strip()
+
+
+def refuse_empty_variables(words: Iterable[Word], danger: str) -> None:
+    """With nothing in `name`, `data/$name` is all of `data`."""
+    for word in words:
+        for variable in word.empty_variables:
+            where = "" if word.typed == variable else f" in {word.typed}"
+            raise UsageError(f"{variable} is empty{where}, so {danger}; set it, or write the line without it")
+
+
+def first_line(lines: Sequence[str]) -> tuple[str, int]:
+    """With those that continue it, joined as a shell joins them; and how many lines that took."""
+    line, count = lines[0], 1
+    while count < len(lines) and (found := _CONTINUED.fullmatch(line)):
+        line, count = found[found.lastindex or 1] + lines[count], count + 1
+    return line, count
+
+
+def join_continued_magics(lines: list[str]) -> list[str]:
+    """An input transformer. IPython would put a space where a shell puts nothing."""
+    if lines and lines[0].startswith("%%"):
+        return lines
+    joined, start = [], 0
+    while start < len(lines):
+        line, count = first_line(lines[start:]) if _OUR_MAGIC.match(lines[start]) else (lines[start], 1)
+        joined += [line, *["\n"] * (count - 1)]
+        start += count
+    return joined
+
+
 def as_text(value: object, source: str) -> str:
     if isinstance(value, os.PathLike):
         return os.fsdecode(value)
@@ -70,7 +121,7 @@ def as_text(value: object, source: str) -> str:
 
 
 def split(line: str, namespace: Mapping[str, Any]) -> list[Word]:
-    """Quotes group, a backslash at the end of a line continues it, and ` # ` starts a comment."""
+    """Quotes group, and ` # ` starts a comment."""
     words: list[list[tuple[str, bool]]] = [[]]
     for token in _TOKEN.finditer(line):
         if token["unclosed"]:

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from types import TracebackType
 from typing import TYPE_CHECKING
 
 from mr_magics import settings
-from mr_magics.errors import shown_as
-from mr_magics.storage.secrets import mask
+from mr_magics.errors import UsageError, shown_as
+from mr_magics.secrets import mask
 
 if TYPE_CHECKING:
     from IPython.core.interactiveshell import InteractiveShell
@@ -22,6 +22,10 @@ def one_line_errors() -> Iterator[None]:
     """For a missing file, say, or an interrupt, where a traceback would show only our own code."""
     try:
         yield
+    except UsageError as error:
+        with suppress(UsageError):  # a setting may be what is wrong
+            error.args = (mask(str(error), settings.current()),)
+        raise
     except (OSError, KeyboardInterrupt) as error:
         if not hasattr(error, "_render_traceback_"):
             reason = "; ".join(filter(None, [str(error), *getattr(error, "__notes__", ())])) or "stopped"

@@ -8,8 +8,8 @@ from contextlib import contextmanager
 from typing import Any
 
 from mr_magics.errors import UsageError
+from mr_magics.secrets import mask
 from mr_magics.settings import Settings
-from mr_magics.storage.secrets import mask
 
 _BY_STATUS: dict[object, type[OSError]] = {401: PermissionError, 403: PermissionError, 404: FileNotFoundError}
 _KINDS = (FileNotFoundError, FileExistsError, NotADirectoryError, IsADirectoryError, PermissionError)

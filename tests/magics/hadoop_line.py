@@ -7,14 +7,14 @@ import pytest
 from mr_magics.engine.java.toolchain import hadoop_jars, jdk_tool
 from mr_magics.errors import UsageError
 from mr_magics.magics.hadoop.command import run_hadoop
-from mr_magics.magics.line import split, texts
+from mr_magics.magics.line import split
 
 COUNTS_SHA256 = "da79ccf6f7910f72f51a32a59a25f2b1ec74afbf1c450644c0831d1f11ecd7d6"
 BOOK_COUNTERS = [77934, 630022, 39491, 630022, 39491]
 
 
 def hadoop(line):
-    return run_hadoop(texts(split(line, {})))
+    return run_hadoop(split(line, {}), line)
 
 
 def streaming(options, output="out"):

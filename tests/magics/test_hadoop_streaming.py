@@ -14,7 +14,7 @@ import pytest
 import mr_magics as mr
 from mr_magics import counters
 from mr_magics.errors import UsageError
-from mr_magics.magics.hadoop.command import CommandFailed, run_hadoop
+from mr_magics.magics.hadoop.command import CommandFailed
 from tests.magics.hadoop_line import BOOK_COUNTERS, COUNTS_SHA256, hadoop, pairs, parts, save, streaming
 
 pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="uses cat, awk and sh")
@@ -282,7 +282,7 @@ def test_the_history_gets_the_command_without_its_secrets():
         "-D fs.s3a.access.key=one -D stream.num.map.output.key.fields=2 -cmdenv MY_TOKEN=two -input in"
     )
     assert (
-        "'fs.s3a.access.key=***' -D stream.num.map.output.key.fields=2 -cmdenv 'MY_TOKEN=***'"
+        "-D fs.s3a.access.key=*** -D stream.num.map.output.key.fields=2 -cmdenv MY_TOKEN=*** -input in"
         in job.snapshot.source
     )
 
@@ -303,7 +303,7 @@ def test_an_existing_output_is_kept():
 @pytest.mark.parametrize("jar", ["$HADOOP_HOME/share/hadoop/tools/lib/hadoop-streaming-*.jar", "$STREAM"])
 def test_the_jar_need_not_exist(jar):
     save("in", "a\n")
-    assert run_hadoop(["jar", jar, "-input", "in", "-output", "out", "-mapper", "cat"]).state == "succeeded"
+    assert hadoop(f"jar {jar} -input in -output out -mapper cat").state == "succeeded"
 
 
 def test_a_failed_file_command_raises_but_a_test_answers():

@@ -3,7 +3,7 @@ from pathlib import Path
 import pytest
 
 from mr_magics.errors import UsageError
-from mr_magics.magics.line import split, texts
+from mr_magics.magics.line import join_continued_magics, split, texts
 from mr_magics.magics.mapreduce.options import parse
 
 NAMES = {
@@ -25,7 +25,7 @@ NAMES = {
         ("$folder/${n}rd $é", ["in/3rd", "e"]),
         ("$paths z", ["a", "b c", "z"]),
         (""""awk '{print $2}'" a$ $""", ["awk '{print $2}'", "a$", "$"]),
-        ("a \\\n  b\\\r\n c \\", ["a", "b", "c"]),
+        ("a  b c \\", ["a", "b", "c"]),
         ('"" C:\\dir\\', ["", "C:\\dir\\"]),
         ("a#b #c # it's a comment", ["a#b", "#c"]),
     ],
@@ -47,6 +47,24 @@ def test_the_notebook_comes_before_the_environment(monkeypatch):
 def test_mistakes(line, message):
     with pytest.raises(UsageError, match=message):
         texts(split(line, NAMES))
+
+
+@pytest.mark.parametrize(
+    ("cell", "expected"),
+    [
+        (
+            "%hadoop jar s.jar -files m.sh,\\\nr.sh\\\r\n  -input a \\ \n\t-o b\nx = 1\n",
+            "%hadoop jar s.jar -files m.sh,r.sh  -input a \t-o b\n\n\n\nx = 1\n",
+        ),
+        ('if x:\n  job = %hadoop jar "a\\\nb"\n', 'if x:\n  job = %hadoop jar "ab"\n\n'),
+        ("%hdfs ls \\\n\\\nbo\\\noks\n", "%hdfs ls books\n\n\n\n"),
+        ("%hdfs ls C:\\data\\\nx = 1\n", None),
+        ("x = 1 + \\\n2\n", None),
+        ("%%writefile a.sh\n%hadoop a\\\nb\n", None),
+    ],
+)
+def test_continued_lines_are_joined_as_a_shell_joins_them(cell, expected):
+    assert "".join(join_continued_magics(cell.splitlines(keepends=True))) == (expected or cell)
 
 
 def test_options_take_objects_and_may_stand_anywhere():

@@ -235,6 +235,21 @@ def test_a_combiner_is_checked_through_the_reducer_and_leaves_no_trace(combine, 
         assert "mr.combiner.check" in str(failure_of(over(range(100), source)))
 
 
+@pytest.mark.parametrize("combine", ["", "var combine = reduce;"])
+def test_a_small_bigint_reaches_reduce_as_one(combine):
+    source = """
+        const map = (k, n, c) => { c.write(1n, BigInt(n)); c.write("nested", [BigInt(n)]) };
+        function reduce(k, values, c) {
+            const total = [...values].flat().reduce((a, b) => a + b);
+            c.write(k, k === "nested" ? [total] : total);
+        }
+    """
+    total = 3 * (2**53 - 1)
+    assert repr(pairs_of(over([2**53 - 1] * 3, source + combine).run())) == repr(
+        [(1, total), ("nested", [total])]
+    )
+
+
 def test_a_value_with_no_javascript_form_is_named():
     assert "of type complex" in str(failure_of(over([1j], "map = () => {}")))
 

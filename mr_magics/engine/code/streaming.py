@@ -9,6 +9,7 @@ from dataclasses import KW_ONLY, dataclass, field, replace
 from itertools import pairwise
 from pathlib import Path, PurePath
 
+from mr_magics import secrets
 from mr_magics.engine.code.built import BuiltStep
 from mr_magics.engine.code.step import Step
 from mr_magics.errors import UsageError, brief
@@ -65,6 +66,10 @@ class Streaming:
         if self.partitioner:
             properties.values[PARTITIONER] = self.partitioner
         schema, variables = step.parsed_schema(), {name: str(v) for name, v in self.environment.items()}
+        secrets.remember(variables, is_configuration=True)
+        secrets.remember(properties.values)
+        for text in self._texts.values():
+            secrets.masked_command(text)  # which remembers those that it holds
         builder = Builder(self._texts, variables, properties, len(schema.names) if schema else 2)
         programs = builder.programs(reducers)
         for command in builder.commands:

@@ -19,6 +19,7 @@ from mr_magics.engine.java.toolchain import hadoop_jars, jdk_tool, our_classes
 from mr_magics.family import Family
 from mr_magics.storage.location import Location
 from mr_magics.task import Log
+from mr_magics.wording import ending
 
 STATUS = "status.json"
 _TAIL = 1 << 16
@@ -65,7 +66,7 @@ class Printed:
         with pipe:
             for text in codecs.iterdecode(iter(partial(pipe.read, _TAIL), b""), "utf-8", "replace"):
                 self.start.write(text)
-                self.end = (self.end + text)[-_TAIL:]
+                self.end = ending(self.end + text, _TAIL)
 
 
 def start_jvm(

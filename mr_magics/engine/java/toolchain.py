@@ -14,7 +14,9 @@ from pathlib import Path
 
 from mr_magics.errors import UsageError
 from mr_magics.family import Family
-from mr_magics.settings import cache_folder
+from mr_magics.secrets import mask
+from mr_magics.settings import cache_folder, current
+from mr_magics.wording import shortened
 
 _PYSPARK_JARS = (
     *("hadoop-client-*", "slf4j-api-*", "jcl-over-slf4j-*"),
@@ -65,7 +67,8 @@ def compile_java(sources: Sequence[Path], folder: Path, jars: Sequence[str]) -> 
     ) as javac:
         complaint = javac.process.communicate()[0].decode(errors="replace")
     if javac.process.returncode:
-        raise UsageError(f"the Java code does not compile:\n{complaint.strip()[:_LONGEST_COMPLAINT]}")
+        complaint = shortened(mask(complaint.strip(), current()), _LONGEST_COMPLAINT)
+        raise UsageError(f"the Java code does not compile:\n{complaint}")
 
 
 def our_classes(jars: Sequence[str]) -> Path:

@@ -12,8 +12,8 @@ from mr_magics.magics.files import actions, frames, syntax
 from mr_magics.magics.files.completion import completions
 from mr_magics.magics.files.printing import Printer
 from mr_magics.magics.files.syntax import Call, Command
+from mr_magics.secrets import mask
 from mr_magics.storage.commands.shell import Shell
-from mr_magics.storage.secrets import mask
 from mr_magics.wording import and_more, printable
 
 _MOST_LISTED = 20  # removed paths

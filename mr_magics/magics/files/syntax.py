@@ -6,6 +6,7 @@ import re
 from dataclasses import dataclass
 
 from mr_magics.errors import UsageError
+from mr_magics.magics.line import Word, refuse_empty_variables, texts
 
 _OPTION = re.compile(r"\[(--?[\w-]+)( [A-Z]+)?\]")
 _SHELL_SYNTAX = re.compile(r"[|#<].*|[12&]?>.*|&&?|.*;")
@@ -76,6 +77,17 @@ COMMANDS = {
     "help": Command("[COMMAND...]", "Describe the commands.", least=0),
 }
 OLD_NAMES = {"lsr": ["ls", "-R"], "rmr": ["rm", "-r"], "dus": ["du", "-s"]}
+_REMOVING = ("rm", "rmr", "rmdir", "mv", "moveFromLocal")
+
+
+def file_arguments(words: list[Word]) -> list[str]:
+    """The words as text. A command that removes or replaces files is given no empty variable."""
+    arguments = texts(words)
+    name = next((name for word in arguments if (name := word.lstrip("-")) in COMMANDS | OLD_NAMES), "")
+    replaces = name != "test" and any(re.fullmatch("-f+", word) for word in arguments)
+    if name in _REMOVING or replaces:
+        refuse_empty_variables(words, f"{name} could destroy the wrong files")
+    return arguments
 
 
 @dataclass(frozen=True)

@@ -7,12 +7,12 @@ import re
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
-from IPython.core.getipython import get_ipython
-
 from mr_magics import settings
 from mr_magics.errors import UsageError, unknown_name
+from mr_magics.magics.files.syntax import file_arguments
 from mr_magics.magics.hadoop.fs import run_fs
-from mr_magics.magics.line import Word, as_text
+from mr_magics.magics.line import Word, as_text, refuse_empty_variables, texts
+from mr_magics.secrets import masked_command
 from mr_magics.storage.paths import find_resource
 from mr_magics.version import __version__
 
@@ -38,14 +38,16 @@ class _Unshown(str):
         pass
 
 
-def run_hadoop(arguments: list[str]) -> object:
+def run_hadoop(words: list[Word], line: str) -> object:
     """Runs the words after `hadoop`. `jar` returns its job, and `fs -test` its answer."""
-    if not arguments:
+    if words and words[0].value == "jar":
+        return _jar(words[1:], f"%hadoop {masked_command(line)}")
+    command, *rest = texts(words) or [""]
+    if not command:
         raise UsageError(f"name a command: {', '.join(COMMANDS)}")
-    command, *rest = arguments
-    if command not in COMMANDS:
+    if command not in _PLAIN_COMMANDS:
         raise unknown_name("command", command, COMMANDS)
-    return COMMANDS[command](rest)
+    return _PLAIN_COMMANDS[command](file_arguments(words)[1:] if command in ("fs", "dfs") else rest)
 
 
 def _fs(arguments: list[str]) -> bool | None:
@@ -57,33 +59,32 @@ def _fs(arguments: list[str]) -> bool | None:
     return None
 
 
-def _jar(arguments: list[str]) -> Job:
-    if not arguments:
+def _jar(words: list[Word], source: str) -> Job:
+    if not words:
         raise UsageError("name a jar: hadoop jar JAR [CLASS] ARGUMENT..., or hadoop-streaming.jar OPTION...")
-    jar, *rest = arguments
-    if _is_streaming(jar, rest):
+    jar, arguments = words[0], texts(words[1:])
+    if _is_streaming(jar, arguments):
         from mr_magics.magics.hadoop.streaming import run_streaming
 
-        return run_streaming(rest)
+        return run_streaming(arguments, source)
     from mr_magics.magics.hadoop.java import run_jar
 
-    return run_jar(_expanded(jar), rest)
+    paths = [word for word in words[1:] if "=" not in word.typed and word.empty_variables != [word.typed]]
+    refuse_empty_variables(paths, "a program that deletes its old output could delete the wrong folder")
+    return run_jar(as_text(jar.value, jar.typed), arguments, source)
 
 
-def _expanded(jar: str) -> str:
-    """The magic leaves this word as it was typed, since Streaming's jar need not be anywhere."""
-    shell = get_ipython()
-    return as_text(Word(((jar, False),), shell.user_ns if shell else {}).value, jar)
+def _is_streaming(jar: Word, arguments: list[str]) -> bool:
+    """By its name; or, as in `hadoop jar $STREAM -input ...`, by its options, unless it is the user's jar.
 
-
-def _is_streaming(jar: str, arguments: list[str]) -> bool:
-    """By its name; or, as in `hadoop jar $STREAM -input ...`, by its options, unless it is the user's jar."""
-    if re.search(r"hadoop[^/]*streaming[^/]*$", jar, re.IGNORECASE):
+    Tutorials name it under $HADOOP_HOME, which no one here has set.
+    """
+    if re.search(r"hadoop[^/]*streaming[^/]*$", jar.typed, re.IGNORECASE):
         return True
     if not {"-input", "-mapper", "-reducer"} & set(arguments) or not arguments[0].startswith("-"):
         return False
     try:
-        return "streaming" in find_resource(_expanded(jar), settings.current()).name.lower()
+        return "streaming" in find_resource(as_text(jar.value, jar.typed), settings.current()).name.lower()
     except (OSError, UsageError):
         return True
 
@@ -108,11 +109,11 @@ def _version(arguments: list[str]) -> None:
     print(f"mr-magics {__version__}, which takes Hadoop 3 command lines")
 
 
-COMMANDS: dict[str, Callable[[list[str]], object]] = {
+_PLAIN_COMMANDS: dict[str, Callable[[list[str]], object]] = {
     "fs": _fs,
     "dfs": _fs,
-    "jar": _jar,
     "job": _job,
     "classpath": _classpath,
     "version": _version,
 }
+COMMANDS = sorted(["jar", *_PLAIN_COMMANDS])

@@ -11,8 +11,8 @@ from mr_magics.magics.files import actions, layouts
 from mr_magics.magics.files.actions import warn
 from mr_magics.magics.files.printing import Printer
 from mr_magics.magics.files.syntax import COMMANDS, OLD_NAMES, Call, parse
+from mr_magics.secrets import mask
 from mr_magics.storage.commands.shell import Shell
-from mr_magics.storage.secrets import mask
 from mr_magics.wording import first_few, printable
 
 FAILED, MISUSED = 1, 255

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import shlex
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -14,19 +15,19 @@ from mr_magics.engine.java.runner import JavaCellRunner, JavaRun, JavaRunner, ja
 from mr_magics.errors import UsageError
 from mr_magics.formats.schema import parse_schema
 from mr_magics.job import Job, start
-from mr_magics.programs.streaming.properties import as_text, command_line
+from mr_magics.programs.streaming.properties import as_text
+from mr_magics.secrets import mask, masked_command, remember
 from mr_magics.storage.output import OutputFolder
 from mr_magics.storage.paths import find_resource, locate_new
-from mr_magics.storage.secrets import mask
 
 
-def run_jar(jar: str, arguments: list[str]) -> Job:
+def run_jar(jar: str, arguments: list[str], source: str) -> Job:
     """Waits for `main` to end, and prints what it printed."""
     current = settings.current()
     location, folder = find_resource(jar, current), java_folder(current)
     program, own = from_jar(location, paths.reachable(arguments, current), Path(folder.location.path))
-    command = command_line(["hadoop", "jar", jar, *arguments])
-    runner = JavaRunner(JavaRun(program, own, folder, program.main_class, command), current)
+    masked_command(shlex.join(arguments))  # which remembers the secrets that variables have put there
+    runner = JavaRunner(JavaRun(program, own, folder, program.main_class, source), current)
     job = start(runner, wait=True)
     print(mask(runner.stdout, current), end="")
     return job
@@ -41,8 +42,12 @@ def run_java_cell(
     name: str | None = None,
     overwrite: bool = False,
     wait: bool = True,
+    cell: str | None = None,
 ) -> Job:
-    """Compiles `source`, and runs its `main` with the input and an output folder as arguments."""
+    """Compiles `source`, and runs its `main` with the input and an output folder as arguments.
+
+    `cell` is what the history shows.
+    """
     current = settings.current()
     if not inputs:
         raise UsageError("name an input: a file, a folder or a glob")
@@ -58,11 +63,14 @@ def run_java_cell(
     parsed, folder = None if schema is None else parse_schema(schema), java_folder(current)
     program = from_source(source, Path(folder.location.path))
     properties = {setting: as_text(value) for setting, value in (conf or {}).items()}
+    remember(properties)
     # Most programs take `args[1]` for the output, and some delete it first, so it must never be an input.
     groups = [[one] for one in given] if _looks_past(len(given), source) else [given]
     arguments = [paths.one_path(group, folder.location / f"input-{i}") for i, group in enumerate(groups)]
     title = name or program.main_class
-    run = JavaRun(program, arguments, folder, title, source, properties, parsed, tuple(inputs), output)
+    run = JavaRun(
+        program, arguments, folder, title, cell or source, properties, parsed, tuple(inputs), output
+    )
     return start(JavaCellRunner(run, current, destination), wait)
 
 

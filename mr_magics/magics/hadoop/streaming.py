@@ -25,7 +25,7 @@ from mr_magics.formats.writers import WriteOptions
 from mr_magics.job import Job, start
 from mr_magics.magics.hadoop.streaming_options import AS_PROPERTIES, IGNORED, Options, parse_options
 from mr_magics.programs.streaming.building import INPUT_FORMAT, INPUT_FORMATS
-from mr_magics.programs.streaming.properties import Properties, command_line
+from mr_magics.programs.streaming.properties import Properties
 from mr_magics.settings import Settings
 from mr_magics.storage.listing import list_inputs
 from mr_magics.storage.paths import find_resource, locate
@@ -50,8 +50,8 @@ class _Built:
         return [self.step]
 
 
-def run_streaming(arguments: list[str]) -> Job:
-    """Runs the words after the jar."""
+def run_streaming(arguments: list[str], source: str) -> Job:
+    """Runs the words after the jar. `source` is the line that the history shows."""
     options, current = parse_options(arguments), settings.current()
     single = {option: values[0] for option, values in options.items() if values}
     for needed in ("-input", "-output"):
@@ -61,7 +61,7 @@ def run_streaming(arguments: list[str]) -> Job:
     if root := properties.text("fs.defaultFS"):
         current = replace(current, default_fs=None if root in ("file:///", "local") else root)
     inputs = tuple(path for paths in options["-input"] for path in _paths(paths))
-    source = graph.Files((), inputs, _read_options(properties, inputs, current))
+    files = graph.Files((), inputs, _read_options(properties, inputs, current))
     destination = Destination(_new_folder(single["-output"], current), _write_options(properties))
     script = Streaming(
         single.get("-mapper"),
@@ -74,9 +74,8 @@ def run_streaming(arguments: list[str]) -> Job:
     ignored = "".join(
         f"Ignored {option}, which has no effect here\n" for option in IGNORED if option in single
     )
-    node = graph.Apply((source,), Step(_Built(replace(built, log=ignored + built.log))))
-    command = command_line(["hadoop", "jar", "hadoop-streaming.jar", *arguments])
-    driver = Driver(submit(node, current, properties.text("mapreduce.job.name"), destination, command))
+    node = graph.Apply((files,), Step(_Built(replace(built, log=ignored + built.log))))
+    driver = Driver(submit(node, current, properties.text("mapreduce.job.name"), destination, source))
     return start(driver, wait="-background" not in single)
 
 

@@ -13,7 +13,7 @@ function toJson(value, isKey) {
     case "boolean":
       return JSON.stringify(value);
     case "bigint":
-      return String(value);
+      return isKey || !options.grouped ? String(value) : `{"\\u0000bigint":${value}}`;
     case "number":
       return Math.abs(value) > Number.MAX_SAFE_INTEGER ? value.toExponential() : String(value);
     case "undefined":

@@ -32,9 +32,15 @@ class NoJavaScriptForm(TypeError):
         )
 
 
+class BigInt(int):
+    """On its way from one function of a script to the next. As a number, its sums would lose digits."""
+
+
 def write_column(column: pl.Series) -> str:
     if column.dtype == pl.Int64 and column.is_between(-_SAFE_INTEGER, _SAFE_INTEGER).all(ignore_nulls=False):
         return f"[{column.cast(pl.String).str.join(',').item()}]"
+    if column.dtype == columns.PICKLED and column.struct.field("pickle").bin.contains(b"BigInt").any():
+        return f"({literal(columns.decode(column))})"
     return write_values(columns.decode(column))
 
 
@@ -52,7 +58,9 @@ def literal(value: Any) -> str:
         case None | bool() | str() | float():
             return json.dumps(value)
         case int():
-            return f"{value:d}" if abs(value) <= _SAFE_INTEGER else f"{value:d}n"
+            return (
+                f"{value:d}" if abs(value) <= _SAFE_INTEGER and type(value) is not BigInt else f"{value:d}n"
+            )
         case list() | tuple() | set() | frozenset():
             return f"[{','.join(map(literal, value))}]"
         case Mapping():
@@ -91,6 +99,8 @@ def read_column(text: str, *, keys: bool = False, floats: bool = False) -> pl.Se
 
 
 def _untagged(fields: dict[str, Any]) -> Any:
+    if "\0bigint" in fields:
+        return BigInt(fields["\0bigint"])
     if "\0date" in fields:
         return _EPOCH + fields["\0date"] * _MILLISECOND
     return bytes(fields["\0bytes"]) if "\0bytes" in fields else fields

@@ -44,4 +44,4 @@ class Source:
     def _frame(self, function: str, line: int) -> Frame:
         lines = _LINE_END.split(self.text.rstrip())
         line = min(line, len(lines))
-        return Frame(self.name, line, function, lines[line - 1].strip()[:_LONGEST_LINE])
+        return Frame(self.name, line, function, shortened(lines[line - 1].strip(), _LONGEST_LINE))

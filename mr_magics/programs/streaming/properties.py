@@ -3,13 +3,11 @@
 from __future__ import annotations
 
 import re
-import shlex
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeVar
 
 from mr_magics.errors import UsageError, about
 from mr_magics.settings import parse_count
-from mr_magics.storage.secrets import HIDDEN
 
 Value = TypeVar("Value")
 
@@ -54,15 +52,7 @@ _CHANGES_THE_RESULT = re.compile(
     r"|mapreduce\.job\.cache\.(files|archives)|mapred\.cache\.(files|archives)"
     r"|stream\.((map|reduce)\.(input|output)|recordreader\..*|.*\.class)"
 )
-_SECRET = re.compile(
-    r"^((?=[^=]*(?:secret|passw|token|credential|account\.key|key=))[\w.-]+=).*", re.IGNORECASE | re.DOTALL
-)
 _TAKEN_BY_THE_ENGINE = ("mapreduce.task.io.sort.mb", "mapreduce.task.io.sort.factor", "mapreduce.job.name")
-
-
-def command_line(words: Iterable[str]) -> str:
-    """For the history, with the value of each `name=value` hidden where the name suggests a secret."""
-    return shlex.join(_SECRET.sub(rf"\1{HIDDEN}", word) for word in words)
 
 
 def as_text(value: object) -> str:

@@ -7,7 +7,9 @@ from collections import Counter
 
 from mr_magics.errors import Failure
 from mr_magics.programs.context import MOST_COUNTERS
+from mr_magics.secrets import LONGEST
 from mr_magics.task import Task
+from mr_magics.wording import ending
 
 _COUNTER = re.compile(r"counter:([^,]*),([^,]*),\s*([+-]?[0-9]{1,19})\s*")
 _LONGEST_LINE = 1 << 16
@@ -31,10 +33,11 @@ class Reporter:
         """Returns the last lines that were no reports."""
         if self._pending:
             self._handle(self._pending + b"\n")
-        return "\n".join(self._tail.strip("\n").splitlines()[-_TAIL_LINES:])
+        return ending("\n".join(self._tail.strip("\n").splitlines()[-_TAIL_LINES:]), _TAIL_CHARACTERS)
 
     def _handle(self, data: bytes) -> None:
         counter_lines: Counter[str] = Counter()  # a script may send one for each record
+        logged = [self._tail]
         for line in data.decode(errors="replace").replace("\r\n", "\n").splitlines(keepends=True):
             report = line.removeprefix(self._prefix) if line.startswith(self._prefix) else ""
             if report.startswith("counter:"):
@@ -43,7 +46,9 @@ class Reporter:
                 self._set_status(report.removeprefix("status:").strip())
             else:
                 self._task.log.write(line)
-                self._tail = (self._tail + line)[-_TAIL_CHARACTERS:]
+                logged.append(line)
+        if logged[1:]:  # with room for all of a secret that the last cut falls in
+            self._tail = "".join(logged)[-_TAIL_CHARACTERS - LONGEST :]
         for report, times in counter_lines.items():
             self._count(report, times)
 
