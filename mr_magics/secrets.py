@@ -49,6 +49,7 @@ _PARAMETER = re.compile(
 )
 _SETTING = re.compile(r"""(?<![\w.-])(?:-D)?(--[\w-]+ +(?!-)|[\w.-]+=)("[^"]+"|'[^']+'|[^\s'"]+)""")
 _CUT = re.compile(r"\.{3,}|…|\n?\[[\d,]+ more characters[^\]\n]*\]\n?")
+_CUT_LOGIN = re.compile(rf"(://[^\s/:@]*:)(?!\d+/)[^\s@]{{1,200}}?(?={_CUT.pattern})")
 _DELIMITERS = " \t\r\n'\"=,:;/()[]{}"
 
 _remembered: deque[str] = deque(maxlen=200)
@@ -88,6 +89,7 @@ class Secrets:
         text = _without(text, sorted([*spans, *self._remains(text)]))
         if "://" in text:
             text = _LOGIN.sub(rf"\1\3{HIDDEN}@", text)
+            text = _CUT_LOGIN.sub(rf"\1{HIDDEN}", text)
         return _PARAMETER.sub(rf"\1{HIDDEN}", text) if "=" in text or "Bearer " in text else text
 
     def _remains(self, text: str) -> Iterator[tuple[int, int]]:
@@ -218,18 +220,16 @@ def masked_command(command: str) -> str:
 
 def safe_end(text: str, most: int) -> int:
     """Where to cut off the rest: in no URL's secret, and not so early in a word that it cannot be known."""
-    if places := _places_around(text, most):
-        return min(start for start, _ in places)
-    near = range(most, max(0, most - _SHORTEST), -1)
-    return next((end for end in reversed(near) if text[end - 1] in _DELIMITERS), most)
+    near = range(max(1, most - _SHORTEST + 1), most + 1)
+    end = next((end for end in near if text[end - 1] in _DELIMITERS), most)
+    return min((start for start, _ in _places_around(text, end)), default=end)
 
 
 def safe_start(text: str, least: int) -> int:
     """The same, for cutting off the beginning."""
-    if places := _places_around(text, least):
-        return max(end for _, end in places)
     near = range(least, min(len(text), least + _SHORTEST))
-    return next((start for start in reversed(near) if text[start] in _DELIMITERS), least)
+    start = next((start for start in reversed(near) if text[start] in _DELIMITERS), least)
+    return max((end for _, end in _places_around(text, start)), default=start)
 
 
 def _places_around(text: str, cut: int) -> list[tuple[int, int]]:

@@ -134,8 +134,16 @@ CUTS = {
         (SECRET, "key={}"),
         (AWKWARD, "{}"),
         (None, f"postgresql://ada:{SECRET}@db/sales"),
+        (None, f"ftp://ada:{SECRET[:9]},{SECRET[9:]}@db"),
         (None, f"https://store/a?sv=1&sig={SECRET}&se=2"),
     ],
+    ids=[
+        "plain",
+        "awkward",
+        "login",
+        "login with a comma",
+        "signature",
+    ],  # pytest puts these in the environment
 )
 def test_no_cut_shows_part_of_a_secret(monkeypatch, cut, secret, written):
     if secret:
