@@ -167,7 +167,8 @@ def from_(
 ) -> Pipeline:
     """A pipeline over files, folders, globs, URLs, pandas or Dask DataFrames, jobs or other pipelines.
 
-    format           text (the default), csv, tsv, jsonl or wholefile; Parquet and SequenceFile are recognised
+    format           text (the default), csv, tsv, jsonl, wholefile or binary; Parquet and SequenceFile
+                     are recognised
     encoding         a codec (UTF-8), or a map from name patterns to codecs
     encoding_errors  such as "replace", for bytes that do not decode
     skip_lines       lines to drop at the start of each file

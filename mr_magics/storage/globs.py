@@ -58,7 +58,7 @@ class Globber:
         text = os.fspath(pattern)
         found = self._plain(text)
         if not found and _INNERMOST_GROUP.search(text):
-            found = [match for one in _alternatives(text) for match in self._plain(one)]
+            found = [match for one in alternatives(text) for match in self._plain(one)]
         unique = {(match.entry.location, match.entry.kind): match for match in found}
         return sorted(unique.values(), key=lambda match: match.path.split("/"))
 
@@ -91,7 +91,7 @@ class Globber:
         ]
 
 
-def _alternatives(pattern: str) -> list[str]:
+def alternatives(pattern: str) -> list[str]:
     done, waiting = set(), {pattern}
     while waiting:
         text = waiting.pop()

@@ -12,7 +12,7 @@ from fnmatch import fnmatchcase
 from mr_magics.errors import UsageError
 from mr_magics.settings import Settings
 from mr_magics.storage.commit.contents import INCOMPLETE, SUCCESS
-from mr_magics.storage.globs import Globber, Match, _alternatives, as_typed
+from mr_magics.storage.globs import Globber, Match, alternatives, as_typed
 from mr_magics.storage.location import InputFile, Location
 from mr_magics.storage.paths import PathName, locate
 from mr_magics.storage.tree import Tree, is_hidden
@@ -63,7 +63,7 @@ def _matches(pattern: str, globber: Globber) -> tuple[list[Match], tuple[str, ..
         before, _, signature = pattern.replace(os.sep, "/").rpartition(rest or "\0")
         found = globber.matches(before + signature) if before else []
         if archives := [match for match in found if not match.entry.is_folder]:
-            return archives, tuple(dict.fromkeys([rest.strip("/"), *_alternatives(rest.strip("/"))]))
+            return archives, tuple(dict.fromkeys([rest.strip("/"), *alternatives(rest.strip("/"))]))
     return [], ()
 
 

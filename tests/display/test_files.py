@@ -2,9 +2,11 @@ import gzip
 import os
 import re
 import time
+from datetime import datetime
 from pathlib import Path
 
 import pandas as pd
+import pyarrow.parquet
 import pytest
 
 import mr_magics as mr
@@ -40,14 +42,22 @@ def test_breadcrumbs_stay_inside_default_fs_and_a_double_click_is_one():
     assert browser.text().startswith("/\n")
 
 
+def write_int96(path):
+    table = pyarrow.table({"until": [datetime(9999, 12, 31)]})
+    pyarrow.parquet.write_table(table, path, use_deprecated_int96_timestamps=True, store_schema=False)
+
+
 @pytest.mark.parametrize(
     ("name", "write", "shown"),
     [
         ("a.html", lambda path: path.write_text("<b>é" * 9000, "utf-8"), "the first 8.0 kB\n<b>é"),
-        ("a.gz", lambda path: path.write_bytes(gzip.compress(b"fig")), "expanded from gzip\nfig"),
-        ("b.gz", lambda path: path.write_bytes(b"not really"), "is not gzip"),
+        ("a.gz", lambda path: path.write_bytes(gzip.compress(b"fig")), "expanded\nfig"),
+        ("b.gz", lambda path: path.write_bytes(b"not really"), "\nnot really"),
+        ("c.gz", lambda path: path.write_bytes(gzip.compress(b"fig")[:-9]), "cannot be read"),
         ("a.bin", lambda path: path.write_bytes(b"\0\1"), "00 01"),
         ("part-0", lambda path: pd.DataFrame({"n": range(50)}).to_parquet(path), "20 of 50 rows"),
+        ("unnamed", lambda path: path.write_bytes(gzip.compress(b"fig and plum")), "fig and plum"),
+        ("spark", write_int96, "9999-12-31"),
     ],
 )
 def test_previews(name, write, shown):
