@@ -108,18 +108,30 @@ class _Reading:
         """Its title could as well be a header that leaves columns unnamed, over a first row of text."""
         if not self.titles or self.rows[0].first > self.titles[-1].last + 1:
             return False
-        (first, *_), (header, *below) = self.titles, self.rows
-        is_too_short = len(first.fields) < self.width and (self.width > 2 or " " in first.fields[0].strip())
-        return not is_too_short and not any(
-            _names_numbers(name, [row.fields[place] for row in below if place < len(row.fields)])
-            for place, name in enumerate(header.fields)
+        first = self.titles[0].fields
+        is_too_short = len(first) < self.width and (self.width > 2 or " " in first[0].strip())
+        return not is_too_short and not _stands_out(*self.rows)
+
+    @property
+    def has_two_headers(self) -> bool:
+        """The first has merged cells, which are saved as empty ones."""
+        header, *below = self.rows
+        if len(below) < 2 or header.fields[: self.width].count("") < 2:
+            return False
+        return all(below[0].fields[: self.width]) and not below[0].has_number and _stands_out(*below)
+
+
+def _stands_out(header: _Row, *below: _Row) -> bool:
+    """Whether it has a name above a column of numbers."""
+    for place, name in enumerate(header.fields):
+        cells = (row.fields[place] for row in below if place < len(row.fields))
+        values = [cell for cell in cells if not _NO_VALUE.fullmatch(cell)]
+        is_name = not _NO_VALUE.fullmatch(name) and (
+            not _NUMBER.fullmatch(name) or _is_year_over(name, values)
         )
-
-
-def _names_numbers(name: str, values: list[str]) -> bool:
-    filled = [value for value in values if not _NO_VALUE.fullmatch(value)]
-    is_name = not _NO_VALUE.fullmatch(name) and (not _NUMBER.fullmatch(name) or _is_year_over(name, filled))
-    return is_name and sum(bool(_AMOUNT.fullmatch(value)) for value in filled) * 2 > len(filled)
+        if is_name and sum(bool(_AMOUNT.fullmatch(value)) for value in values) * 2 > len(values):
+            return True
+    return False
 
 
 def _is_year_over(name: str, values: list[str]) -> bool:
@@ -187,6 +199,11 @@ class _Sample:
             next(best.grammar.parser(self.lines[header.first : header.last + 1]))
         except CsvError:
             raise self._fail(f"The header has a stray quote. {way_out}", header.first) from None
+        if best.has_two_headers:
+            reason = f"The header seems to take two rows. For the second give --skip-lines {end}; or name the"
+            raise self._fail(
+                f"{reason} fields with --columns, and skip every line of the header.", header.first
+            )
         if (twice := repeated(names)) is not None:
             raise self._fail(f"The header has a duplicate name, {brief(twice)}. {way_out}", header.first)
         return Layout(grammar, names, end, self.skipped + header.first + 1, len(best.titles))

@@ -209,6 +209,7 @@ def test_a_very_long_field():
         (b"first name;;\nfig;red;x\nplum;blue;y\n", 1, "--skip-lines 1 with --columns"),
         (b"name,\nfig,\nplum,blue\npear,green\n", 1, "For a title give --skip-lines 2"),
         (b"name,\nfig,n/a\nplum,3\npear,4\n", 1, "either a title or a header"),
+        (b"Who,,Pay,\nname,town,net,gross\nLi,Oslo,1,2\n", 1, "second give --skip-lines 1"),
         (b"name\nfig,red\nplum,blue\n", 1, "either a title or a header"),
         (b"tags\nred;green\nblue;pink\n", 1, "either a title or the header"),
         (b"name\nSmith, John\nDoe, Jane\n", 2, "2 fields, not 1"),
