@@ -37,23 +37,23 @@ codecs.register_error("mr-magics-mark", _mark_undecodable)
 
 
 def _codec_of(piece: Piece, source: Source) -> str:
-    """A byte-order mark outranks the options. What is no text is refused, whatever they are."""
+    """A byte-order mark outranks the options. No codec makes a binary file text."""
     options, codec, head, kind = piece.options, piece.codec, source.head, source.kind
     marked = signatures.marked_codec(head)
     if marked and not (marked == "utf-8" and options.keep_bom):
         return marked
+    if kind == signatures.UNKNOWN and (options.raw or options.takes_any_bytes):
+        return codec
     if kind == signatures.UNKNOWN and (options.format == "text" or options.keep_bom or not can_split(codec)):
         kind = signatures.kind_of(head, allow_nuls=True)
-    if kind:
+    if not kind or (kind == signatures.UNMARKED and codec.endswith(("-le", "-be"))):
+        return codec
+    if kind != signatures.UNMARKED:
         raise source.fail(f"The file is {kind}, not text. {_way_out(kind, options.raw)}")
-    if not codec.endswith(("-le", "-be")) and (wide := signatures.unmarked_codec(head)):
-        name = piece.input.path.rpartition("/")[2]
-        raise source.fail(
-            f"The file is {wide[:6].upper()} with no byte-order mark. Save it as UTF-8, or give --encoding "
-            f'{wide}; for some files only, --encoding "{name}={wide}".',
-            line=1,
-        )
-    return codec
+    wide, name = signatures.unmarked_codec(head) or "", piece.input.path.rpartition("/")[2]
+    advice = f', or give --encoding {wide}; for some files only, --encoding "{name}={wide}"'
+    reason = f"The file is {wide[:6].upper()} with no byte-order mark. Save it as UTF-8"
+    raise source.fail(f"{reason}{'' if options.raw else advice}.", line=1)
 
 
 def _way_out(kind: str, is_streaming: bool) -> str:

@@ -270,7 +270,7 @@ def compression_in(head: bytes, kind: str | None, path: str) -> Compression | No
     """The first bytes outrank the name, which decides only where they fit nothing else."""
     if found := _ANY_MAGIC.match(head):
         return _MARKED[(found.lastindex or 0) - 1]
-    if kind not in (None, signatures.UNKNOWN) or not head:
+    if kind not in (None, signatures.UNKNOWN, signatures.UNMARKED) or not head:
         return None
     named = compression_of(path)
     if named and (not named.magic or len(head) < _LONGEST_MAGIC) and _may_begin(named, head, is_all=False):

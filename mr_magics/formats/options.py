@@ -34,6 +34,7 @@ class ReadOptions:
     passes_bytes: bool = (
         False  # for mrjob: lines that are not the default UTF-8 stay bytes, for its protocols
     )
+    takes_any_bytes: bool = False  # for its Bytes protocols: as with `raw`, lines need not be text
     whole_archives: bool = False  # for mrjob's mapper_raw
 
     def __post_init__(self) -> None:

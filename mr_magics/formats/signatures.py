@@ -10,7 +10,7 @@ HEAD = 4096
 """How many bytes decide."""
 
 PARQUET, SEQUENCEFILE, ZIP, TAR = "a Parquet file", "a SequenceFile", "a zip archive", "a tar archive"
-UNKNOWN = "binary data"
+UNKNOWN, UNMARKED = "binary data", "wide text with no byte-order mark"
 
 # No text begins with one of these.
 _SURE = {
@@ -66,7 +66,7 @@ _ANY_SURE, _ANY_LIKELY = _one_of(_SURE), _one_of(_LIKELY)
 
 
 def kind_of(head: bytes, allow_nuls: bool = False) -> str | None:
-    """`None` for text, which includes UTF-16 and UTF-32.
+    """`None` for text that has a byte-order mark or needs none.
 
     Text may hold control characters: Hive's separators, or the NULs that a crash leaves in a log.
     """
@@ -75,8 +75,10 @@ def kind_of(head: bytes, allow_nuls: bool = False) -> str | None:
         return TAR
     if found := _ANY_SURE.match(head):
         return list(_SURE)[(found.lastindex or 0) - 1]
-    if not controls or marked_codec(head) or unmarked_codec(head):
+    if not controls or marked_codec(head):
         return None
+    if unmarked_codec(head):
+        return UNMARKED
     if not _is_noise(head) and (allow_nuls or not _is_mostly_controls(head)):
         return None
     found = _ANY_LIKELY.match(head)
@@ -125,13 +127,13 @@ def marked_codec(head: bytes) -> str | None:
     """The one that a byte-order mark names."""
     if not head.startswith(_ANY_MARK):
         return None
-    return next(codec for mark, codec in _MARKS.items() if head.startswith(mark))
+    codec = next(codec for mark, codec in _MARKS.items() if head.startswith(mark))
+    has_narrow_lines = b"\n" in head and b"\0" not in head and not _is_noise(head)
+    return None if codec == "utf-16" and has_narrow_lines else codec
 
 
 def unmarked_codec(head: bytes) -> str | None:
     """The UTF-16 or UTF-32 that text with no mark is in. It serves to refuse a file, never to read one."""
-    if not head.translate(None, _ORDINARY) or marked_codec(head):
-        return None
     readings = []
     for codec in ("utf-32-le", "utf-32-be", "utf-16-le", "utf-16-be"):
         text = _decoded(head, codec) or ""

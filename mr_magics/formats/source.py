@@ -23,6 +23,7 @@ LEAST_ALLOWANCE, MOST_GROWTH = 10**9, 500
 """A file may unpack to this many bytes, or to this many times its size if that is more."""
 
 _COMPRESSED_BLOCK = 1 << 20
+_SMALL_FILE = 64 << 10  # is read at once
 _MOST_LAYERS = 4
 
 
@@ -103,13 +104,13 @@ class Source:
         size = min(size, self.file.size - start)
         if size <= 0:
             return b""
-        if start + size <= HEAD:
+        if start + size <= HEAD or self.file.size <= _SMALL_FILE:
             return self._stored_head[start : start + size]
         return self._within.read(self._offset + start, size)
 
     @cached_property
     def _stored_head(self) -> bytes:
-        return self._within.read(self._offset, min(HEAD, self.file.size))
+        return self._within.read(self._offset, self.file.size if self.file.size <= _SMALL_FILE else HEAD)
 
     @property
     def head(self) -> bytes:

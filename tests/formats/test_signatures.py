@@ -56,7 +56,7 @@ BINARY = {
 @pytest.mark.parametrize("kind", BINARY)
 def test_a_binary_file_is_named_and_never_blamed_on_its_encoding(kind):
     file = saved(BINARY[kind], "x.txt")
-    for options in OPTIONS:
+    for options in OPTIONS[: -1 if "binary" in kind else None]:
         fault = failure(file, split_size=1000, task=Task(skip_bad_records=9999), **options)
         assert (fault.file, kind in fault.reason, "encoding" in fault.reason) == ("x.txt", True, False)
     assert read(file, format="binary", split_size=9) == [("x.txt", BINARY[kind], None)]
@@ -67,6 +67,11 @@ def test_parquet_is_not_taken_for_the_format_that_was_asked_for():
     pq.write_table(pa.table({"n": [1]}), table)
     for options in OPTIONS[3:]:
         assert "is a Parquet file" in failure(saved(table.getvalue()), **options).reason
+
+
+def test_a_command_may_have_lines_of_any_bytes():
+    assert values(saved(NOISE), raw=True) == NOISE.splitlines()
+    assert values(saved(b"\xff\xfe is no mark\nhere\n"), raw=True) == [b"\xff\xfe is no mark", b"here"]
 
 
 def test_binary_data_below_text_is_not_blamed_on_the_encoding():
@@ -86,8 +91,9 @@ TEXTS = [
 @pytest.mark.parametrize("text", TEXTS + [text * 999 for text in TEXTS], ids=range(8))
 def test_wide_text_is_read_by_its_mark_and_refused_without_one(codec, text):
     file = saved(text.encode(codec))
-    for options in [*OPTIONS, {"format": "text"}, {"encoding": "utf-16"}]:
+    for options in [*OPTIONS[:-1], {"format": "text"}, {"encoding": "utf-16"}]:
         assert f"give --encoding {codec};" in failure(file, **options).reason
+    assert "no byte-order mark" in failure(file, raw=True).reason
     assert values(file, encoding=codec) == text.splitlines()
     for options in OPTIONS[:3]:
         assert values(saved(f"\ufeff{text}".encode(codec)), split_size=99, **options) == text.splitlines()

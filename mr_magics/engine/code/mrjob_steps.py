@@ -140,7 +140,7 @@ def _as_lines(protocol: object, plan: InputPlan) -> InputPlan:
         rules = [(pattern, codec) for pattern, codec in options.encoding or () if not can_split(codec)]
         if options.encoding_errors or rules != list(options.encoding or ()):
             notes += (f"{names.pop()} gives the mapper each line's own bytes, whatever the encoding",)
-        options = replace(options, encoding=rules, encoding_errors=None)
+        options = replace(options, encoding=rules, encoding_errors=None, takes_any_bytes=True)
     return replace(plan, options=options, notes=notes)
 
 
