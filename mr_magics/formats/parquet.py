@@ -25,6 +25,7 @@ from mr_magics.formats.source import Source, SourceFile
 SCHEMA_KEY = b"mr_magics.schema"
 _MOST_ROWS = 1 << 15  # in a batch: a dictionary hides how large the rows are
 _READ_BYTES = 1 << 20
+_EPOCH = dt.datetime(1970, 1, 1)
 
 
 @contextmanager
@@ -133,8 +134,11 @@ def _with_nanoseconds(value: Any, fine: Any) -> Any:
         return list(map(_with_nanoseconds, value, fine))
     if isinstance(value, dict):
         return dict(zip(value, map(_with_nanoseconds, value.values(), fine.values()), strict=True))
-    is_finer = isinstance(value, dt.datetime) and fine.year == value.year and hasattr(fine, "nanosecond")
-    return fine if is_finer and fine.nanosecond else value
+    if not isinstance(value, dt.datetime) or not hasattr(fine, "nanosecond"):
+        return value
+    gap = fine.value - (value.replace(tzinfo=None) - _EPOCH) // dt.timedelta(microseconds=1) * 1000
+    # Older pyarrow stores a negative time of day before 1970, which reads right only in nanoseconds.
+    return fine if 0 < gap < 1000 or 0 < gap + 2**64 < 1000 else value
 
 
 def holds_tuple(kind: Any) -> bool:

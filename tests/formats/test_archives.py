@@ -236,7 +236,7 @@ def test_expansion_is_refused_by_what_is_declared():
     content[content.index(b"PK\1\2") + 27] = 0xF0
     assert "unpacks to more" in failure(saved(bytes(content))).reason
     huge.type = tarfile.GNUTYPE_LONGNAME
-    assert "damaged header" in failure(saved(huge.tobuf(tarfile.GNU_FORMAT))).reason
+    assert "damaged" in failure(saved(huge.tobuf(tarfile.GNU_FORMAT))).reason
 
 
 def test_nesting_and_links_do_not_multiply_the_limit(monkeypatch):

@@ -51,7 +51,7 @@ def test_values_are_exact():
 
 def test_int96_times_keep_their_years_and_their_nanoseconds():
     far = [dt.datetime(9999, 12, 31, 23, 59, 59, 999_999), dt.datetime(1, 1, 1), None]
-    fine = [pd.Timestamp(10**18 + 1), pd.Timestamp(-1), pd.Timestamp(0)]
+    fine = [pd.Timestamp(10**18 + 1), pd.Timestamp(-1), pd.Timestamp("1950-01-01 12:00")]
     arrays = {"far": far, "fine": pa.array(fine, pa.timestamp("ns")), "deep": [[{"t": t}] for t in far]}
     file = written(arrays, use_deprecated_int96_timestamps=True, store_schema=False, row_group_size=2)
     assert values(file) == [{"far": a, "fine": b, "deep": [{"t": a}]} for a, b in zip(far, fine, strict=True)]
