@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import math
+import queue
 import threading
 import time
 import traceback
@@ -23,6 +25,7 @@ if TYPE_CHECKING:
     from mr_magics.engine.code.built import BuiltStep
     from mr_magics.engine.monitor import Monitor
     from mr_magics.engine.result import Result
+    from mr_magics.engine.stopping import Stopping
 
 _WAIT_SECONDS = 0.05
 
@@ -36,7 +39,7 @@ class Runner(Protocol):
     """What a job runs in its thread. It raises `TaskCancelled` soon after `stopping` is set."""
 
     monitor: Monitor
-    stopping: threading.Event
+    stopping: Stopping
 
     def run(self) -> Result: ...
 
@@ -51,7 +54,7 @@ class Job:
         self.failed_step: BuiltStep | None = None
         self._monitor, self._stopping = runner.monitor, runner.stopping
         self._result: Result | None = None
-        self._ended = threading.Event()
+        self._ended, self._unstarted = threading.Event(), threading.Lock()
 
     @property
     def snapshot(self) -> Snapshot:
@@ -118,8 +121,7 @@ class Job:
             if not self._has_ended(timeout):
                 raise TimeoutError(f"{self.id} is still running after {timeout} s")
         except KeyboardInterrupt:
-            self.kill()
-            raise shown_as(KeyboardInterrupt(), [f"KeyboardInterrupt: {self.id} was stopped"]) from None
+            raise self._interrupted() from None
         if self.failure:
             raise JobFailed(self.snapshot.error or "", self.failure, self)
         return self
@@ -134,15 +136,26 @@ class Job:
         rows = "" if count is None else f", {counted(count, 'row')}"
         return f"<Job {self.id} {self.name!r}: {self.state}{rows}>"
 
+    def _interrupted(self) -> KeyboardInterrupt:
+        self.kill()
+        ending = "was stopped" if self.state == "killed" else f"had already {self.state}"
+        return shown_as(KeyboardInterrupt(), [f"KeyboardInterrupt: {self.id} {ending}"])
+
     def _has_ended(self, timeout: float | None) -> bool:
         # In short waits: under Polars' signal handler, and on Windows, an interrupt does not end a long one.
         deadline = math.inf if timeout is None else time.monotonic() + timeout
-        while not self._ended.wait(_WAIT_SECONDS):
-            if time.monotonic() > deadline:
-                return False
+        with self._stopping.listening() as questions:
+            while not self._ended.is_set():
+                if time.monotonic() > deadline:
+                    return False
+                with contextlib.suppress(queue.Empty):
+                    questions.get(timeout=_WAIT_SECONDS).set()
         return True
 
     def _run(self, runner: Runner) -> None:
+        """Only the first call does anything."""
+        if not self._unstarted.acquire(blocking=False):
+            return
         try:
             self._result = runner.run()
         except (TaskCancelled, KeyboardInterrupt):  # Polars raises an interrupt in whichever thread calls it
@@ -155,6 +168,7 @@ class Job:
             self._monitor.finish("succeeded", rows=self._result.rows.count)
         finally:
             self._ended.set()
+            self._stopping.wake_listeners()
 
 
 def _failure_of(error: BaseException) -> Failure:
@@ -166,18 +180,20 @@ def _failure_of(error: BaseException) -> Failure:
 
 
 def start(runner: Runner, wait: bool) -> Job:
+    """An interrupt at any moment in here leaves the job killed."""
     global _newest
     job = Job(runner)
     try:
+        _newest = _jobs[job.id] = job
+        ending.at_exit(ending.JOBS, _kill_all)
         for observe in observers:
             runner.monitor.watchers += filter(None, [observe(job.snapshot, wait)])
-    except KeyboardInterrupt:  # the first card is slow to make, and the history already has the job
-        runner.monitor.finish("killed")
-        raise
-    _newest = _jobs[job.id] = job
-    ending.at_exit(ending.JOBS, _kill_all)
-    threading.Thread(target=job._run, args=(runner,), name=job.id, daemon=True).start()
-    return job.wait() if wait else job
+        threading.Thread(target=job._run, args=(runner,), name=job.id, daemon=True).start()
+        return job.wait() if wait else job
+    except KeyboardInterrupt:
+        runner.stopping.set()
+        job._run(runner)  # to clear up, if its own thread has not begun
+        raise job._interrupted() from None
 
 
 def last_job() -> Job:

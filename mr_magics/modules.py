@@ -2,16 +2,12 @@
 
 from __future__ import annotations
 
-import inspect
 import os
 import site
 import sys
 import sysconfig
 from collections.abc import Iterable
 from functools import cache, lru_cache
-from typing import Any
-
-_CACHED_FUNCTION = type(cache(len))
 
 
 @cache
@@ -44,11 +40,3 @@ def own_modules(names: Iterable[str]) -> list[str]:
     own = {name: file for name, file in files.items() if not is_installed(file)}
     native = {name.partition(".")[0] for name, file in own.items() if file.endswith((".so", ".pyd"))}
     return [name for name in own if name.partition(".")[0] not in native]
-
-
-def is_own_cached_function(value: Any) -> bool:
-    """Whether it is one of the user's functions under `functools.cache` or `lru_cache`."""
-    if not isinstance(value, _CACHED_FUNCTION):
-        return False
-    code = getattr(inspect.unwrap(value), "__code__", None)
-    return code is not None and not is_installed(code.co_filename)

@@ -32,6 +32,10 @@ def _registered_class(token: str) -> type:
     return _classes[token]
 
 
+def _is_built_in(cls: type) -> bool:
+    return cls.__module__ == "builtins" or vars(types).get(cls.__name__) is cls
+
+
 class ClassNotingPickler(cloudpickle.Pickler):  # type: ignore[misc]
     """Notes in `classes` those that go by value, as they have no importable name."""
 
@@ -41,7 +45,7 @@ class ClassNotingPickler(cloudpickle.Pickler):  # type: ignore[misc]
 
     def reducer_override(self, value: Any) -> Any:
         reduced = super().reducer_override(value)
-        if isinstance(value, type) and reduced is not NotImplemented and value.__module__ != "builtins":
+        if isinstance(value, type) and reduced is not NotImplemented and not _is_built_in(value):
             self.classes.add(value)
         return reduced
 

@@ -8,6 +8,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING
 
 from mr_magics import counters
+from mr_magics.engine.code.in_kernel import KernelCode
 from mr_magics.engine.failure_text import describe
 from mr_magics.engine.graph import Node
 from mr_magics.engine.planner import make_plan
@@ -43,10 +44,12 @@ class Trace:
 
 def trace_plan(node: Node, settings: Settings, records: int | None) -> Trace:
     plan = make_plan(node, replace(settings, compile="none"))
-    tracer = Tracer(plan, records)
+    code = KernelCode(plan.programs, plan.built, settings)
+    tracer = Tracer(plan, code, records)
     try:
-        for stage in plan.stages:
-            tracer.run(stage)
+        with code.entered():
+            for stage in plan.stages:
+                tracer.run(stage)
         last = plan.stages[-1]
         tables = [to_table(pairs, last.schema) for pairs in tracer.results[last]]
     except TaskFailed as failed:

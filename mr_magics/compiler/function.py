@@ -29,7 +29,7 @@ from mr_magics.compiler.values import Unset, Value
 from mr_magics.counters import BUILT_IN_GROUPS
 from mr_magics.programs.calls import UserFunction
 from mr_magics.programs.sink import Sink
-from mr_magics.task import Task
+from mr_magics.task import BadRecords, Task
 
 VERIFY_SETTING = "mr.compile.verify"
 _LONGEST_REST = 64
@@ -103,7 +103,11 @@ class CompiledFunction:
     ) -> bool:
         """Whether the interpreter, on the records that did not bail, gives the same. It leaves no trace."""
         scratch = replace(
-            task, counters=Counter(), bad_records=[], skip_bad_records=2**62, on_progress=lambda share: None
+            task,
+            counters=Counter(),
+            bad_records=BadRecords(),
+            skip_bad_records=2**62,
+            on_progress=lambda share: None,
         )
         pairs: list[Any] = []
         sink = Sink(lambda frame: pairs.extend(columns.decode_pairs(frame)), scratch)

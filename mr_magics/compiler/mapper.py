@@ -42,6 +42,8 @@ def _is_wasteful(bailed: int, records: int) -> bool:
 
 
 class CompiledMapper(Mapper):
+    is_pure = True
+
     def __init__(self, interpreter: PythonMapper, function: CompiledFunction) -> None:
         self._interpreter, self._function = interpreter, function
         self._backoff = Backoff()
@@ -52,6 +54,9 @@ class CompiledMapper(Mapper):
 
     def explain(self) -> str:
         return self._function.explain()
+
+    def interpreted(self) -> Mapper:
+        return self._interpreter
 
     def run(self, batches: Iterable[Batch], sink: Sink, task: Task) -> None:
         for batch in join_small(batches, task):
@@ -146,7 +151,7 @@ class CompiledMapper(Mapper):
         except (_Overflow, TaskFailed):  # `take` may need no more than the pairs before a failure
             task.counters.clear()
             task.counters.update(counters)
-            del task.bad_records[bad_records:]
+            task.bad_records.keep_first(bad_records)
             self._interpreter.run([part], sink, task)
         else:
             sink.add(pairs)

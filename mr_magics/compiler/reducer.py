@@ -66,12 +66,17 @@ class FoldingReducer(Reducer):
 class CompiledReducer(Reducer):
     """Runs many small groups at once. A batch in which any group fails a guard goes to the interpreter."""
 
+    is_pure = True
+
     def __init__(self, interpreter: PythonReducer, function: CompiledFunction) -> None:
         self._interpreter, self._function = interpreter, function
         self._backoff = Backoff()
 
     def explain(self) -> str:
         return self._function.explain()
+
+    def interpreted(self) -> Reducer:
+        return self._interpreter
 
     def run(self, batches: Iterable[Groups], sink: Sink, task: Task) -> None:
         self._interpreter.run((batch for batch in batches if not self._reduce(batch, sink, task)), sink, task)
@@ -114,6 +119,8 @@ def _inputs(batch: Groups) -> Inputs:
 
 class FoldingCombiner(Combiner):
     """`yield key, sum(values)`, or `min` or `max`, as a group-by."""
+
+    is_pure = True
 
     def __init__(self, interpreter: PythonCombiner, aggregate: str) -> None:
         self._interpreter, self._aggregate = interpreter, aggregate

@@ -12,12 +12,14 @@ import uuid
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
+from itertools import islice
 from typing import TYPE_CHECKING
 
 import cloudpickle
 
+from mr_magics.engine.code.task_code import StateChanged, StateRules
 from mr_magics.engine.job_progress import JobProgress
-from mr_magics.engine.messages import Heartbeat, JobSpec, Report
+from mr_magics.engine.messages import UNLIKE_HASHING, Heartbeat, JobSpec, Report
 from mr_magics.engine.monitor import Monitor
 from mr_magics.engine.phase_progress import PhaseProgress
 from mr_magics.engine.submission import Submission
@@ -44,6 +46,7 @@ class Dispatcher:
     monitor: Monitor
     stopping: threading.Event
     events: queue.SimpleQueue[Report | Heartbeat | None] = field(default_factory=queue.SimpleQueue)
+    hashings: set[int] = field(default_factory=set)  # of the workers so far; one may join at any time
 
     def wake(self) -> None:
         self.events.put(None)
@@ -55,9 +58,13 @@ class Dispatcher:
         *,
         enough: Callable[[], bool] = lambda: False,
         input_of: Callable[[int], str | None] = lambda task: None,
+        rules: StateRules | None = None,
     ) -> None:
-        """Run the phase's tasks that have no accepted attempt, or until `enough` says so."""
-        run = _PhaseRun(self, phase, work, input_of)
+        """Run the phase's tasks that have no accepted attempt, or until `enough` says so.
+
+        Raises `StateChanged` if they cannot run side by side.
+        """
+        run = _PhaseRun(self, phase, work, input_of, rules or StateRules())
         try:
             while run.has_work() and not enough():
                 run.step()
@@ -76,6 +83,7 @@ class _PhaseRun:
         phase: PhaseProgress,
         work: Callable[[int], Work],
         input_of: Callable[[int], str | None],
+        rules: StateRules,
     ) -> None:
         self._dispatcher, self._cluster, self._monitor = dispatcher, dispatcher.cluster, dispatcher.monitor
         self._job, self._phase, self._work, self._input_of = dispatcher.job, phase, work, input_of
@@ -84,11 +92,18 @@ class _PhaseRun:
         self._failures: dict[int, Failure] = {}
         self._give_up_at = math.inf
         self._retry_at = 0.0
-        self._skipped = Counter(failure.step for failure in dispatcher.progress.bad_records())
+        self._rules = rules
+        self._counted = 0  # the tasks before this one have their bad records in `_skipped`
+        self._skipped: Counter[int] = Counter()
+        for skipped in dispatcher.progress.skipped_so_far():
+            self._skipped[skipped.step] += skipped.count
+        for skipped in (skipped for report in phase.reports() for skipped in report.skipped):
+            self._skipped[skipped.step] -= skipped.count
 
     def has_work(self) -> bool:
         if self._failures:
-            earlier = any(task < min(self._failures) for task in self._running.values())
+            waited_for = [*self._running.values(), *(self._pending if self._rules.may_change else ())]
+            earlier = any(task < min(self._failures) for task in waited_for)
             return earlier and time.monotonic() < self._give_up_at
         return bool(self._pending or self._running)
 
@@ -126,13 +141,18 @@ class _PhaseRun:
         self._phase.reject(report, "killed", None)
 
     def _may_launch(self) -> bool:
-        return bool(self._pending) and not self._failures and time.monotonic() >= self._retry_at
+        if not self._pending or time.monotonic() < self._retry_at:
+            return False
+        return not self._failures or (self._rules.may_change and self._pending[0] < min(self._failures))
 
     def _launch(self, task: int) -> None:
         try:
-            phase = self._phase
+            phase, spec = self._phase, self._dispatcher.spec
+            rules = replace(
+                self._rules, is_last=task == len(phase.sizes) - 1, seed=f"{self._rules.seed} {task}"
+            )
             payload = cloudpickle.dumps(
-                Assignment(self._dispatcher.spec, phase.name, task, self._work(task), phase.failures[task])
+                Assignment(spec, phase.name, task, self._work(task), phase.failures[task], rules)
             )
         except BaseException:
             self._cluster.slots.give_back()
@@ -153,22 +173,33 @@ class _PhaseRun:
 
     def _settle(self, report: Report) -> None:
         task = self._running.pop(report.launch_id)
-        if failure := report.failure or (None if report.error else self._one_too_many(report)):
+        if report.needs_order:
+            self._phase.reject(report, "killed", None)
+            raise StateChanged(*report.state.changed)
+        if failure := report.failure or self._unlike_hashing(report):
             self._phase.reject(report, "failed", "\n".join([failure.reason, *failure.whereabouts()]))
             self._fail(task, failure)
         elif report.error:
             self._retry(task, report)
         else:
             self._phase.accept(report)
+            self._count_skipped()
 
-    def _one_too_many(self, report: Report) -> Failure | None:
-        """Each task keeps within the step's allowance of bad records; together they must too."""
-        for failure in report.bad_records:
-            self._skipped[failure.step] += 1
-            allowed = self._job.plan.built[failure.step or 0].step.skip_bad_records or 0
-            if self._skipped[failure.step] > allowed:
-                return over_allowance(failure, allowed)
-        return None
+    def _unlike_hashing(self, report: Report) -> Failure | None:
+        if self._rules.uses and report.hashing is not None:
+            self._dispatcher.hashings.add(report.hashing)
+        return Failure(UNLIKE_HASHING) if len(self._dispatcher.hashings) > 1 else None
+
+    def _count_skipped(self) -> None:
+        """Each task keeps within the step's allowance of bad records; together, in order, they must too."""
+        while report := self._phase.accepted.get(self._counted):
+            for skipped in report.skipped:
+                allowed = self._job.plan.built[skipped.step].step.skip_bad_records or 0
+                room = allowed - self._skipped[skipped.step]
+                self._skipped[skipped.step] += skipped.count
+                if 0 <= room < skipped.count:
+                    self._fail(self._counted, over_allowance(next(islice(skipped, room, None)), allowed))
+            self._counted += 1
 
     def _retry(self, task: int, report: Report) -> None:
         phase, heard = self._phase, self._phase.last_heard(report.launch_id)
@@ -188,4 +219,5 @@ class _PhaseRun:
 
     def _fail(self, task: int, failure: Failure) -> None:
         self._failures[task] = replace(failure, step=failure.step or self._phase.step)
-        self._give_up_at = min(self._give_up_at, time.monotonic() + _EARLIER_FAILURE_SECONDS)
+        if not self._rules.may_change:  # else it stands only if every earlier task leaves the state as it was
+            self._give_up_at = min(self._give_up_at, time.monotonic() + _EARLIER_FAILURE_SECONDS)

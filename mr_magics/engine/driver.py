@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-import threading
-from typing import TYPE_CHECKING
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
 
 from mr_magics.engine.cluster.choice import cluster_for
 from mr_magics.engine.code.built import BuiltStep
@@ -14,10 +14,12 @@ from mr_magics.engine.messages import JobSpec, StepSpec
 from mr_magics.engine.monitor import Monitor
 from mr_magics.engine.plan import Stage
 from mr_magics.engine.result import Result
+from mr_magics.engine.scratch import ScratchFolder, private_folder
 from mr_magics.engine.shuffle_stage import ShuffleStage
 from mr_magics.engine.stage import MapOnlyStage
+from mr_magics.engine.stopping import Stopping
 from mr_magics.engine.submission import Output, Submission
-from mr_magics.engine.worker.write_task import Write
+from mr_magics.engine.worker.write_task import write_parts
 from mr_magics.limits import Limits
 from mr_magics.storage.location import Location
 
@@ -29,15 +31,16 @@ class Driver:
     def __init__(self, job: Submission) -> None:
         self._progress = JobProgress(job.first.steps)
         self.monitor = Monitor(job.first, self._progress, job.settings)
-        self.stopping = threading.Event()
+        self.stopping = Stopping()
         self._job = job
 
     def run(self) -> Result:
         job, output = self._job, self._job.output
         try:
+            self.stopping.check()
             staging = output.folder.begin() if output else None
             cluster = cluster_for(job.settings)
-            cluster.check(self._shared_paths(staging))
+            cluster.check(self._shared_paths(staging), hashes=job.state.has_python)
             spec = self._spec(cluster)
             dispatcher = Dispatcher(cluster, job, spec, self._progress, self.monitor, self.stopping)
             with cluster.serving(job.first.id, dispatcher.events.put):
@@ -46,6 +49,7 @@ class Driver:
                     self._write(result, output, staging, dispatcher)
             return result
         finally:
+            job.state.return_generators()
             job.code.remove()
             if output:
                 output.folder.abort()
@@ -65,8 +69,13 @@ class Driver:
     def _spec(self, cluster: Cluster) -> JobSpec:
         job, settings = self._job, self._job.settings
         limits = Limits.for_worker(*cluster.memory_for_each_task(settings), settings.max_record_size)
-        surroundings = job.surroundings if cluster.is_ours else None
-        return JobSpec(job.first.id, job.code.location, settings.folder, limits, surroundings)
+        local_folder = str(private_folder(settings)) if cluster.is_ours else None
+        if any(built.step.skip_bad_records for built in job.plan.built.values()):
+            self._progress.skipped = ScratchFolder(settings, "skipped")
+        skipped = self._progress.skipped.location if self._progress.skipped else None
+        return JobSpec(
+            job.first.id, job.code.location, settings.folder, limits, job.environment, local_folder, skipped
+        )
 
     def _run_stages(self, dispatcher: Dispatcher) -> Result:
         stages, results = self._job.plan.stages, dict[Stage, Result]()
@@ -83,14 +92,17 @@ class Driver:
                 result.folder.remove()
 
     def _write(self, result: Result, output: Output, staging: Location, dispatcher: Dispatcher) -> None:
-        parts, options = result.output_parts(), output.options
         step = StepSpec(self._job.plan.stages[-1].step)
-        phase = self._progress.add_phase("write", step.number)
-        phase.begin([part.size for part in parts])
+
+        def run_phase(name: str, tasks: Sequence[Any]) -> list[Any]:
+            phase = self._progress.add_phase(name, step.number)
+            phase.begin([task.rows.size for task in tasks])
+            dispatcher.run(phase, tasks.__getitem__)
+            return phase.outputs()
+
         try:
-            dispatcher.run(phase, lambda task: Write(parts[task], staging, options, result.schema, step))
-            names = (f"part-{task:05}{options.suffix}" for task in range(len(parts)))
-            output.folder.commit(dict(zip(names, phase.outputs(), strict=True)))
+            parts = write_parts(result, staging, output.options, step, run_phase)
+            output.folder.commit(parts, self.stopping.last_chance)
         except BaseException:
             result.folder.remove()
             raise

@@ -2,17 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from itertools import chain
 
 from mr_magics import counters
+from mr_magics.engine.messages import Skipped
 from mr_magics.engine.phase_progress import PhaseProgress
+from mr_magics.engine.scratch import ScratchFolder
 from mr_magics.errors import Failure
 from mr_magics.snapshot import StepSnapshot
 
 
 class JobProgress:
     def __init__(self, planned: Sequence[StepSnapshot]) -> None:
+        self.skipped: ScratchFolder | None = None  # holds the bad records for as long as the job is held
         self._planned = planned
         self._phases: list[PhaseProgress] = []
 
@@ -27,9 +31,11 @@ class JobProgress:
     def logs(self) -> list[str]:
         return [log for phase in self._phases for log in phase.logs()]
 
-    def bad_records(self) -> list[Failure]:
-        reports = (report for phase in self._phases for report in phase.reports())
-        return [failure for report in reports for failure in report.bad_records]
+    def skipped_so_far(self) -> list[Skipped]:
+        return [skipped for phase in self._phases for report in phase.reports() for skipped in report.skipped]
+
+    def bad_records(self) -> Iterator[Failure]:
+        return chain.from_iterable(self.skipped_so_far())
 
     def _step(self, step: StepSnapshot) -> StepSnapshot:
         by_phase = (phase.counts(step.number) for phase in self._phases)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -10,16 +10,13 @@ from mr_magics.counters import Name
 from mr_magics.errors import Failure
 from mr_magics.limits import Limits
 from mr_magics.storage.location import Location
+from mr_magics.task import failures_in
 
 StepCounters = Mapping[int, Mapping[Name, int]]
-
-
-@dataclass(frozen=True)
-class Surroundings:
-    """What our own workers copy from the kernel for each job."""
-
-    path: tuple[str, ...]
-    environment: Mapping[str, str] = field(repr=False)
+UNLIKE_HASHING = (
+    "the workers hash text differently, so sets would come in different orders; "
+    "start every one with the same PYTHONHASHSEED in its environment, such as PYTHONHASHSEED=0"
+)
 
 
 @dataclass(frozen=True)
@@ -28,7 +25,9 @@ class JobSpec:
     code: Location  # the scratch folder that holds the user's code
     folder: str  # the notebook's
     limits: Limits
-    surroundings: Surroundings | None = None
+    environment: bytes = field(repr=False)  # the kernel's settings; they may hold secrets, so not in scratch
+    local_folder: str | None = None  # for our own workers' temporary files; others have Dask's
+    skipped: Location | None = None  # the scratch folder for bad records
 
 
 @dataclass(frozen=True)
@@ -60,6 +59,28 @@ class Heartbeat:
 
 
 @dataclass(frozen=True)
+class Skipped:
+    """The bad records of one step in one attempt."""
+
+    step: int
+    count: int
+    file: Location
+
+    def __iter__(self) -> Iterator[Failure]:
+        with self.file.open() as stream:
+            yield from failures_in(stream, self.count)
+
+
+@dataclass(frozen=True)
+class StateLeft:
+    """What an attempt did to the variables."""
+
+    changed: tuple[str, ...] = ()  # as the user names them
+    saved: Location | None = None  # for later phases
+    process: Mapping[str, Any] = field(default_factory=dict)  # the global random generators and their like
+
+
+@dataclass(frozen=True)
 class Report:
     """How an attempt ended: with `output`, a `failure` that ends the job, or an `error` to retry."""
 
@@ -72,5 +93,8 @@ class Report:
     damaged_file: str | None = None
     seconds: float = 0.0
     counters: StepCounters = field(default_factory=dict)
-    bad_records: tuple[Failure, ...] = ()
+    skipped: tuple[Skipped, ...] = ()
+    state: StateLeft = StateLeft()
+    needs_order: bool = False  # it changed state, so the attempts of its phase are void
+    hashing: int | None = None  # the same on workers that hash text alike
     log: str = ""

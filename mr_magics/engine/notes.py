@@ -5,13 +5,11 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from mr_magics import counters
-from mr_magics.engine.code.built import BuiltStep
-from mr_magics.engine.code.variables import Uses, uses_of
 from mr_magics.engine.worker.part_output import Part
+from mr_magics.wording import first_few
 
 _HOT_SHARE, _HOT_LEAST = 0.3, 1000
 _EVEN = 1.5  # times a key's mean share: of two or three keys, each holds much
-_HOOKS = ("mapper_init", "mapper_final", "reducer_init", "reducer_final")
 
 
 def skew_notes(parts: Sequence[Part], counts: counters.Counters, step: int) -> list[str]:
@@ -38,15 +36,16 @@ def join_notes(parts: Sequence[Part], counts: counters.Counters) -> list[str]:
     ]
 
 
-def variable_notes(uses: Uses, steps: Sequence[BuiltStep]) -> list[str]:
-    """State that hooks share is meant to stay in the task."""
-    hooks = uses_of(
-        built.step.functions[role] for built in steps for role in _HOOKS if role in built.step.functions
+def order_note(step: int, phase: str, changed: Sequence[str]) -> str:
+    return (
+        f"Step {step} changes {first_few(changed, 3)}, so its {phase} phase runs in order, in one task, "
+        'on a copy. To use all workers, give state="split" (--state split) if each split may start afresh, '
+        "or create a model or a connection in worker_init"
     )
-    shared = {*hooks.changes, *(name for name, _ in hooks.variables.values())}
-    return [
-        f"{function} changes {name}, but each task has its own copy: the notebook will not see the change. "
-        "Emit pairs, or use context.count"
-        for name, function in uses.changes.items()
-        if name not in shared
-    ]
+
+
+def hooks_note(step: int) -> str:
+    return (
+        f"Step {step} has mapper hooks, so each file is one split. To use more workers, give split_size "
+        "(--split-size), or create a model or a connection in worker_init"
+    )

@@ -78,6 +78,16 @@ class PhaseProgress:
                 if not any(name in other.counters.get(step, ()) for other in self.accepted.values()):
                     del self._totals[step][name]
 
+    def start_over(self, why: str) -> None:
+        """Nothing that its attempts did or printed counts, and it may be cut into other tasks."""
+        for task in list(self.accepted):
+            self.retract(task, why)
+        for place, attempt in enumerate(self._attempts):
+            self._attempts[place] = replace(attempt, state="killed", error=why)
+        self._totals[self.step][counters.failed_tasks(self.name)] = 0
+        self.failures.clear()
+        self.failed_logs.clear()
+
     def reports(self) -> list[Report]:
         return [self.accepted[task] for task in sorted(self.accepted)]
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import os
 import shutil
+import tempfile
 import threading
 import uuid
 import weakref
@@ -43,9 +44,13 @@ def scratch_root(settings: Settings) -> Location:
     return locate_outside(settings.scratch or cache_folder() / "scratch", settings)
 
 
-def private_folder() -> Path:
-    """This kernel's folder on the local disk, whatever the setting."""
-    return Path(_kernel_folder(scratch_root(Settings(folder=os.sep))).path)
+def private_folder(settings: Settings) -> Path:
+    """This kernel's folder on the local disk: in the cache folder, or else wherever it can write."""
+    for root in (scratch_root(Settings(folder=os.sep)), scratch_root(settings)):
+        with contextlib.suppress(OSError):
+            if root.is_local:
+                return Path(_kernel_folder(root).path)
+    return Path(_kernel_folder(Location(tempfile.gettempdir())).path)
 
 
 def _kernel_folder(root: Location) -> Location:

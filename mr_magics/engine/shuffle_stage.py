@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 from mr_magics.engine import sizing
 from mr_magics.engine.dispatch import Dispatcher
 from mr_magics.engine.messages import StepSpec
 from mr_magics.engine.notes import join_notes, skew_notes
 from mr_magics.engine.plan import Stage
 from mr_magics.engine.scratch import ScratchFolder
-from mr_magics.engine.stage import MapInput, StageRun
+from mr_magics.engine.stage import StageRun
 from mr_magics.engine.worker.attempt import Work
+from mr_magics.engine.worker.chain import MapInput
 from mr_magics.engine.worker.map_task import MapToRuns
 from mr_magics.engine.worker.part_output import Part, PartSpec
 from mr_magics.engine.worker.reduce_task import Reduce
@@ -47,8 +50,8 @@ class ShuffleStage(StageRun):
     def _sorted_runs(self, folder: Location) -> list[Runs]:
         """Every map's output, all folded alike or none folded."""
 
-        def work(task: MapInput) -> Work:
-            return MapToRuns(task.splits, task.links, self._link, folder, self._still_folds())
+        def work(inputs: Sequence[MapInput]) -> Work:
+            return MapToRuns(inputs, self._link, folder, self._still_folds())
 
         self._run_maps(work)
         if not self._still_folds():
@@ -70,9 +73,10 @@ class ShuffleStage(StageRun):
         manifest = write_manifest(files, manifest_at)
         samples = [sample for run in runs for sample in run.samples]
         ranges = self._ranges(samples, sum(file.size for file in files))
-        phase.begin(size_in_ranges(samples, ranges))
-        self._dispatcher.run(phase, lambda i: Reduce(manifest, ranges[i], phase.sizes[i], self._link, spec))
-        parts: list[Part] = phase.outputs()
+        sizes = size_in_ranges(samples, ranges)
+        pieces = list(zip(ranges, sizes, strict=True))
+        self._run_phase(phase, pieces, sizes, lambda some: Reduce(manifest, some, self._link, spec))
+        parts: list[Part] = [part for output in phase.outputs() for part in output]
         written, read = sum(file.rows for file in files), sum(part.records_in for part in parts)
         if written != read:
             raise RuntimeError(f"the maps wrote {written:,} records, but the reducers read {read:,}")

@@ -23,11 +23,14 @@ def default_split_size(total: int) -> int:
     return max(_between(_LEAST_SPLIT, total / _FEWEST_SPLITS, _USUAL_SPLIT), ceil(total / MOST_MAPS))
 
 
-def pack(splits: Sequence[Split], threads: int, chosen_size: int | None) -> list[list[Split]]:
-    """Consecutive splits in tasks of about equal size."""
+def pack(
+    splits: Sequence[Split], threads: int, chosen_size: int | None, is_costly: bool = False
+) -> list[list[Split]]:
+    """Consecutive splits in tasks of about equal size. If a task itself `is_costly`, there are fewer."""
     costs = [split.size + (0 if chosen_size else _FILE_COST) for split in splits]
     total = sum(costs)
-    size = chosen_size or _between(_LEAST_TASK, total / (threads * _TASKS_FOR_EACH_THREAD), _USUAL_TASK)
+    wanted = threads * (1 if is_costly else _TASKS_FOR_EACH_THREAD)
+    size = chosen_size or _between(_LEAST_TASK, total / wanted, _USUAL_TASK)
     size = max(size, ceil(total / MOST_MAPS))
     tasks: dict[int, list[Split]] = {}
     before = 0
@@ -35,6 +38,11 @@ def pack(splits: Sequence[Split], threads: int, chosen_size: int | None) -> list
         tasks.setdefault((before + cost // 2) // size, []).append(split)
         before += cost
     return list(tasks.values())
+
+
+def fair_share(total: int, threads: int) -> float:
+    """A split above this keeps one thread busy long after the others have ended."""
+    return max(2 * _LEAST_SPLIT, 1.5 * total / threads)
 
 
 def reducer_count(size: int, distinct_samples: int, threads: int, folded: bool) -> int:

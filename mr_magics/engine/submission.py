@@ -2,18 +2,15 @@
 
 from __future__ import annotations
 
-import os
-import sys
 import time
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from mr_magics.engine.cluster.choice import warm_up
-from mr_magics.engine.cluster.processes import WORKER_ENVIRONMENT
-from mr_magics.engine.code.packing import pack
-from mr_magics.engine.code.variables import Uses, uses_of
+from mr_magics.engine.code.hadoop_conf import job_name
+from mr_magics.engine.code.packing import capture, pack
+from mr_magics.engine.environment import kernel_environment
 from mr_magics.engine.graph import Node
-from mr_magics.engine.messages import Surroundings
-from mr_magics.engine.notes import variable_notes
+from mr_magics.engine.job_state import JobState
 from mr_magics.engine.plan import Plan
 from mr_magics.engine.planner import make_plan
 from mr_magics.engine.scratch import ScratchFolder
@@ -45,8 +42,8 @@ class Submission:
     output: Output | None
     code: ScratchFolder
     classes: frozenset[type]  # the notebook's, of which results may hold instances
-    keeps_state: bool  # the answer may depend on which records share a task
-    surroundings: Surroundings
+    state: JobState
+    environment: bytes = field(repr=False)
     first: Snapshot
 
 
@@ -57,24 +54,26 @@ def submit(
     plan = make_plan(node, settings)
     output = _checked_output(destination, plan, settings) if destination else None
     warm_up(settings)
-    uses = uses_of(root for built in plan.built.values() for root in built.roots)
+    classes = [cls for given in plan.inputs for cls in given.plan.classes]
+    captures = capture(plan.built.values(), classes)
     code = ScratchFolder(settings, "code")
     try:
-        classes = [cls for given in plan.inputs for cls in given.plan.classes]
-        files = [file for built in plan.built.values() for file in built.step.files or ()]
-        shipped = pack(plan.programs, uses, classes, files, code.location, settings)
+        shipped = pack(plan.programs, plan.built, captures, code.location, settings)
+        environment = kernel_environment(for_own_workers=settings.scheduler is None)
+        state = JobState(plan, captures, classes)
     except BaseException:
         code.remove()
         raise
-    first = _first_snapshot(plan, uses, settings, started)
+    state.lend_generators()
+    first = _first_snapshot(plan, settings, started)
     return Submission(
         plan,
         settings,
         output,
         code,
         shipped,
-        keeps_state=bool(uses.changes) or any(programs.combiner for programs in plan.programs),
-        surroundings=Surroundings(tuple(map(os.path.abspath, sys.path)), os.environ | WORKER_ENVIRONMENT),
+        state,
+        environment,
         first=replace(
             first,
             name=str(name or first.name),
@@ -97,18 +96,18 @@ def _checked_output(destination: Destination, plan: Plan, settings: Settings) ->
     return Output(folder, options)
 
 
-def _first_snapshot(plan: Plan, uses: Uses, settings: Settings, started: float) -> Snapshot:
+def _first_snapshot(plan: Plan, settings: Settings, started: float) -> Snapshot:
     steps = list(plan.built.values())
     input_notes = [note for given in plan.inputs for note in given.plan.notes]
     return Snapshot(
         new_job_id(),
-        plan.inputs[0].name,
+        job_name(steps) or plan.inputs[0].name,
         "running",
         started,
         inputs=tuple(given.name for given in plan.inputs),
         cluster="local cluster" if settings.scheduler is None else "Dask cluster",
         source="\n".join(filter(None, dict.fromkeys(built.source for built in steps))),
         steps=tuple(plan.steps),
-        notes=(*input_notes, *variable_notes(uses, steps)),
+        notes=tuple(input_notes),
         log="".join(built.log for built in steps),
     )

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import io
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import redirect_stderr, redirect_stdout
+from contextlib import AbstractContextManager, redirect_stderr, redirect_stdout
 from dataclasses import dataclass, field
 from itertools import islice
 from typing import Any
@@ -13,14 +13,13 @@ import polars as pl
 
 from mr_magics import columns, counters
 from mr_magics.batch import Batch, PairBatch
-from mr_magics.engine.code.packing import copy_here
-from mr_magics.engine.code.variables import uses_of
+from mr_magics.engine.code.in_kernel import KernelCode
+from mr_magics.engine.code.task_code import TaskCode
 from mr_magics.engine.messages import Link
-from mr_magics.engine.plan import Feed, Input, Plan, Stage
+from mr_magics.engine.plan import Input, Plan, Stage
 from mr_magics.formats.memory import RecordPlan
 from mr_magics.formats.splits import read_splits
 from mr_magics.programs.passing import PassingMapper
-from mr_magics.programs.program import Programs
 from mr_magics.programs.sink import Sink
 from mr_magics.shuffle import ordering
 from mr_magics.shuffle.grouping import groups
@@ -64,10 +63,10 @@ class _OneRecord(PairBatch):
 
 
 class Tracer:
-    def __init__(self, plan: Plan, records: int | None) -> None:
+    def __init__(self, plan: Plan, code: KernelCode, records: int | None) -> None:
         self.steps = [TracedStep(step.number, step.kind, step.title) for step in plan.steps]
         self.results: dict[Stage, list[pl.DataFrame]] = {}
-        self._plan, self._records = plan, records
+        self._plan, self._code, self._records = plan, code, records
         self._tasks: dict[int, Task] = {}
 
     def totals(self) -> counters.Counters:
@@ -75,9 +74,11 @@ class Tracer:
         return counters.Counters(*records, *(task.counters for task in self._tasks.values()))
 
     def run(self, stage: Stage) -> None:
-        frames = [pairs for feed in stage.feeds for pairs in self._feed(feed, stage)]
+        frames = self._maps(stage)
         if stage.shuffle:
-            frames = self._reduce(stage.shuffle, frames)
+            frames = self._combine(stage.shuffle, frames)
+            with self._phase(stage.shuffle, "reduce") as code:
+                frames = self._reduce(code, stage.shuffle, frames)
         if stage.head and stage.head.order:
             best = stage.head.collector(Task(step=stage.step))
             for pairs in frames:
@@ -92,22 +93,25 @@ class Tracer:
         fresh = Task(step=step.number, conf=step.conf, skip_bad_records=step.skip_bad_records, in_kernel=True)
         return self._tasks.setdefault(step.number, fresh)
 
-    def _programs(self, link: Link) -> Programs:
-        built = self._plan.built.get(link.step.number)
-        return copy_here(self._plan.programs[link.programs], uses_of(built.roots if built else ()))
+    def _phase(self, link: Link, name: str) -> AbstractContextManager[TaskCode]:
+        return self._code.phase(link.step.number, link.programs, name)
 
-    def _feed(self, feed: Feed, stage: Stage) -> list[pl.DataFrame]:
-        frames = [] if isinstance(feed.source, Input) else self.results[feed.source]
+    def _maps(self, stage: Stage) -> list[pl.DataFrame]:
+        """Each step has all its records before the next has any."""
         groups_by_key = bool(stage.shuffle and self._plan.programs[stage.shuffle.programs].groups_by_key)
-        for place, link in enumerate(feed.links):
-            grouped = groups_by_key and place == len(feed.links) - 1
-            if place == 0 and isinstance(feed.source, Input):
-                frames = self._map_sample(feed.source, link, grouped)
-            else:
-                frames = self._map(link, map(PairBatch, frames), grouped, lambda: False)
-        return frames
+        frames = [[] if isinstance(feed.source, Input) else self.results[feed.source] for feed in stage.feeds]
+        turns = [(link.step.number, i, link) for i, feed in enumerate(stage.feeds) for link in feed.links]
+        for _, i, link in sorted(turns, key=lambda turn: turn[:2]):
+            feed = stage.feeds[i]
+            grouped = groups_by_key and link is feed.links[-1]
+            with self._phase(link, "map") as code:
+                if link is feed.links[0] and isinstance(feed.source, Input):
+                    frames[i] = self._map_sample(code, feed.source, link, grouped)
+                else:
+                    frames[i] = self._map(code, link, map(PairBatch, frames[i]), grouped, lambda: False)
+        return [pairs for fed in frames for pairs in fed]
 
-    def _map_sample(self, source: Input, link: Link, grouped: bool) -> list[pl.DataFrame]:
+    def _map_sample(self, code: TaskCode, source: Input, link: Link, grouped: bool) -> list[pl.DataFrame]:
         task, counts = self._task(link), self.steps[link.step.number - 1].emitted
         first = len(counts)
 
@@ -123,13 +127,18 @@ class Tracer:
         splits = source.plan.splits(_WHOLE, lambda calls: [call(task) for call in calls])
         for split, batches in read_splits(splits, task):
             task.input_file, task.split = split.file, split
-            frames += self._map(link, batches, grouped, has_enough)
+            frames += self._map(code, link, batches, grouped, has_enough)
             if has_enough():
                 break
         return frames
 
     def _map(
-        self, link: Link, batches: Iterator[Batch], grouped: bool, has_enough: Callable[[], bool]
+        self,
+        code: TaskCode,
+        link: Link,
+        batches: Iterator[Batch],
+        grouped: bool,
+        has_enough: Callable[[], bool],
     ) -> list[pl.DataFrame]:
         step, task, frames = self.steps[link.step.number - 1], self._task(link), list[pl.DataFrame]()
         sink = Sink(frames.append, task, grouped)
@@ -145,23 +154,39 @@ class Tracer:
                     if has_enough():
                         return
 
-        (self._programs(link).mapper or PassingMapper()).run(one_by_one(), sink, task)
+        if (mapper := code.programs[link.programs].mapper) and mapper.per_split:
+            code.begin_split()
+        (code.programs[link.programs].mapper or PassingMapper()).run(one_by_one(), sink, task)
         sink.flush()
         step.map_output += _pairs(frames)
         return frames
 
-    def _reduce(self, link: Link, frames: list[pl.DataFrame]) -> list[pl.DataFrame]:
-        step, task, programs = self.steps[link.step.number - 1], self._task(link), self._programs(link)
+    def _combine(self, link: Link, frames: list[pl.DataFrame]) -> list[pl.DataFrame]:
+        task = self._task(link)
+        with self._phase(link, "map") as code:
+            programs = code.programs[link.programs]
+            if frames and programs.combiner:
+                pairs = columns.concat(frames)
+                with code.trial() as afresh:
+                    combiner = afresh()[link.programs].combiner
+                    assert combiner
+                    frames = combiner.combine(pairs, task)
+                    if check := programs.combiner_check:
+                        check.watch(pairs, task)
+                        with redirect_stdout(io.StringIO()), redirect_stderr(io.StringIO()):
+                            check.run(lambda: afresh()[link.programs].combiner_check, task)
+            if programs.add_sort_columns:
+                frames = [programs.add_sort_columns(pairs, task) for pairs in frames]
+        return frames
+
+    def _reduce(self, code: TaskCode, link: Link, frames: list[pl.DataFrame]) -> list[pl.DataFrame]:
+        code.begin_split()
+        step, task, programs = (
+            self.steps[link.step.number - 1],
+            self._task(link),
+            code.programs[link.programs],
+        )
         assert programs.reducer
-        if frames and programs.combiner:
-            pairs = columns.concat(frames)
-            frames = programs.combiner.combine(pairs, task)
-            if check := programs.combiner_check:
-                check.watch(pairs, task)
-                with redirect_stdout(io.StringIO()), redirect_stderr(io.StringIO()):
-                    check.run(lambda: self._programs(link).combiner_check, task)
-        if programs.add_sort_columns:
-            frames = [programs.add_sort_columns(pairs, task) for pairs in frames]
         order = programs.shuffle.order
         in_order = [ordering.sort(ordering.concat(frames, order), order)] if frames else []
         batches = list(groups(in_order, programs.shuffle.grouping, task))

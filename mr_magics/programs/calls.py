@@ -50,6 +50,20 @@ def emitted(result: Any) -> Iterable[Any]:
     return result
 
 
+def run_worker_init(user: UserFunction, task: Task) -> None:
+    """What it emitted or counted would depend on the number of workers."""
+
+    def refuse(*_: object) -> None:
+        raise BadPair("worker_init runs once in each worker, so it cannot emit or count; use mapper_init")
+
+    def call(context: Context) -> None:
+        vars(context).update(write=refuse, count=refuse)
+        if inspect.isgenerator(user.bound(context)()):
+            refuse()
+
+    Caller(UserFunction(call, user.role, "positional"), Sink(refuse, task), task).run_hook()
+
+
 class Caller:
     def __init__(self, user: UserFunction, sink: Sink, task: Task) -> None:
         self._user, self._sink, self._task = user, sink, task
@@ -98,6 +112,7 @@ class Caller:
         except BaseException as error:
             failure = self._failure(error, lambda failure, _: failure, 0)
             raise self._task.fail(replace(failure, file=self._task.input_file)) from None
+        self._task.end_if_forked()
 
     def _emit(self, result: Any) -> None:
         if not self._user.context:
@@ -124,6 +139,7 @@ class Caller:
             yield result if type(result) is list else emitted(result)
 
     def _failure(self, error: BaseException, locate: Locate, row: int) -> Failure:
+        self._task.end_if_forked(error)
         if isinstance(error, TaskAbort) or (self._task.in_kernel and not isinstance(error, Exception)):
             raise error
         failure = locate(failure_from(error, self._user.role, self._user.function), row)

@@ -19,7 +19,20 @@ from mr_magics.shuffle.spec import BY_KEY, ShuffleSpec
 from mr_magics.task import Task
 
 
-class Mapper(ABC):
+class Program(ABC):
+    is_pure: bool = False
+    """Whether it is proved to change nothing that outlives a call. Its variables are then not watched."""
+
+    @abstractmethod
+    def explain(self) -> str:
+        """Such as "compiled", or "interpreted" and the reason."""
+
+    def interpreted(self) -> Program:
+        """What runs in its place if a variable that it reads no longer has the notebook's value."""
+        return self
+
+
+class Mapper(Program):
     per_split: bool = False
     """Whether it is loaded afresh and run once for each split. If not, `run` may be called many times."""
     positional_keys: bool = False
@@ -28,28 +41,18 @@ class Mapper(ABC):
     @abstractmethod
     def run(self, batches: Iterable[Batch], sink: Sink, task: Task) -> None: ...
 
-    @abstractmethod
-    def explain(self) -> str:
-        """Such as "compiled", or "interpreted" and the reason."""
 
-
-class Reducer(ABC):
+class Reducer(Program):
     fold: Fold | None = None
     """If set, the engine may give it folded rows (see `shuffle.fold`) in place of values."""
 
     @abstractmethod
     def run(self, batches: Iterable[Groups], sink: Sink, task: Task) -> None: ...
 
-    @abstractmethod
-    def explain(self) -> str: ...
 
-
-class Combiner(ABC):
+class Combiner(Program):
     @abstractmethod
     def run(self, pairs: pl.DataFrame, sink: Sink, task: Task) -> None: ...
-
-    @abstractmethod
-    def explain(self) -> str: ...
 
     def combine(self, pairs: pl.DataFrame, task: Task) -> list[pl.DataFrame]:
         """Shrink one buffer of a map's output, which comes in the order that it was emitted.

@@ -21,7 +21,7 @@ def context_style(function: Function, role: str, arguments: tuple[str, ...]) -> 
     if inspect.iscoroutinefunction(function) or inspect.isasyncgenfunction(function):
         raise UsageError(f"{role} must be a plain function; remove its `async`")
     try:
-        signature = inspect.signature(function)
+        signature = _signature(function)
     except ValueError:  # some built-in functions describe no parameters
         return None
     style = _style(list(signature.parameters.values()), len(arguments))
@@ -32,6 +32,13 @@ def context_style(function: Function, role: str, arguments: tuple[str, ...]) -> 
         plain, full = ", ".join(arguments), ", ".join([*arguments, "context"])
         raise UsageError(f"{role} must take ({plain}) or ({full}), but it takes {signature}") from None
     return style
+
+
+def _signature(function: Function) -> inspect.Signature:
+    """A decorator's wrapper has its own parameters, unless it passes on whatever it is given."""
+    if isinstance(function, FunctionType) and not function.__code__.co_flags & inspect.CO_VARARGS:
+        return inspect.signature(function, follow_wrapped=False)
+    return inspect.signature(function)
 
 
 def _style(parameters: list[inspect.Parameter], position: int) -> ContextStyle:

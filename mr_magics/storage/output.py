@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 from mr_magics.errors import UsageError
 from mr_magics.storage.commit.contents import Contents, children_if_any, lost_race, refuse_foreign
@@ -55,10 +55,18 @@ class OutputFolder:
             raise
         return staging
 
-    def commit(self, parts: Mapping[str, str]) -> None:
-        """Publishes each staged file under its final name, the key. Other staged files are dropped."""
+    def commit(self, parts: Mapping[str, str], check: Callable[[], None] = lambda: None) -> None:
+        """Publishes each staged file under its final name, the key. Other staged files are dropped.
+
+        `check` may raise to call it off, up to the last moment at which the old output is whole.
+        """
+
+        def verify(folder: Location) -> None:
+            self._verify(folder)
+            check()
+
         try:
-            self._commit.publish(parts, self._verify)
+            self._commit.publish(parts, verify)
         finally:
             self.abort()
 

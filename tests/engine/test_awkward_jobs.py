@@ -1,9 +1,8 @@
-"""Jobs at the edges: wide rows, hidden state, and faults in records that do not matter."""
+"""Jobs at the edges: wide rows, and faults in records that do not matter."""
 
 import os
 from decimal import Decimal
 from pathlib import Path
-from random import random
 
 import numpy as np
 import pytest
@@ -13,23 +12,6 @@ from mr_magics import job as jobs
 from tests import oracle
 from tests.engine.leftovers import eventually
 from tests.oracle import pairs_of
-
-
-def test_a_function_imported_from_random_gives_each_task_its_own_numbers():
-    job = mr.from_records(range(4), split_size=1).map_reduce(mapper=lambda key, _: [(key, random())]).run()
-    assert job.df["value"].nunique() == 4
-
-
-def test_what_a_task_adds_to_a_class_is_gone_in_the_next():
-    class Tally:
-        pass
-
-    def mapper(key, value):
-        Tally.calls = getattr(Tally, "calls", 0) + 1
-        yield key, Tally.calls
-
-    job = mr.from_records(range(6), split_size=1).map_reduce(mapper=mapper).run()
-    assert job.df["value"].tolist() == [1] * 6
 
 
 @pytest.mark.parametrize("size", [1_100_000, 5_000_000])

@@ -1,9 +1,12 @@
 import functools
 import importlib
+import multiprocessing
 import os
 import sys
 import threading
 import types
+from concurrent.futures import ProcessPoolExecutor
+from dataclasses import dataclass
 from pathlib import Path
 
 import pytest
@@ -129,14 +132,117 @@ def test_a_large_variable_is_loaded_once_for_each_worker():
     assert len(loads) == len({pid for pid, _ in loads}) <= 2
 
 
-@pytest.mark.parametrize("size", [1, 500_000])
-def test_a_changed_variable_is_fresh_in_each_task_and_noted(size):
-    seen = list(range(size))
+HELPER = """
+import contextlib, functools, json, logging, sqlite3, struct, sys, threading, weakref
+from os import environ
 
-    def remember(key, n):
-        seen.append(n)
-        yield key, len(seen) - size
+with open("stop.txt") as f:
+    STOP = set(f.read().split())
+LOCK, LOCAL, LAYOUT, DECODER = threading.Lock(), threading.local(), struct.Struct("<h"), json.JSONDecoder()
+DATABASE = sqlite3.connect(":memory:", check_same_thread=False)
+UNUSED = (line for line in STOP)
+log = logging.getLogger(__name__)
 
-    assert values(remember, range(5)) == [1] * 5
-    assert len(seen) == size
-    assert "remember changes seen" in mr.last_job().snapshot.notes[0]
+class Words:
+    with open("stop.txt") as source:
+        size = len(source.read())
+    registry = weakref.WeakValueDictionary()
+
+    @functools.cached_property
+    def stop(self):
+        return sorted(STOP)
+
+    @functools.lru_cache(maxsize=8)
+    def shout(self, word):
+        return word.upper()
+
+@functools.singledispatch
+def kind(value):
+    return "other"
+
+@kind.register
+def _(value: int):
+    return "whole"
+
+@contextlib.contextmanager
+def locked(out=sys.stderr):
+    with LOCK:
+        yield
+
+def describe(n):
+    with locked():
+        doubled = DATABASE.execute("select 2 * ?", [n]).fetchone()[0]
+    words, packed = Words(), LAYOUT.pack(n)
+    return words.stop, words.shout("a"), kind(n), kind(""), doubled, packed, DECODER.decode("[1]"), f.name, "PATH" in environ
+"""
+
+
+def test_the_machinery_in_a_module_does_not_keep_it_from_travelling(beside_the_notebook):
+    Path("stop.txt").write_text("the a")
+    Path("helper.py").write_text(HELPER)
+    helper = importlib.import_module("helper")
+    assert values(lambda key, n: [(key, helper.describe(n))], range(4)) == list(
+        map(helper.describe, range(4))
+    )
+    assert mr.last_job().snapshot.notes == ()
+    with pytest.raises(ValueError, match=r"'helper.UNUSED' cannot be sent .*generator.*worker_init"):
+        values(lambda key, n: [(key, next(helper.UNUSED))])
+
+
+def test_decorated_functions_are_called_as_their_wrappers_are():
+    def scaled_by(factor):
+        lock = threading.Lock()
+
+        def decorate(function):
+            @functools.wraps(function)
+            def wrapper(key, value):
+                with lock:
+                    return list(function(key, value, factor))
+
+            return wrapper
+
+        return decorate
+
+    def passing(function):
+        return functools.wraps(function)(lambda *arguments: function(*arguments))
+
+    @scaled_by(3)
+    def scale(key, n, factor):
+        yield key, n * factor
+
+    @passing
+    def counting(key, n, context):
+        context.count("calls", "all")
+        yield key, n
+
+    assert values(scale, [1, 2]) == [3, 6]
+    assert values(counting, [1, 2]) == [1, 2] and mr.last_job().counters["calls", "all"] == 2
+
+
+def test_a_mapper_may_fork():
+    def mapper(key, code):
+        if not (child := os.fork()):
+            print("child of", key)
+            sys.exit(code) if code else 1 / key
+        else:
+            yield key, os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
+
+    assert values(mapper, [None, None, 7, "why"]) == [1, 0, 7, 1]
+    log = mr.last_job().log
+    assert all(text in log for text in ("child of 2", "ZeroDivisionError", "why"))
+
+
+@pytest.mark.parametrize("pool", [multiprocessing.Pool, ProcessPoolExecutor])
+def test_a_mapper_may_use_a_pool_on_the_notebooks_functions_and_classes(pool):
+    @dataclass
+    class Square:
+        area: int
+
+    def square(n):
+        return Square(n * n * FACTOR)
+
+    def mapper(key, n):
+        with pool(2) as processes:
+            yield key, list(processes.map(square, range(n)))
+
+    assert values(mapper, [3]) == [[Square(0), Square(2), Square(8)]]

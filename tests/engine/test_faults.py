@@ -122,7 +122,7 @@ def flip_a_bit(path):
 @pytest.mark.parametrize("damage", [Path.unlink, lambda path: os.truncate(path, 100), flip_a_bit])
 def test_a_damaged_run_is_made_again_and_every_record_counts_once(damage, scratch):
     def random_keys(key, line):
-        yield random.random(), int(line)
+        yield os.urandom(8), int(line)
 
     def reducer(key, values):
         if first_time("struck"):

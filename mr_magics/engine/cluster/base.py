@@ -14,7 +14,7 @@ from typing import Any, TypeVar
 
 from distributed import Client, KilledWorker
 
-from mr_magics.engine.cluster.remote import run_on_worker
+from mr_magics.engine.cluster.remote import run_on_worker, spare_the_global_generator
 from mr_magics.engine.cluster.slots import Slots
 from mr_magics.engine.messages import Heartbeat, Report
 from mr_magics.engine.worker import attempt, workspace
@@ -43,6 +43,7 @@ class Cluster(ABC):
     is_ours: bool
 
     def __init__(self, client: Client) -> None:
+        spare_the_global_generator()
         self.slots = Slots(self._capacity)
         self._client = client
         self._topic = f"mr-magics-{uuid.uuid4().hex}"
@@ -65,8 +66,11 @@ class Cluster(ABC):
         """A worker's memory, and the threads that share it."""
 
     @abstractmethod
-    def check(self, paths: Sequence[tuple[str, Location]]) -> None:
-        """Before a job: raise `ClusterError` unless every worker is fit for it and sees these paths."""
+    def check(self, paths: Sequence[tuple[str, Location]], *, hashes: bool) -> None:
+        """Before a job: raise `ClusterError` unless every worker is fit for it and sees these paths.
+
+        If the job has Python code that `hashes`, they must also agree on that.
+        """
 
     @abstractmethod
     def raise_if_broken(self) -> None: ...

@@ -33,7 +33,7 @@ def _spawn(settings: Settings) -> WorkerProcesses:
     global _processes
     with _spawning:
         if _processes is None:
-            _processes = WorkerProcesses(private_folder(), _worker_count(settings), _UNTIL_KNOWN)
+            _processes = WorkerProcesses(_worker_count(settings), _UNTIL_KNOWN)
             ending.at_exit(ending.CLUSTERS, _close)
         return _processes
 
@@ -62,7 +62,7 @@ def local_cluster(settings: Settings) -> LocalCluster:
     from mr_magics.engine.cluster.local import LocalCluster
 
     with _connecting:
-        _local = _local or LocalCluster(processes, private_folder())
+        _local = _local or LocalCluster(processes, private_folder(settings))
         _local.apply(_worker_count(settings), settings)
         return _local
 

@@ -11,7 +11,7 @@ import cloudpickle
 from distributed import Client
 
 from mr_magics.engine.cluster.base import Cluster, ClusterError
-from mr_magics.engine.messages import Report
+from mr_magics.engine.messages import UNLIKE_HASHING, Report
 from mr_magics.errors import UsageError
 from mr_magics.settings import Settings
 from mr_magics.storage.location import Location
@@ -56,12 +56,15 @@ class ExternalCluster(Cluster):
         default = settings.worker_memory or _ASSUMED_MEMORY, 1
         return min(sizes, key=lambda size: size[0] / size[1], default=default)
 
-    def check(self, paths: Sequence[tuple[str, Location]]) -> None:
+    def check(self, paths: Sequence[tuple[str, Location]], *, hashes: bool) -> None:
         self._wait(self._recount())
         probe = _probe(__version__, sys.version_info[:2], cloudpickle.dumps(paths))
         for address, problem in self._client.run(probe, on_error="return").items():
             if problem and not isinstance(problem, OSError):  # a worker may leave while we ask
                 raise ClusterError(f"the worker at {address} {problem}")
+        answers = self._client.run(hash, UNLIKE_HASHING, on_error="ignore") if hashes else {}
+        if len(set(answers.values())) > 1:
+            raise ClusterError(UNLIKE_HASHING)
 
     def raise_if_broken(self) -> None:
         if not self.is_open:

@@ -102,7 +102,7 @@ class LocalCluster(Cluster):
         lost = [WorkerStatus(name, lost=loss.reason) for name, loss in losses.items()]
         return [worker for worker in live if worker.name not in losses] + lost
 
-    def check(self, paths: Sequence[tuple[str, Location]]) -> None:
+    def check(self, paths: Sequence[tuple[str, Location]], *, hashes: bool) -> None:
         """Our workers run this code and see what we see."""
 
     def raise_if_broken(self) -> None:

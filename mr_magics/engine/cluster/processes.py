@@ -8,11 +8,13 @@ import json
 import os
 import subprocess
 import sys
+import tempfile
 import threading
 import time
+from collections import defaultdict
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import psutil
 
@@ -23,7 +25,20 @@ _FAILED_STARTS = 3
 _LEAST_LIMIT = 512 * 10**6
 _SLACK = 1.25  # the limit sizes our buffers; only a worker well past it is ended
 _ENTRY = "import sys; sys.path.append(sys.argv[1]); from mr_magics.engine.cluster.entry import main; main()"
+_LOG_BYTES = 1 << 20
+_MOST_LOSSES = 100
+
+
+def _hash_seed() -> str:
+    """The one that the kernel was started with. If it drew its own, nothing can share that."""
+    seed = ""
+    with contextlib.suppress(psutil.Error):
+        seed = psutil.Process().environ().get("PYTHONHASHSEED", "")
+    return seed if seed.isdigit() else "0"
+
+
 WORKER_ENVIRONMENT = {
+    "PYTHONHASHSEED": _hash_seed(),
     "POLARS_MAX_THREADS": "1",
     "OMP_NUM_THREADS": "1",
     "OPENBLAS_NUM_THREADS": "1",
@@ -45,11 +60,14 @@ class Loss:
 class WorkerProcesses:
     """Workers start importing at once, and connect when `introduce` has told them where."""
 
-    def __init__(self, folder: Path, count: int, memory: int) -> None:
+    def __init__(self, count: int, memory: int) -> None:
         self.count, self.memory = count, memory
         self.losses: dict[str, Loss] = {}
         self.problem: str | None = None
-        self._folder = folder
+        self._logs: dict[str, IO[bytes]] = {}  # nameless files, for what a worker prints outside its tasks
+        self._owners: dict[
+            int, int | None
+        ] = {}  # of every process on the machine, the worker that started it
         self._processes: dict[str, subprocess.Popen[bytes]] = {}
         self._joined: set[str] = set()
         self._introduction: dict[str, Any] | None = None
@@ -76,7 +94,8 @@ class WorkerProcesses:
         """End a worker and its children. Another takes its place."""
         with self._lock:
             if (process := self._processes.pop(name, None)) is not None:
-                self.losses[name] = loss
+                self.losses = dict([*self.losses.items(), (name, loss)][-_MOST_LOSSES:])
+                self._logs.pop(name).close()
                 kill_family(process, group=process.pid)
                 with contextlib.suppress(OSError):  # its last greeting may be unsent
                     if process.stdin:
@@ -90,16 +109,20 @@ class WorkerProcesses:
             self.adjust()
             self.end(name, Loss("it stopped answering"))
         with self._lock:
-            return self.losses[name]
+            return self.losses.get(name, Loss("it was lost"))
 
     def adjust(self) -> None:
         """Replace the workers that have died, and meet `count`."""
         with self._lock:
+            children = self._children()
             for name, process in list(self._processes.items()):
+                if os.fstat(self._logs[name].fileno()).st_size > _LOG_BYTES:
+                    self._logs[name].truncate(0)
                 if process.poll() is not None:
                     self._bury(name, process.returncode)
-                elif _memory(process) > max(self.memory, _LEAST_LIMIT) * _SLACK:
-                    reason = f"it used more than worker_memory ({self.memory:,} bytes); raise that setting"
+                elif _exceeds([process.pid, *children[process.pid]], max(self.memory, _LEAST_LIMIT) * _SLACK):
+                    who = "it and its child processes" if children[process.pid] else "it"
+                    reason = f"{who} used more than worker_memory ({self.memory:,} bytes); raise that setting"
                     self.end(name, Loss(reason))
             for name in self.names()[self.count :]:
                 self.end(name, Loss("the number of workers was lowered", on_purpose=True))
@@ -123,18 +146,20 @@ class WorkerProcesses:
 
     def _start(self) -> None:
         name = f"worker-{next(self._numbers)}"
-        with open(self._folder / f"{name}.log", "wb") as log:
-            self._processes[name] = subprocess.Popen(
-                [sys.executable, "-c", _ENTRY, str(Path(__file__).parents[3])],
-                stdin=subprocess.PIPE,
-                stdout=log,
-                stderr=log,
-                cwd=self._folder,
-                env=os.environ | WORKER_ENVIRONMENT,
-                # A group of its own keeps Jupyter's interrupt away.
-                start_new_session=True,
-                creationflags=getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0),
-            )
+        flags = ["-P", *["-O"] * sys.flags.optimize, "-X", f"utf8={sys.flags.utf8_mode}"]
+        log = tempfile.TemporaryFile("a+b", buffering=0)  # noqa: SIM115
+        self._processes[name] = subprocess.Popen(
+            [sys.executable, *flags, "-c", _ENTRY, str(Path(__file__).parents[3])],
+            stdin=subprocess.PIPE,
+            stdout=log,
+            stderr=log,
+            cwd=Path(sys.executable).anchor,  # any other folder may be removed
+            env=os.environ | WORKER_ENVIRONMENT,
+            # A group of its own keeps Jupyter's interrupt away.
+            start_new_session=True,
+            creationflags=getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0),
+        )
+        self._logs[name] = log
         self._greet(name)
 
     def _greet(self, name: str) -> None:
@@ -145,17 +170,52 @@ class WorkerProcesses:
                 pipe.flush()
 
     def _bury(self, name: str, code: int) -> None:
+        self._logs[name].seek(0)
+        log = self._logs[name].read(_LOG_BYTES).decode(errors="replace")
         self.end(name, Loss(f"it {how_it_ended(code)}"))
         if name not in self._joined:
             self._failed_starts += 1
             if self._failed_starts >= _FAILED_STARTS:
-                log = (self._folder / f"{name}.log").read_text(errors="replace")
-                self.problem = f"the workers cannot start. The last one printed:\n{log[-1000:]}"
+                last = "\n".join(log.splitlines()[-15:])
+                self.problem = f"the workers cannot start. The last one printed:\n{last}"
+        self._joined.discard(name)
+
+    def _children(self) -> defaultdict[int, list[int]]:
+        """By worker. Each process of the machine is looked at only once, as there may be thousands."""
+        workers = {process.pid: process.pid for process in self._processes.values()}
+        living = psutil.pids()
+        self._owners = {pid: self._owners[pid] for pid in living if pid in self._owners}
+        children = defaultdict(list)
+        for pid in living:
+            if pid not in self._owners:
+                self._owners[pid] = workers.get(pid) or self._owner_of(pid, workers)
+            if (owner := self._owners[pid]) and owner != pid:
+                children[owner].append(pid)
+        return children
+
+    def _owner_of(self, pid: int, workers: dict[int, int]) -> int | None:
+        with contextlib.suppress(psutil.Error, OSError):
+            session = os.getsid(pid) if hasattr(os, "getsid") else 0  # an orphan still has that
+            return workers.get(session) or self._owners.get(psutil.Process(pid).ppid())
+        return None
 
 
-def _memory(process: subprocess.Popen[bytes]) -> int:
+def _exceeds(pids: list[int], limit: float) -> bool:
+    """A forked child shares pages with its parent. Counting those once is slow, so it comes second."""
+    return sum(map(_memory, pids)) > limit and (len(pids) == 1 or sum(map(_own_memory, pids)) > limit)
+
+
+def _memory(pid: int) -> int:
     try:
-        usage = psutil.Process(process.pid).memory_info()
+        usage = psutil.Process(pid).memory_info()
     except psutil.Error:
         return 0
     return int(usage.rss - getattr(usage, "shared", 0))  # mapped files can be dropped at any time
+
+
+def _own_memory(pid: int) -> int:
+    try:
+        usage = psutil.Process(pid).memory_full_info()
+    except psutil.Error:
+        return 0
+    return min(_memory(pid), getattr(usage, "pss", usage.uss))

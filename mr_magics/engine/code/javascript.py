@@ -6,6 +6,7 @@ import re
 from dataclasses import dataclass, field
 
 from mr_magics.engine.code.built import BuiltStep, with_options
+from mr_magics.engine.code.hadoop_conf import under_properties
 from mr_magics.engine.code.step import Step
 from mr_magics.errors import UsageError
 from mr_magics.programs.combiner_check import CombinerCheck
@@ -34,6 +35,9 @@ class JavaScript:
     name: str
 
     def build(self, step: Step, settings: Settings) -> list[BuiltStep]:
+        return [under_properties(step, self._built)]
+
+    def _built(self, step: Step) -> BuiltStep:
         source = Source(self.source, self.name)
         roles = self._roles(source, step)
         reduces = "reducer" in roles
@@ -50,7 +54,7 @@ class JavaScript:
             combiner_check=check if "combiner" in roles else None,
         )
         title = " → ".join(FUNCTIONS[role] for role in roles)
-        return [BuiltStep(step, with_options(programs, step), title, self.source, [step.sort_values])]
+        return BuiltStep(step, with_options(programs, step), title, self.source, [step.sort_values])
 
     def _roles(self, source: Source, step: Step) -> list[str]:
         task = Task(conf=step.conf or {})

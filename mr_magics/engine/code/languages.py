@@ -6,6 +6,7 @@ import os
 from dataclasses import replace
 
 from mr_magics.engine.code.built import BuiltStep, Script
+from mr_magics.engine.code.hadoop_conf import under_properties
 from mr_magics.engine.code.javascript import JavaScript
 from mr_magics.engine.code.mrjob_steps import MRJobClass
 from mr_magics.engine.code.python import python_step
@@ -25,7 +26,7 @@ def build(step: Step, settings: Settings, dtypes: Dtypes | None) -> list[BuiltSt
     if ARGS in (step.conf or {}) and not str(step.script).lower().endswith(".py"):
         raise UsageError("args are for an MRJob class; give other jobs their settings with conf= or -D")
     if step.script is None:
-        return [python_step(step, settings, dtypes)]
+        return [under_properties(step, lambda step: python_step(step, settings, dtypes))]
     if isinstance(step.script, str | os.PathLike):
         return _from_file(os.fspath(step.script), step, settings, dtypes)
     if isinstance(step.script, Script) and not isinstance(step.script, type):

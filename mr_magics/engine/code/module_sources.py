@@ -11,19 +11,29 @@ from pathlib import Path
 from mr_magics.modules import is_installed
 
 
+def is_own_source(module: str) -> bool:
+    """Whether importing it would run a file of the user's."""
+    return bool(_own_root(module))
+
+
+def _own_root(module: str) -> Path | None:
+    name = module.partition(".")[0]
+    spec = PathFinder.find_spec(name) if name else None
+    root = spec and next(iter(spec.submodule_search_locations or ()), spec.origin)
+    return Path(root) if root and not is_installed(root) else None
+
+
 def own_sources(imports: Iterable[str]) -> dict[str, bytes]:
     """The user's own modules that functions import as they run, and those that these import."""
     sources: dict[str, bytes] = {}
     pending, seen = list(imports), set()
     while pending:
         name = pending.pop().partition(".")[0]
-        spec = PathFinder.find_spec(name) if name and name not in seen else None
+        root = None if name in seen else _own_root(name)
         seen.add(name)
-        if not spec or not (root := next(iter(spec.submodule_search_locations or ()), spec.origin)):
-            continue
-        for file in [] if is_installed(root) else sorted(Path(root).rglob("*.py")) or [Path(root)]:
-            if file.suffix == ".py":
-                source = sources[file.relative_to(Path(root).parent).as_posix()] = file.read_bytes()
+        for file in (sorted(root.rglob("*.py")) or [root]) if root else []:
+            if root and file.suffix == ".py":
+                source = sources[file.relative_to(root.parent).as_posix()] = file.read_bytes()
                 pending += _imported_by(source)
     return sources
 

@@ -2,101 +2,101 @@
 
 from __future__ import annotations
 
+import io
 import pickle
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from types import ModuleType
 from typing import Any
 
-from mr_magics.engine.code.module_sources import own_sources
-from mr_magics.engine.code.parcel import LABEL, Code, Label
-from mr_magics.engine.code.pickler import CodePickler, SplittingPickler, load, own_modules_by_value
+from mr_magics.engine.code.built import BuiltStep
+from mr_magics.engine.code.captures import Captures, cannot_send, imported
+from mr_magics.engine.code.module_sources import is_own_source, own_sources
+from mr_magics.engine.code.parcel import LABEL, VARIABLES, Label
+from mr_magics.engine.code.pickler import CodePickler, Reduced, ReferringPickler, Unsent, own_modules_by_value
 from mr_magics.engine.code.side_files import pack_files
-from mr_magics.engine.code.variables import Uses
-from mr_magics.errors import UsageError
+from mr_magics.engine.code.task_code import WorkerInit
+from mr_magics.engine.messages import StepSpec
 from mr_magics.pickling import register_class
+from mr_magics.programs.calls import UserFunction
 from mr_magics.programs.program import Programs
 from mr_magics.settings import Settings
 from mr_magics.storage.location import Location
 
-LARGE_VARIABLE = 10**6
+
+def capture(steps: Iterable[BuiltStep], classes: Iterable[type] = ()) -> Captures:
+    """`classes` are those of the input's values."""
+    return Captures([*(root for built in steps for root in built.roots), *classes])
 
 
 def pack(
     programs: Sequence[Programs],
-    uses: Uses,
-    classes: Iterable[type],
-    files: Sequence[str],
+    steps: Mapping[int, BuiltStep],
+    captures: Captures,
     folder: Location,
     settings: Settings,
 ) -> frozenset[type]:
     """Returns the classes that went by value, of which the job's result may hold instances."""
-    with own_modules_by_value() as modules:
-        large, found = _pack_variables(uses, modules, folder)
-        classes = {*classes, *found, *_pickled(programs, modules, large).classes}
-        by_token = {register_class(cls): cls for cls in classes}
-        code = Code(programs, by_token, {token: frozenset(vars(cls)) for token, cls in by_token.items()})
-        pickled = _pickled(code, modules, large).buffer.getvalue()
+    instead, pickled = captures.imported_instead(), pickle_programs(programs, steps, captures)
+    with own_modules_by_value() as modules, (folder / VARIABLES).open("wb") as stream:
+        pickler = _VariablePickler(stream.write, modules, instead)
+        _dump(pickler, captures.variables)
+        pickler.dump([(register_class(cls), cls, frozenset(vars(cls))) for cls in pickler.classes])
+    imports = sorted(filter(is_own_source, captures.imports() | {module for module, _ in instead.values()}))
+    files = [file for built in steps.values() for file in built.step.files or ()]
     names, in_place = pack_files(files, folder, settings)
-    sources = own_sources(uses.imports) if settings.scheduler is not None else {}
+    sources = own_sources(imports) if settings.scheduler is not None else {}
     with (folder / LABEL).open("wb") as stream:
-        pickle.dump(Label(pickled, names, in_place, sources), stream)
-    return frozenset(classes)
+        pickle.dump(Label(pickled, imports, names, in_place, sources), stream)
+    return frozenset(pickler.classes)
 
 
-def copy_here(programs: Programs, uses: Uses) -> Programs:
-    """A copy with its own variables, as a task has, for running in the kernel. Classes stay themselves."""
+def pickle_programs(
+    programs: Sequence[Programs], steps: Mapping[int, BuiltStep], captures: Captures
+) -> bytes:
+    """Without the user's functions and variables, to which they only refer."""
+    inits: dict[int, WorkerInit] = {}  # steps may share one
+    for number, built in steps.items():
+        if function := built.step.worker_init:
+            user, step = (
+                UserFunction.checked(function, "worker_init"),
+                StepSpec(number, built.step.conf or {}),
+            )
+            inits.setdefault(
+                id(function), WorkerInit(user, step, frozenset(captures.plain_changes(function)))
+            )
+    buffer = io.BytesIO()
     with own_modules_by_value() as modules:
-        for name, value in uses.variables.values():
-            _pickled_variable(name, value, modules)
-        classes: list[type] = []
-
-        def set_aside(value: object) -> int | None:
-            if not isinstance(value, type):
-                return None
-            classes.append(value)
-            return len(classes) - 1
-
-        pickler = SplittingPickler(modules, set_aside)
-        pickler.dump(programs)
-    copy: Programs = load(pickler.buffer.getvalue(), classes.__getitem__)
-    return copy
+        _dump(
+            ReferringPickler(buffer.write, modules, captures.references()),
+            (list(programs), list(inits.values())),
+        )
+    return buffer.getvalue()
 
 
-def _cannot_send(what: str, error: Exception) -> UsageError:
-    return UsageError(
-        f"{what} cannot be sent to the workers ({error}); create it inside the function, or in mapper_init"
-    )
-
-
-def _pickled_variable(name: str, value: Any, modules: list[ModuleType]) -> CodePickler:
-    pickler = CodePickler(modules)
-    try:
-        pickler.dump(value)
-    except Exception as error:
-        raise _cannot_send(f"the variable {name!r}", error) from None
-    return pickler
-
-
-def _pickled(code: object, modules: list[ModuleType], large: dict[int, int]) -> CodePickler:
-    pickler = SplittingPickler(modules, lambda value: large.get(id(value)))
+def _dump(pickler: CodePickler, code: object) -> None:
     try:
         pickler.dump(code)
+    except OSError:
+        raise
     except Exception as error:
-        raise _cannot_send("something that the job's functions use", error) from None
-    return pickler
+        raise cannot_send("something that the job's functions use", error) from None
 
 
-def _pack_variables(
-    uses: Uses, modules: list[ModuleType], folder: Location
-) -> tuple[dict[int, int], set[type]]:
-    """Writes each large variable that no function changes. Returns their numbers by identity."""
-    large: dict[int, int] = {}
-    classes: set[type] = set()
-    for identity, (name, value) in uses.variables.items():
-        pickler = _pickled_variable(name, value, modules)
-        classes |= pickler.classes
-        if pickler.buffer.tell() > LARGE_VARIABLE and name not in uses.changes:
-            large[identity] = len(large)
-            with (folder / f"variable-{large[identity]}").open("wb") as stream:
-                stream.write(pickler.buffer.getbuffer())
-    return large, classes
+class _VariablePickler(CodePickler):
+    """What the functions reach is known to pickle. A module or a class may hold more, which need not."""
+
+    def __init__(
+        self,
+        write: Callable[[Any], object],
+        modules: list[ModuleType],
+        instead: Mapping[int, tuple[str, str]],
+    ) -> None:
+        super().__init__(write, modules)
+        self._instead = instead
+
+    def reducer_override(self, value: Any) -> Reduced:
+        home = self._instead.get(id(value))
+        return (imported, home) if home else super().reducer_override(value)
+
+    def unpicklable(self, value: object, error: Exception) -> Reduced:
+        return Unsent, (str(cannot_send(f"this {type(value).__name__}", error)),)

@@ -44,6 +44,7 @@ def _mapper(step: Step, settings: Settings, dtypes: Dtypes | None) -> Mapper | N
         return None
     function = _pass_record if step.mapper is None else step.mapper
     mapper = PythonMapper(function, step.mapper_init, step.mapper_final)
+    mapper.per_split |= step.state == "split"
     if settings.compile == "all":
         return compiler.compile_mapper(mapper, dtypes)
     mapper.note = f"compile is {settings.compile!r}"

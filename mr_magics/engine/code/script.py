@@ -8,6 +8,7 @@ import linecache
 import symtable
 import sys
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 from mr_magics.engine.code.step import ROLES, Step
@@ -16,19 +17,36 @@ from mr_magics.programs.mrjob.importing import stand_ins_for
 from mr_magics.storage.location import Location
 
 _USUAL_NAMES = {"map": "mapper", "reduce": "reducer", "combine": "combiner"}
+_FOR_EVERY_STEP = ("conf", "files", "skip_bad_records", "state")
+_PARTITIONING = (
+    "keys go to reducers in sorted ranges, and the result is the same for any number of them. Remove it; "
+    "for a secondary sort, use --sort-values"
+)
+_NOT_CALLED = {
+    **dict.fromkeys(("partitioner", "partition", "get_partition", "getPartition"), _PARTITIONING),
+    **dict.fromkeys(
+        ("comparator", "sort_comparator", "grouping_comparator"), "use --order-by or --sort-values"
+    ),
+    **dict.fromkeys(("combiner_init", "combiner_final"), "a combiner has no hooks; use worker_init"),
+    "setup": "name it mapper_init, reducer_init or worker_init",
+    "cleanup": "name it mapper_final or reducer_final",
+    "sort_values": "give it on the line, as in --sort-values $name, from an earlier cell",
+    "mapper_raw": "only an MRJob class has one; use --format wholefile",
+}
+"""What other engines would call by its name, with what to do here."""
 
 
 def steps_defined(source: str, namespace: Mapping[str, Any], options: Step) -> list[Step]:
     """The steps in plain Python `source`, which has run in `namespace`.
 
     Only names that the source itself binds count. The schema and the like in `options` go to the last
-    step; its `conf`, `files` and `skip_bad_records` go to all.
+    step; its `conf`, `files`, `skip_bad_records` and `state` go to all.
     """
     symbols = symtable.symtable(source, "<job>", "exec").get_symbols()
     bound = [symbol.get_name() for symbol in symbols if symbol.is_assigned() or symbol.is_imported()]
     defined = {name: namespace[name] for name in bound if name in namespace}
     steps = _steps_in(defined, ast.parse(source))
-    shared = Step(conf=options.conf, files=options.files, skip_bad_records=options.skip_bad_records)
+    shared = Step(**{name: getattr(options, name) for name in _FOR_EVERY_STEP})
     return [*(step.with_options_of(shared) for step in steps[:-1]), steps[-1].with_options_of(options)]
 
 
@@ -40,25 +58,39 @@ def is_mrjob_class(value: object) -> bool:
 def _steps_in(defined: Mapping[str, Any], tree: ast.Module) -> list[Step]:
     functions = {role: defined[role] for role in ROLES if defined.get(role) is not None}
     steps = defined.get("steps")
+    for name in sorted(defined.keys() & _NOT_CALLED.keys() - _names_used(tree)):
+        if callable(defined[name]) or name == "partitioner":
+            raise UsageError(f"a job has no {name}, so it would never be called: {_NOT_CALLED[name]}")
+    init = functions.get("worker_init")
     if isinstance(steps, list | tuple) and steps and all(isinstance(step, Step) for step in steps):
-        return list(steps)
+        if idle := sorted(functions.keys() - _names_used(tree) - {"worker_init"}):
+            raise UsageError(
+                f"steps leaves out {idle[0]}; give it to one, as in mr.Step({idle[0]}={idle[0]})"
+            )
+        return [
+            step if step.script or step.worker_init else replace(step, worker_init=init) for step in steps
+        ]
     classes = [value for value in defined.values() if is_mrjob_class(value)]
     if classes := [cls for cls in classes if not any(cls in other.__mro__[1:] for other in classes)]:
         if len(set(classes)) > 1:
             raise UsageError(
                 f"found several MRJob classes ({', '.join(c.__name__ for c in classes)}); keep one"
             )
-        return [Step(classes[0])]
+        return [Step(classes[0], worker_init=init)]
     if "steps" in defined and not functions:
         raise UsageError("steps must be a list of one or more mr.Step(...)")
     _refuse_unused_functions(tree, functions)
     return [Step(**functions)]
 
 
-def _refuse_unused_functions(tree: ast.Module, functions: Mapping[str, Any]) -> None:
-    used = {
+def _names_used(tree: ast.Module) -> set[str]:
+    return {
         node.id for node in ast.walk(tree) if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Load)
     }
+
+
+def _refuse_unused_functions(tree: ast.Module, functions: Mapping[str, Any]) -> None:
+    used = _names_used(tree)
     missing = [role for role in ROLES if role not in functions]
     for name in (name for name in _function_names(tree) if name not in used and name not in ROLES):
         meant = _role_meant(name, missing) or next((r for r in ("mapper", "reducer") if r in missing), None)

@@ -31,5 +31,17 @@ def pack_files(files: Sequence[str], folder: Location, settings: Settings) -> tu
     return all_names, in_place
 
 
+def unpack_files(all_names: Sequence[Sequence[str]], packed: Location, parent: str) -> str:
+    """The folder that has them. Any that an earlier task removed are fetched again."""
+    folder = os.path.join(parent, "files")
+    for number, names in enumerate(all_names):
+        for path in (os.path.join(folder, name) for name in names):
+            if not os.path.exists(path):
+                (packed / f"file-{number}").download(draft := f"{path}.part")
+                os.chmod(draft, 0o700)  # it may be a program
+                os.replace(draft, path)
+    return folder
+
+
 def _is_inside(name: str) -> bool:
     return "://" not in name and not PurePath(name).anchor and ".." not in PurePath(name).parts

@@ -14,7 +14,9 @@ from mr_magics.programs.signature import Function
 from mr_magics.settings import parse_count
 
 ARGS = "mr.args"
-ROLES = ("mapper", "combiner", "reducer", "mapper_init", "mapper_final", "reducer_init", "reducer_final")
+HOOKS = ("mapper_init", "mapper_final", "reducer_init", "reducer_final", "worker_init")
+ROLES = ("mapper", "combiner", "reducer", *HOOKS)
+STATES = ("split",)
 
 
 @dataclass(frozen=True)
@@ -28,6 +30,8 @@ class Step:
     reducer           (key, values[, context]) yields pairs; without one, the step is map only
     mapper_init, mapper_final, reducer_init, reducer_final
                       hooks that take nothing or a context, and may yield
+    worker_init       runs once in each worker; the globals that it sets serve all of that worker's tasks
+    state             "split" gives each split a fresh copy of the variables that the functions change
     reducers          how many reduce tasks, and so output parts
     sort_values       True, or a key function, to give the reducer its values in order
     skip_bad_records  how many records may fail before the job does
@@ -46,6 +50,8 @@ class Step:
     mapper_final: Function | None = None
     reducer_init: Function | None = None
     reducer_final: Function | None = None
+    worker_init: Function | None = None
+    state: str | None = None
     reducers: int | None = None
     sort_values: bool | Function | None = None
     skip_bad_records: int | None = None
@@ -62,6 +68,8 @@ class Step:
             raise UsageError(f"sort_values is True or a key function, not {self.sort_values!r}")
         if not isinstance(self.conf, Mapping | None):
             raise UsageError(f"conf is a dict of names to values, not {self.conf!r}")
+        if self.state not in (None, *STATES):
+            raise UsageError(f'state is "split", or is left out to keep state in order; not {self.state!r}')
         self.parsed_schema()
         Limits().under(self.conf or {})
         for name, value in self._parsed_options().items():

@@ -26,7 +26,7 @@ from mr_magics.shuffle.blocks import BlockWriter
 from mr_magics.storage.location import InputFile, Location
 from mr_magics.task import Task
 
-_NOT_LINES = (".snappy", ".lz4", ".lzo", ".avro", ".orc", ".parquet")
+_NOT_LINES = (".lzo", ".avro", ".orc", ".parquet")
 
 
 class _Unreadable(Result):

@@ -11,7 +11,7 @@ from pathlib import Path
 from mr_magics.errors import UsageError
 from mr_magics.settings import Settings
 from mr_magics.storage import urls
-from mr_magics.storage.listing import list_inputs
+from mr_magics.storage.listing import ARCHIVE_NAME, list_inputs
 from mr_magics.storage.location import Location
 from mr_magics.storage.paths import locate, locate_outside
 
@@ -61,7 +61,11 @@ class CellInput:
 
     @classmethod
     def of(cls, path: str, settings: Settings) -> CellInput:
-        return cls(local(locate(path, settings)), [file.location for file in list_inputs(path, settings)])
+        place, files = local(locate(path, settings)), list_inputs(path, settings)
+        for file in files:
+            if file.inside or ARCHIVE_NAME.search(file.location.name):
+                raise UsageError(f"{file.name} is an archive, which Hadoop would read as text; unpack it for a Java job")
+        return cls(place, [file.location for file in files])
 
 
 def one_path(inputs: Sequence[CellInput], links: Location) -> str:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import subprocess
-import threading
 import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -21,6 +20,7 @@ from mr_magics.engine.java.toolchain import hadoop_jars, our_classes
 from mr_magics.engine.monitor import Monitor
 from mr_magics.engine.result import Result
 from mr_magics.engine.scratch import ScratchFolder
+from mr_magics.engine.stopping import Stopping
 from mr_magics.errors import TaskFailed, UsageError
 from mr_magics.family import how_it_ended
 from mr_magics.formats.schema import Schema
@@ -57,7 +57,7 @@ class JavaRunner:
     """The result is the output of the last job."""
 
     def __init__(self, run: JavaRun, settings: Settings) -> None:
-        self.stopping = threading.Event()
+        self.stopping = Stopping()
         self.stdout = ""
         self._run, self._settings, self._root = run, settings, paths.local_root(settings)
         self._folder = Path(run.folder.location.path)
@@ -80,6 +80,7 @@ class JavaRunner:
 
     def run(self) -> Result:
         try:
+            self.stopping.check()
             return self._produce()
         finally:
             self._run.folder.remove()
@@ -164,5 +165,7 @@ class JavaCellRunner(JavaRunner):
                     f"the Java code wrote nothing to its last argument, so there is no {self._run.output}"
                 )
             entries = [path for path in written.iterdir() if not path.name.startswith(("_SUCCESS", "."))]
-            self._output.commit({path.name: f"output/{path.name}" for path in entries})
+            self._output.commit(
+                {path.name: f"output/{path.name}" for path in entries}, self.stopping.last_chance
+            )
         return result

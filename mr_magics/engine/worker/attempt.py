@@ -5,23 +5,33 @@ from __future__ import annotations
 import contextlib
 import ctypes
 import pickle
+import shutil
 import threading
 import time
 import uuid
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, Protocol
 
-from mr_magics.engine.code.parcel import Code
-from mr_magics.engine.messages import Heartbeat, JobSpec, Report, StepCounters, StepSpec
+from mr_magics.engine.code.task_code import StartOver, StateChanged, StateRules, TaskCode
+from mr_magics.engine.messages import (
+    UNLIKE_HASHING,
+    Heartbeat,
+    JobSpec,
+    Report,
+    Skipped,
+    StateLeft,
+    StepCounters,
+    StepSpec,
+)
 from mr_magics.engine.worker.capture import printing_to
 from mr_magics.engine.worker.workspace import Workspace, workspace_for
 from mr_magics.errors import Failure, TaskCancelled, TaskFailed
 from mr_magics.programs.sink import SinkFault
 from mr_magics.shuffle.blocks import DamagedFile
 from mr_magics.storage.faults import is_disk_full
-from mr_magics.task import Log, Task
+from mr_magics.task import BadRecords, Log, Task
 
 _HEARTBEAT_SECONDS = 0.2
 
@@ -40,6 +50,7 @@ class Assignment:
     index: int
     work: Work
     failures: int = 0  # of earlier attempts
+    rules: StateRules = field(default_factory=StateRules)
 
 
 @dataclass(frozen=True)
@@ -59,7 +70,7 @@ class Attempt:
         self._launch_id, self._assignment, self._host = launch_id, assignment, host
         self._tasks: dict[int, Task] = {}
         self._log = Log()
-        self._code: Code | None = None
+        self._state: StateLeft | None = None
         self._workspace: Workspace
 
     def task(self, step: StepSpec) -> Task:
@@ -75,34 +86,63 @@ class Attempt:
                 limits=job.limits.under(step.conf),
                 temp_folder=self._workspace.folder,
                 skip_bad_records=step.skip_bad_records,
+                bad_records=BadRecords(self._workspace.folder),
                 log=self._log,
                 cancelled=self.cancelled,
             )
         return self._tasks[step.number]
 
-    def load_code(self) -> Code:
-        """A fresh copy of the job's programs and the notebook variables that they use."""
-        try:
-            self._code = self._workspace.parcel.load()  # kept, as values name its classes
-        except (ImportError, AttributeError) as error:
-            reason = f"{self._host.name} cannot load the job's code ({error})"
-            raise TaskFailed(Failure(f"{reason}; every worker needs the notebook's packages")) from None
-        return self._code
+    @contextlib.contextmanager
+    def code(self) -> Iterator[TaskCode]:
+        """The job's programs, with the variables that they use, under the phase's rules for state."""
+        with self._workspace.code.lent(self._assignment.rules, self.task, self._check) as code:
+            try:
+                yield code
+            except TaskFailed:
+                self.finish(code)  # with other state, the record might not have failed
+                raise
+            self.finish(code)
+            saved = code.save(self._assignment.job.code / f"state-{self.id}")
+            self._state = replace(self._state or StateLeft(), saved=saved)
+
+    def finish(self, code: TaskCode) -> None:
+        """The user's functions have done the task's work."""
+        if self._state is None:
+            self._state = StateLeft()
+            self._state = StateLeft(tuple(code.finish()), None, code.process_left)
+
+    def load_code(self) -> None:
+        """For a task that only needs the classes of the values."""
+        with self.code():
+            pass
 
     def run(self) -> Report:
-        started, report = time.monotonic(), Report(self._launch_id, self._host.name)
+        started, report = (
+            time.monotonic(),
+            Report(self._launch_id, self._host.name, hashing=hash(UNLIKE_HASHING)),
+        )
         try:
-            self._workspace = workspace_for(self._assignment.job, self._host.folder)
-            with printing_to(self._log), self._workspace.entered(self._check), self._watched():
-                report = replace(report, output=self._assignment.work.run(self))
+            self._workspace = workspace_for(self._assignment.job, self._host.name, self._host.folder)
+            with self._workspace.entered(self._check), printing_to(self._log), self._watched():
+                output = self._assignment.work.run(self)
+                report = replace(
+                    report, output=output, skipped=self._skipped(), state=self._state or StateLeft()
+                )
         except BaseException as error:
             self._ended.set()  # the watcher's own interrupt may have cut `_watched` short
             report = _with_error(report, error)
-        bad_records = tuple(failure for task in self._tasks.values() for failure in task.bad_records)
-        seconds, self._code = time.monotonic() - started, None
         return replace(
-            report, seconds=seconds, counters=self._counters(), bad_records=bad_records, log=str(self._log)
+            report, seconds=time.monotonic() - started, counters=self._counters(), log=str(self._log)
         )
+
+    def _skipped(self) -> tuple[Skipped, ...]:
+        found, folder = [], self._assignment.job.skipped
+        for step, task in self._tasks.items():
+            if folder and task.bad_records:
+                found.append(Skipped(step, len(task.bad_records), folder / f"{self.id}-{step}"))
+                with found[-1].file.open("wb") as stream:
+                    shutil.copyfileobj(task.bad_records.pickles(), stream)
+        return tuple(found)
 
     def _check(self) -> None:
         if self.cancelled.is_set() or self._launch_id in _cancelled:
@@ -152,6 +192,12 @@ def _with_error(report: Report, error: BaseException) -> Report:
         return replace(report, failure=error.failure)
     if isinstance(error, TaskCancelled):
         return replace(report, error="stopped", blameless=True)
+    if isinstance(error, StateChanged):
+        return replace(report, needs_order=True, state=StateLeft(error.args))
+    if isinstance(error, StartOver):
+        return replace(
+            report, error="run again, with a copy of a large variable for each split", blameless=True
+        )
     if isinstance(error, DamagedFile):
         return replace(report, error=str(error), damaged_file=error.name)
     if is_disk_full(error):

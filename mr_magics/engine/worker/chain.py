@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
 
 import polars as pl
 
 from mr_magics import columns, counters
 from mr_magics.batch import Batch, PairBatch, Split
-from mr_magics.engine.code.parcel import Code
+from mr_magics.engine.code.task_code import TaskCode
 from mr_magics.engine.messages import Link
 from mr_magics.engine.worker.attempt import Attempt
 from mr_magics.errors import TaskFailed
@@ -16,19 +17,55 @@ from mr_magics.formats.splits import read_splits
 from mr_magics.programs.passing import PassingMapper
 from mr_magics.programs.program import Mapper
 from mr_magics.programs.sink import Sink
+from mr_magics.shuffle.spool import Spool
 from mr_magics.task import Task
 
 Consume = Callable[[pl.DataFrame], None]
+
+
+@dataclass(frozen=True)
+class MapInput:
+    splits: Sequence[Split]
+    links: Sequence[Link]
+
+
+@dataclass(frozen=True)
+class _Spooled:
+    """What one step has emitted, as a split for the next."""
+
+    frames: Spool
+    file: None = None
+    size: int = 0
+
+    def read(self, task: Task) -> Iterator[Batch]:
+        return map(PairBatch, self.frames)
+
+
+def spool_for(task: Task) -> Spool:
+    return Spool(0, task.temp_folder)
+
+
+def step_by_step(attempt: Attempt, code: TaskCode, inputs: Sequence[MapInput]) -> list[MapInput]:
+    """Runs all but each input's last mapper, each to its end before the next, as the plain loop does."""
+    inputs = list(inputs)
+    while early := [(one.links[0].step.number, place) for place, one in enumerate(inputs) if one.links[1:]]:
+        place = min(early)[1]
+        first, *rest = inputs[place].links
+        spool = spool_for(attempt.task(first.step))
+        Chain(attempt, code, [first], spool.append, grouped=False).run(inputs[place].splits)
+        inputs[place] = MapInput([_Spooled(spool)], rest)
+    return inputs
 
 
 class Chain:
     """Each mapper's sink feeds the next mapper."""
 
     def __init__(
-        self, attempt: Attempt, code: Code, links: Sequence[Link], output: Consume, grouped: bool
+        self, attempt: Attempt, code: TaskCode, links: Sequence[Link], output: Consume, grouped: bool
     ) -> None:
         self._attempt, self._code, self._first = attempt, code, links[0]
         self._tasks = [attempt.task(link.step) for link in links]
+        self._counted = [task.counters[counters.MAP_OUTPUT_RECORDS] for task in self._tasks]
         self._sinks: list[Sink] = []
         for link, task in reversed(list(zip(links, self._tasks, strict=True))):
             sink = Sink(_counting_bytes(output, task), task, grouped)
@@ -43,10 +80,10 @@ class Chain:
             for split, batches in read_splits(splits, task)
         )
         if mapper.per_split:
-            for number, (split, batches) in enumerate(readings):
+            for split, batches in readings:
                 self._enter(split)
-                mapper = _mapper(self._attempt.load_code(), self._first) if number else mapper
-                mapper.run(batches, sink, task)
+                self._code.begin_split()
+                _mapper(self._code, self._first).run(batches, sink, task)
         else:
             mapper.run((batch for _, batches in readings for batch in batches), sink, task)
         self.flush()
@@ -65,8 +102,8 @@ class Chain:
                 continue
 
     def _count_pairs(self) -> None:
-        for task, sink in zip(self._tasks, self._sinks, strict=True):
-            task.counters[counters.MAP_OUTPUT_RECORDS] = sink.count
+        for task, before, sink in zip(self._tasks, self._counted, self._sinks, strict=True):
+            task.counters[counters.MAP_OUTPUT_RECORDS] = before + sink.count
 
     def _enter(self, split: Split) -> None:
         self._attempt.input_file = self._tasks[0].input_file = split.file
@@ -81,6 +118,7 @@ class Chain:
 
         def then() -> None:
             self._count_pairs()
+            self._code.look()
             after_progress()
 
         for batch in batches:
@@ -106,7 +144,7 @@ def _progress(
     return advance
 
 
-def _mapper(code: Code, link: Link) -> Mapper:
+def _mapper(code: TaskCode, link: Link) -> Mapper:
     return code.programs[link.programs].mapper or PassingMapper()
 
 

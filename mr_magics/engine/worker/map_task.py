@@ -5,71 +5,91 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from mr_magics.batch import Split
+from mr_magics.engine.code.task_code import TaskCode
 from mr_magics.engine.messages import Link
 from mr_magics.engine.worker.attempt import Attempt
 from mr_magics.engine.worker.capture import muted
-from mr_magics.engine.worker.chain import Chain
+from mr_magics.engine.worker.chain import Chain, MapInput, spool_for, step_by_step
 from mr_magics.engine.worker.part_output import Enough, Part, PartOutput, PartSpec
 from mr_magics.engine.worker.shuffle_output import ABANDONED, CannotFold, Runs, ShuffleOutput
-from mr_magics.errors import TaskFailed
+from mr_magics.errors import Failure, TaskFailed
+from mr_magics.programs.combiner_check import CHECK_SETTING
+from mr_magics.programs.program import Programs
 from mr_magics.shuffle.blocks import BlockWriter
 from mr_magics.storage.location import Location
 
 
 @dataclass(frozen=True)
 class MapToRuns:
-    splits: Sequence[Split]
-    links: Sequence[Link]
+    inputs: Sequence[MapInput]  # several only if it runs in order
     shuffle: Link
     folder: Location
     may_fold: bool
 
     def run(self, attempt: Attempt) -> Runs:
-        code = attempt.load_code()
-        programs = code.programs[self.shuffle.programs]
-        fold = programs.fold if self.may_fold else None
-        with BlockWriter(self.folder / f"run-{attempt.id}") as blocks:
-            output = ShuffleOutput(programs, fold, blocks, attempt.task(self.shuffle.step))
+        task = attempt.task(self.shuffle.step)
+        with attempt.code() as code, BlockWriter(self.folder / f"run-{attempt.id}") as blocks:
+            programs = code.programs[self.shuffle.programs]
+            fold = programs.fold if self.may_fold else None
+            if code.in_order and programs.combiner_check and task.is_on(CHECK_SETTING):
+                # The plain loop has no combiner, and when one ran would show in the state.
+                programs = replace(programs, combiner=None, combiner_check=None)
+            output = ShuffleOutput(programs, fold, blocks, task)
             try:
-                Chain(attempt, code, self.links, output.add, programs.groups_by_key).run(self.splits)
+                self._map(attempt, code, output, programs)
             except CannotFold:
                 return Runs(None, [], ABANDONED)
             runs = output.finish()
-        if check := programs.combiner_check:
-            with muted():
-                task = attempt.task(self.shuffle.step)
-                check.run(lambda: attempt.load_code().programs[self.shuffle.programs].combiner_check, task)
-        return runs
+            attempt.finish(code)
+            if check := programs.combiner_check:
+                with muted(), code.trial() as afresh:
+                    check.run(lambda: afresh()[self.shuffle.programs].combiner_check, task)
+            return runs
+
+    def _map(self, attempt: Attempt, code: TaskCode, output: ShuffleOutput, programs: Programs) -> None:
+        # The key function of `sort_values` must see the variables as the mappers leave them.
+        waits = code.in_order and code.has_role("sort_values")
+        spool = spool_for(attempt.task(self.shuffle.step))
+        for one in _last_steps(attempt, code, self.inputs):
+            consume = spool.append if waits else output.add
+            Chain(attempt, code, one.links, consume, programs.groups_by_key).run(one.splits)
+        for pairs in spool:
+            output.add(pairs)
 
 
 @dataclass(frozen=True)
 class MapToPart:
-    splits: Sequence[Split]
-    links: Sequence[Link]
+    inputs: Sequence[MapInput]
     part: PartSpec
+    stops_early: bool = False  # as soon as it has the rows that `take` wants
 
     def run(self, attempt: Attempt) -> Part:
-        code = attempt.load_code()
-        with BlockWriter(self.part.folder / f"part-{attempt.id}") as blocks:
-            output = PartOutput(self.part, blocks, attempt.task(self.links[-1].step))
-            chain = Chain(attempt, code, self.links, output.add, grouped=False)
-            if self.part.head and not self.part.head.order:
-                return self._take(chain, output)
-            chain.run(self.splits)
+        with attempt.code() as code, BlockWriter(self.part.folder / f"part-{attempt.id}") as blocks:
+            output = PartOutput(self.part, blocks, attempt.task(self.inputs[0].links[-1].step))
+            for one in _last_steps(attempt, code, self.inputs):
+                chain = Chain(attempt, code, one.links, output.add, grouped=False)
+                if not self.stops_early:
+                    chain.run(one.splits)
+                elif (failure := _take(chain, one, output)) or output.is_full:
+                    return replace(output.finish(), failure=failure)
             return output.finish()
 
-    def _take(self, chain: Chain, output: PartOutput) -> Part:
-        def stop_if_full() -> None:
-            chain.flush()
-            if output.is_full:
-                raise Enough
 
-        try:
-            chain.run(self.splits, stop_if_full)
-        except Enough:
-            pass
-        except TaskFailed as failed:
-            chain.salvage()
-            return replace(output.finish(), failure=failed.failure)
-        return output.finish()
+def _last_steps(attempt: Attempt, code: TaskCode, inputs: Sequence[MapInput]) -> Sequence[MapInput]:
+    return step_by_step(attempt, code, inputs) if code.in_order else inputs
+
+
+def _take(chain: Chain, given: MapInput, output: PartOutput) -> Failure | None:
+    def stop_if_full() -> None:
+        chain.flush()
+        if output.is_full:
+            raise Enough
+
+    try:
+        chain.run(given.splits, stop_if_full)
+    except Enough:
+        pass
+    except TaskFailed as failed:
+        chain.salvage()
+        return failed.failure
+    return None

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 import polars as pl
 
 from mr_magics import columns, counters
 from mr_magics.batch import Groups
+from mr_magics.engine.code.task_code import TaskCode
 from mr_magics.engine.messages import Link
 from mr_magics.engine.worker.attempt import Attempt
 from mr_magics.engine.worker.part_output import Part, PartOutput, PartSpec
@@ -29,18 +30,23 @@ from mr_magics.task import Task
 @dataclass(frozen=True)
 class Reduce:
     manifest: BlockFile
-    keys: KeyRange
-    size: int  # what the driver expects the range to hold; progress counts these
+    ranges: Sequence[tuple[KeyRange, int]]  # with the bytes that the driver expects; several if in order
     link: Link
     part: PartSpec
 
-    def run(self, attempt: Attempt) -> Part:
-        programs, task = attempt.load_code().programs[self.link.programs], attempt.task(self.link.step)
+    def run(self, attempt: Attempt) -> list[Part]:
+        with attempt.code() as code:
+            return [self._reduce(attempt, code, number) for number in range(len(self.ranges))]
+
+    def _reduce(self, attempt: Attempt, code: TaskCode, number: int) -> Part:
+        code.begin_split()
+        programs, task = code.programs[self.link.programs], attempt.task(self.link.step)
         assert programs.reducer
-        runs = self._runs(programs.shuffle, task)
-        reading = _Reading(attempt, task, self.size / max(1, sum(run.size for run in runs)))
+        keys, size = self.ranges[number]
+        runs = self._runs(keys, programs.shuffle, task)
+        reading = _Reading(attempt, code, task, size / max(1, sum(run.size for run in runs)))
         batches = groups(merge(runs, programs.shuffle.order, task), programs.shuffle.grouping, task)
-        with BlockWriter(self.part.folder / f"part-{attempt.id}") as blocks:
+        with BlockWriter(self.part.folder / f"part-{attempt.id}-{number}") as blocks:
             output = PartOutput(self.part, blocks, task)
 
             def consume(pairs: pl.DataFrame) -> None:
@@ -56,10 +62,10 @@ class Reduce:
             sink.flush()
             return replace(output.finish(), records_in=reading.rows, largest_group=reading.largest)
 
-    def _runs(self, spec: ShuffleSpec, task: Task) -> list[Run]:
+    def _runs(self, keys: KeyRange, spec: ShuffleSpec, task: Task) -> list[Run]:
         def runs_of(file: BlockFile) -> list[Run]:
             task.check()
-            return runs_in_range(file, self.keys, spec, task.limits)
+            return runs_in_range(file, keys, spec, task.limits)
 
         each = map if self.manifest.location.is_local else concurrently
         return [run for runs in each(runs_of, read_manifest(self.manifest)) for run in runs]
@@ -68,10 +74,10 @@ class Reduce:
 class _Reading:
     """Counts what the reducer is given."""
 
-    def __init__(self, attempt: Attempt, task: Task, scale: float) -> None:
+    def __init__(self, attempt: Attempt, code: TaskCode, task: Task, scale: float) -> None:
         self.rows = 0
         self.largest: tuple[str, int] | None = None
-        self._attempt, self._task, self._scale = attempt, task, scale
+        self._attempt, self._code, self._task, self._scale = attempt, code, task, scale
 
     def counted(self, batches: Iterable[Groups]) -> Iterator[Groups]:
         attempt, task = self._attempt, self._task
@@ -87,6 +93,7 @@ class _Reading:
 
             def advance(share: float, before: int = attempt.bytes_done, size: int = size) -> None:
                 attempt.bytes_done = before + int(size * self._scale * share)
+                self._code.look()
 
             task.on_progress = advance
             yield batch

@@ -1,82 +1,80 @@
-"""What a worker holds for a job, and the folder, modules and environment that its tasks run in."""
+"""What a worker holds for a job, and the folder, modules and settings that its tasks run in."""
 
 from __future__ import annotations
 
 import contextlib
-import importlib
+import gc
 import os
 import shutil
-import sys
-import tempfile
 import threading
+import uuid
+from collections import deque
 from collections.abc import Callable, Iterator
-from functools import cached_property
+
+import psutil
 
 from mr_magics.engine.code.parcel import Parcel
+from mr_magics.engine.environment import JobEnvironment
 from mr_magics.engine.messages import JobSpec
+from mr_magics.engine.worker.capture import capturing
+from mr_magics.engine.worker.job_code import JobCode
 from mr_magics.engine.worker.turns import Turns
-from mr_magics.modules import own_modules
+from mr_magics.errors import TaskCancelled
+
+_GARBAGE_BYTES = 16 << 20
 
 _workspaces: dict[str, Workspace] = {}
+_released: deque[str] = deque(maxlen=1000)  # a stopped job's task may arrive after its end
 _lock = threading.Lock()
 _turns = Turns()
+_tidy_size = 0
 
 
 class Workspace:
-    def __init__(self, job: JobSpec, local_folder: str) -> None:
-        self.job = job
-        self.folder = tempfile.mkdtemp(prefix=f"{job.id}-", dir=local_folder)
-
-    @cached_property
-    def parcel(self) -> Parcel:
-        return Parcel(self.job.code, self.folder)
-
-    def close(self) -> None:
-        shutil.rmtree(self.folder, ignore_errors=True)
-        if "parcel" in vars(self):
-            self.parcel.close()
+    def __init__(self, job: JobSpec, worker: str, local_folder: str) -> None:
+        self._job, self._environment = job, JobEnvironment(job.environment)
+        os.makedirs(job.local_folder or local_folder, mode=0o700, exist_ok=True)
+        self.folder = os.path.join(job.local_folder or local_folder, f"{job.id}-{uuid.uuid4().hex[:8]}")
+        self._parcel = Parcel(job.code, self.folder)
+        self.code = JobCode(self._parcel, self._environment, worker)
+        os.mkdir(self.folder, mode=0o700)
 
     @contextlib.contextmanager
     def entered(self, check: Callable[[], None]) -> Iterator[None]:
-        with _lock:
-            parcel = self.parcel
-        with _turns.borrowed(self.job.id, lambda: self._surroundings(parcel), check):
+        with _turns.borrowed(self._job.id, self._arranged, check), self._environment.in_thread():
             yield
 
     @contextlib.contextmanager
-    def _surroundings(self, parcel: Parcel) -> Iterator[None]:
-        job, path, modules = self.job, list(sys.path), set(sys.modules)
+    def _arranged(self) -> Iterator[None]:
+        job, parcel, is_ours = self._job, self._parcel, bool(self._job.local_folder)
         folder = job.folder if os.path.isdir(job.folder) else self.folder
-        if parcel.label.files and not (job.surroundings and parcel.label.files_are_in_place):
+        if parcel.label.files and not (is_ours and parcel.label.files_are_in_place):
             folder = parcel.unpack_files()
-        if job.surroundings:
-            _replace_environment(dict(job.surroundings.environment))
-            sys.path[:] = dict.fromkeys([folder, *job.surroundings.path, *path])
-        else:
-            sys.path[:0] = [parcel.modules_folder, folder]
-        importlib.invalidate_caches()
-        try:
-            with contextlib.chdir(folder):
-                yield
-        finally:
-            sys.path[:] = path
-            for name in own_modules(sys.modules.keys() - modules):  # so that an edit takes effect
-                del sys.modules[name]
+        paths = [folder] if is_ours else [parcel.modules_folder, folder]
+        with capturing(), contextlib.chdir(folder), self._environment.in_process(paths):
+            yield
 
 
-def _replace_environment(environment: dict[str, str]) -> None:
-    if environment != os.environ:
-        os.environ.clear()
-        os.environ.update(environment)
-
-
-def workspace_for(job: JobSpec, local_folder: str) -> Workspace:
+def workspace_for(job: JobSpec, worker: str, local_folder: str) -> Workspace:
     with _lock:
+        if job.id in _released:
+            raise TaskCancelled
         if job.id not in _workspaces:
-            _workspaces[job.id] = Workspace(job, local_folder)
+            _workspaces[job.id] = Workspace(job, worker, local_folder)
         return _workspaces[job.id]
 
 
 def release(job_id: str) -> None:
-    if workspace := _workspaces.pop(job_id, None):
-        workspace.close()
+    _released.append(job_id)
+    if job_id in _workspaces:
+        shutil.rmtree(_workspaces.pop(job_id).folder, ignore_errors=True)
+        collect_garbage()
+
+
+def collect_garbage() -> None:
+    """Code and its globals form cycles, which the collector notices by their number and not by their size."""
+    global _tidy_size
+    process = psutil.Process()
+    if process.memory_info().rss > _tidy_size + _GARBAGE_BYTES:
+        gc.collect()
+        _tidy_size = process.memory_info().rss

@@ -31,7 +31,7 @@ def _is_count(value: object) -> bool:
 
 
 READING = {
-    "format": Option("NAME", "text (default), csv, tsv, jsonl or wholefile"),
+    "format": Option("NAME", "text (default), csv, tsv, jsonl, wholefile or binary"),
     "encoding": Option("CODEC", 'utf-8 by default; for some files: "*-8.txt=latin-1"', repeats=True),
     "encoding_errors": Option("HOW", "such as replace, for bytes that do not decode"),
     "skip_lines": Option("N", "drop lines at the start of each file"),
@@ -43,6 +43,7 @@ STEP = {
     "schema": Option("FIELDS", 'name and type the result\'s columns: "word, count:long"'),
     "reducers": Option("N", "reduce tasks, and so output parts"),
     "sort_values": Option("[$KEY]", "give the reducer its values in order", accepts=callable),
+    "state": Option("split", "start each split from a fresh copy of what the functions change"),
     "skip_bad_records": Option("N", "let N records fail; they are kept in job.bad_records"),
     "files": Option("A,B", "put files in each task's working folder", repeats=True),
     "conf": Option("NAME=VALUE", "a setting for context.conf", "-D", repeats=True),

@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from mr_magics.display import chart
-from mr_magics.engine.code.step import Step
+from mr_magics.engine.code.step import STATES, Step
 from mr_magics.errors import UsageError, about
 from mr_magics.formats.options import FORMATS, choice
 from mr_magics.formats.writers import OUTPUT_FORMATS, WriteOptions
@@ -22,6 +22,7 @@ CHOICES = {
     "--format": FORMATS,
     "--lang": _LANGUAGES,
     "--output-format": OUTPUT_FORMATS,
+    "--state": STATES,
 }
 _NEEDS = {
     **dict.fromkeys(("output_format", "compression", "overwrite"), "output"),
@@ -48,6 +49,7 @@ class Request:
             schema=given.get("schema"),
             reducers=given.get("reducers"),
             sort_values=given.get("sort_values"),
+            state=given.get("state"),
             skip_bad_records=given.get("skip_bad_records"),
             files=[file for files in given.get("files", ()) for file in _listed(files)],
             conf=_conf(given),

@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 
 _NOT_FOR_JAVA = (
     *READING,
-    *("reducers", "sort_values", "skip_bad_records", "files", "args"),
+    *("reducers", "sort_values", "state", "skip_bad_records", "files", "args"),
     *("output_format", "compression", "trace", "explain"),
 )
 
