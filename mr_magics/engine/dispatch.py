@@ -199,6 +199,8 @@ class _PhaseRun:
                 self._skipped[skipped.step] += skipped.count
                 if 0 <= room < skipped.count:
                     self._fail(self._counted, over_allowance(next(islice(skipped, room, None)), allowed))
+                    self._phase.retract(self._counted, "one bad record too many")
+                    return
             self._counted += 1
 
     def _retry(self, task: int, report: Report) -> None:

@@ -41,6 +41,7 @@ from mr_magics.modules import own_modules
 
 GENERATORS = ("random", "numpy.random")
 DECIMAL = "the decimal context"
+Clock = tuple[tuple[str, str], list[tuple[int, str]]]
 
 _PLUMBING = ("mr_magics", "distributed", "tornado", "asyncio", "fsspec", "filelock")
 _DIALECT = (
@@ -115,12 +116,14 @@ class JobEnvironment:
 
     @contextlib.contextmanager
     def _applied(self, names: Iterable[str]) -> Iterator[None]:
-        with contextlib.ExitStack() as undo:
-            for name in names:
-                undo.callback(SETTINGS[name].ensure, SETTINGS[name].get())
-                if name in self.values:
-                    SETTINGS[name].ensure(self.values[name])
+        before = {name: SETTINGS[name].get() for name in names}
+        try:
+            for name in filter(self.values.__contains__, before):
+                SETTINGS[name].ensure(self.values[name])
             yield
+        finally:
+            for name, value in before.items():  # in the same order: the time zone follows the variables
+                SETTINGS[name].ensure(value)
 
 
 def reseed(generator: str, seed: bytes) -> None:
@@ -173,11 +176,11 @@ def _set_print_options(options: Mapping[str, Any]) -> None:
     np.set_printoptions(**options)
 
 
-def _clock() -> list[tuple[int, str]]:
-    return [(local.tm_gmtoff, local.tm_zone) for local in map(time.localtime, _INSTANTS)]
+def _clock() -> Clock:
+    return time.tzname, [(local.tm_gmtoff, local.tm_zone) for local in map(time.localtime, _INSTANTS)]
 
 
-def _zone() -> tuple[list[str | None], list[tuple[int, str]]]:
+def _zone() -> tuple[list[str | None], Clock]:
     """Names that the zone may have, and how to tell which it is: `TZ` counts only after `tzset`."""
     system = os.path.realpath("/etc/localtime").partition("/zoneinfo/")[2]
     return [
@@ -188,7 +191,7 @@ def _zone() -> tuple[list[str | None], list[tuple[int, str]]]:
     ], _clock()
 
 
-def _set_zone(zone: tuple[list[str | None], list[tuple[int, str]]]) -> None:
+def _set_zone(zone: tuple[list[str | None], Clock]) -> None:
     for name in zone[0] if hasattr(time, "tzset") else ():
         _set_variables(
             {**os.environ, "TZ": name} if name else {n: v for n, v in os.environ.items() if n != "TZ"}
@@ -196,7 +199,7 @@ def _set_zone(zone: tuple[list[str | None], list[tuple[int, str]]]) -> None:
         time.tzset()
         if _clock() == zone[1]:
             return
-    raise _lacks(f"time zone ({zone[1][-1][1]})", "install it there, and name it in TZ for the notebook")
+    raise _lacks(f"time zone ({zone[1][0][0]})", "install it there, and name it in TZ for the notebook")
 
 
 def _locale() -> dict[str, str]:

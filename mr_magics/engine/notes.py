@@ -47,5 +47,5 @@ def order_note(step: int, phase: str, changed: Sequence[str]) -> str:
 def hooks_note(step: int) -> str:
     return (
         f"Step {step} has mapper hooks, so each file is one split. To use more workers, give split_size "
-        "(--split-size), or create a model or a connection in worker_init"
+        'or state="split" (--state split), or create a model or a connection in worker_init'
     )

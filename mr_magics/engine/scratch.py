@@ -20,7 +20,7 @@ from mr_magics.storage.paths import locate_outside
 from mr_magics.storage.stores import store_of
 
 _PREFIX = "mr-magics-"
-_LOCK = "owner.lock"
+_LOCK, _OWNED = "owner.lock", "owned"
 
 _kernel_folders: dict[Location, tuple[Location, BaseFileLock | None]] = {}
 _creating = threading.Lock()
@@ -56,8 +56,10 @@ def private_folder(settings: Settings) -> Path:
 def _kernel_folder(root: Location) -> Location:
     with _creating:
         known = _kernel_folders.get(root)
-        if not known or (root.is_local and not os.path.isdir(known[0].path)):
-            folder = root / f"{_PREFIX}{uuid.uuid4().hex}"
+        if not known or (root.is_local and not os.path.exists((known[0] / _OWNED).path)):  # someone has emptied the cache
+            folder = known[0] if known else root / f"{_PREFIX}{uuid.uuid4().hex}"
+            if known and known[1]:
+                known[1].release()
             _kernel_folders[root] = folder, _claim(Path(folder.path)) if root.is_local else None
             ending.at_exit(ending.SCRATCH, _remove_all)
         return _kernel_folders[root][0]
@@ -66,13 +68,14 @@ def _kernel_folder(root: Location) -> Location:
 def _claim(folder: Path) -> BaseFileLock:
     try:
         folder.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-        folder.mkdir(mode=0o700)
+        folder.mkdir(mode=0o700, exist_ok=True)
+        folder.chmod(0o700)  # a new worker may have made it again
     except OSError as error:
         advice = f"{error.strerror}; name another folder in the setting scratch"
         raise type(error)(f"cannot keep temporary files in {folder.parent}: {advice}") from None
     lock = FileLock(folder / _LOCK, thread_local=False)
     lock.acquire()
-    (folder / "owned").touch()  # only now does a free lock mean a dead owner
+    (folder / _OWNED).touch()  # only now does a free lock mean a dead owner
     _sweep(folder)
     return lock
 
@@ -80,7 +83,7 @@ def _claim(folder: Path) -> BaseFileLock:
 def _sweep(own: Path) -> None:
     for folder in own.parent.glob(f"{_PREFIX}*"):
         with contextlib.suppress(OSError):  # its owner lives, or is another user
-            if folder != own and not folder.is_symlink() and (folder / "owned").exists():
+            if folder != own and not folder.is_symlink() and (folder / _OWNED).exists():
                 FileLock(folder / _LOCK).acquire(timeout=0).lock.release()
                 shutil.rmtree(folder, ignore_errors=True)
 

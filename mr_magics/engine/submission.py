@@ -8,6 +8,7 @@ from dataclasses import dataclass, field, replace
 from mr_magics.engine.cluster.choice import warm_up
 from mr_magics.engine.code.hadoop_conf import job_name
 from mr_magics.engine.code.packing import capture, pack
+from mr_magics.engine.code.pickler import own_modules_by_value
 from mr_magics.engine.environment import kernel_environment
 from mr_magics.engine.graph import Node
 from mr_magics.engine.job_state import JobState
@@ -55,11 +56,12 @@ def submit(
     output = _checked_output(destination, plan, settings) if destination else None
     warm_up(settings)
     classes = [cls for given in plan.inputs for cls in given.plan.classes]
-    captures = capture(plan.built.values(), classes)
     code = ScratchFolder(settings, "code")
     try:
-        shipped = pack(plan.programs, plan.built, captures, code.location, settings)
-        environment = kernel_environment(for_own_workers=settings.scheduler is None)
+        with own_modules_by_value():
+            captures = capture(plan.built.values(), classes)
+            shipped = pack(plan.programs, plan.built, captures, code.location, settings)
+            environment = kernel_environment(for_own_workers=settings.scheduler is None)
         state = JobState(plan, captures, classes)
     except BaseException:
         code.remove()

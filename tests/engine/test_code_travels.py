@@ -173,7 +173,8 @@ def describe(n):
     with locked():
         doubled = DATABASE.execute("select 2 * ?", [n]).fetchone()[0]
     words, packed = Words(), LAYOUT.pack(n)
-    return words.stop, words.shout("a"), kind(n), kind(""), doubled, packed, DECODER.decode("[1]"), f.name, "PATH" in environ
+    others = DECODER.decode("[1]"), f.name, "PATH" in environ
+    return words.stop, words.shout("a"), kind(n), kind(""), doubled, packed, others
 """
 
 
@@ -185,7 +186,7 @@ def test_the_machinery_in_a_module_does_not_keep_it_from_travelling(beside_the_n
         map(helper.describe, range(4))
     )
     assert mr.last_job().snapshot.notes == ()
-    with pytest.raises(ValueError, match=r"'helper.UNUSED' cannot be sent .*generator.*worker_init"):
+    with pytest.raises(ValueError, match=r"'helper.UNUSED' cannot be sent .*generator.*iter"):
         values(lambda key, n: [(key, next(helper.UNUSED))])
 
 

@@ -203,6 +203,7 @@ def test_trials_leave_no_count_and_no_line():
     def reducer(key, values, context):
         context.count("calls", "reducer")
         logging.getLogger("mine").addHandler(handler := logging.StreamHandler())
+        logging.getLogger("mine").propagate = False
         logging.getLogger("mine").warning("reduced")
         logging.getLogger("mine").removeHandler(handler)
         yield key, sum(values)

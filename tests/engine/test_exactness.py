@@ -1,6 +1,8 @@
 """Random jobs against the plain loop, over split sizes, reducer counts and memory budgets."""
 
+import itertools
 import random
+from collections import Counter
 
 import pytest
 
@@ -113,6 +115,89 @@ def test_a_combiner_changes_only_the_reducers_input(seed):
     expected, counts = oracle.run(enumerate(records), emit_all, function)
     assert_same(job, expected, counts, ignoring=["Reduce input records"])
     assert job.counters.get("Combine output records", 0) == job.counters["Reduce input records"]
+
+
+def stateful_functions(seed):
+    """Mappers and reducers, some of which share one set of variables. Each call makes a new set."""
+    rng, seen, tally, ids, calls = random.Random(seed), set(), Counter(), itertools.count(), 0
+
+    def first_of_each(_, pairs):
+        return [pair for pair in pairs if repr(pair[0]) not in seen and not seen.add(repr(pair[0]))]
+
+    def numbered(_, pairs):
+        return [(key, next(ids)) for key, _ in pairs]
+
+    def sampled(_, pairs):
+        return [pair for pair in pairs if rng.random() < 0.5]
+
+    def rarely_counted(place, pairs):
+        alias = tally
+        if place % 17 == 16:
+            alias["rare"] += 1
+        return [(key, tally["rare"]) for key, _ in pairs]
+
+    def ranked(key, values):
+        nonlocal calls
+        calls += 1
+        yield calls, (len(values), next(ids))
+
+    def reading(key, values):
+        yield repr(key), (list(values), len(seen), dict(tally), calls)
+
+    def drawing(key, values):
+        yield repr(key), rng.choice(values)
+
+    return [first_of_each, numbered, sampled, rarely_counted, emit_all], [ranked, reading, drawing, count]
+
+
+@pytest.mark.parametrize("seed", range(30))
+def test_state_through_two_steps(seed):
+    rng = random.Random(seed)
+    records, pipeline = random_input(rng, oddities.key_maker(rng), lambda: rng.randrange(99))
+    picks = [(rng.randrange(5), rng.choice([0, 1, 2, 3, None])) for _ in range(2)]
+
+    def steps():
+        mappers, reducers = stateful_functions(seed)
+        (first, _), (second, _) = picks
+        mappers = (
+            mappers[first],
+            lambda key, value, inner=mappers[second]: inner(len(repr(value)), [(key, value)]),
+        )
+        return [
+            (mapper, pick is not None and reducers[pick])
+            for mapper, (_, pick) in zip(mappers, picks, strict=True)
+        ]
+
+    expected = enumerate(records)
+    for (mapper, reducer), twins in zip(steps(), steps(), strict=True):
+        pipeline = pipeline.map_reduce(mapper=mapper, reducer=reducer or None, **tuning(rng))
+        expected, _ = oracle.run(expected, twins[0], twins[1] or None)
+    as_text = pipeline.map_reduce(mapper=lambda key, value: [(0, repr((key, value)))])
+    assert as_text.run().df["value"].tolist() == [repr(tuple(pair)) for pair in expected]
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_sets_and_hashes_are_those_of_a_loop_in_one_process(seed):
+    rng = random.Random(seed)
+    words = [f"word{n}" for n in range(12)]
+    records = [rng.sample(words, rng.randrange(6)) for _ in range(60)]
+
+    def mapper(_, basket):
+        for pair in itertools.combinations(set(basket), 2):
+            yield hash(pair[0]) % 7, pair
+
+    def reducer(bucket, pairs):
+        yield bucket, list(set(pairs))
+
+    def whole_loop(_, records):
+        return oracle.run(enumerate(records), mapper, reducer)[0]
+
+    source = mr.from_records(records, split_size=rng.choice([300, 1500]))
+    job = source.map_reduce(mapper=mapper, reducer=reducer, **tuning(rng)).run()
+    # This process may have drawn a seed of its own, so the loop runs in a worker.
+    assert oracle.pairs_of(job) == oracle.pairs_of(
+        mr.from_records([records]).map_reduce(mapper=whole_loop).run()
+    )
 
 
 @pytest.mark.parametrize("seed", range(5))

@@ -3,7 +3,6 @@
 import errno
 import gc
 import os
-import random
 import stat
 from pathlib import Path
 

@@ -1,22 +1,16 @@
-"""Functions that change what outlives a call give the plain loop's answer, and the others keep all workers."""
+"""Functions that change what outlives a call give the plain loop's answer. Others keep all workers."""
 
 import collections
-import decimal
 import functools
 import importlib
-import io
-import ipaddress
 import itertools
 import os
 import random
-import sqlite3
 import sys
 import textwrap
 from pathlib import Path
-from types import SimpleNamespace
 
 import numpy as np
-import pandas as pd
 import pytest
 
 import mr_magics as mr
@@ -25,12 +19,16 @@ from tests.engine.leftovers import eventually
 from tests.oracle import pairs_of
 
 RECORDS = [n * 7 % 11 for n in range(24)]
-NAMES = {**{name: value for name, value in globals().items() if name[0] != "_"}, "__name__": "__main__"}
+IMPORTS = """
+import collections, decimal, functools, io, ipaddress, itertools, os, random, sqlite3, textwrap, time
+import numpy as np, pandas as pd
+from types import SimpleNamespace
+"""
 
 
 def cell(source):
     """As a notebook has it: with source to read, and no module to import."""
-    source, names = textwrap.dedent(source), dict(NAMES)
+    source, names = IMPORTS + textwrap.dedent(source), {"__name__": "__main__"}
     Path(file := f"cell-{len(os.listdir())}.py").write_text(source)
     exec(compile(source, os.path.abspath(file), "exec"), names)
     return names
@@ -64,11 +62,13 @@ STATEFUL = {
         "users.is_new(n)",
     ),
     "slotted": (
-        "class C:\n __slots__ = ['n']\n def up(self):\n  self.n += 1\n  return self.n\nslotted = C()\nslotted.n = 0",
+        "class C:\n __slots__ = ['n']\n def up(self):\n  self.n += 1\n  return self.n\n"
+        "slotted = C()\nslotted.n = 0",
         "slotted.up()",
     ),
     "Tally.calls": (
-        "class Tally:\n @classmethod\n def up(cls):\n  cls.calls = getattr(cls, 'calls', 0) + 1\n  return cls.calls",
+        "class Tally:\n @classmethod\n def up(cls):\n"
+        "  cls.calls = getattr(cls, 'calls', 0) + 1\n  return cls.calls",
         "Tally.up()",
     ),
     "up.calls": ("def up():\n up.calls += 1\n return up.calls\nup.calls = 0", "up()"),
@@ -138,7 +138,7 @@ STATELESS = {
         "frame.loc[n].tolist() + [int(frame.values[n, 0]), len(frame.groupby('b').sum()), frame.at[n, 'b']]",
     ),
     "decimals": ("money = decimal.Context(prec=3)", "str(money.divide(n, 7) + decimal.Decimal(1) / 3)"),
-    "through heartbeats": ("import time", "time.sleep(0.3 * (n == 5))"),
+    "through heartbeats": ("", "time.sleep(0.3 * (n == 5))"),
     "own generator": ("", "random.Random(n).random()"),
     "scratch list": ("stack = []\ndef twice(n):\n stack.append(n)\n return stack.pop() * 2", "twice(n)"),
     "branch not taken": ("DEBUG, log = False, []\ndef note(n): return DEBUG and log.append(n)", "note(n)"),
@@ -295,7 +295,6 @@ def test_values_are_sorted_by_what_the_mapper_has_left():
 @pytest.mark.parametrize("skip", [None, 1])
 def test_a_failure_that_only_the_lost_state_caused_does_not_count(skip):
     source = """
-        import time
         config = SimpleNamespace()
         def mapper(key, n):
             if key == 0:

@@ -1,3 +1,4 @@
+import contextlib
 import os
 import re
 import signal
@@ -61,6 +62,54 @@ def test_an_interrupt_kills_the_job():
     with pytest.raises(KeyboardInterrupt):
         mr.from_records([1]).map_reduce(mapper=stuck_in(spin)).run()
     assert mr.last_job().state == "killed"
+
+
+def old_output():
+    mr.from_records(["old"]).to("out")
+    return Path("out/part-00000").read_text()
+
+
+@pytest.mark.parametrize("moment", ["before the thread", "as the thread starts", "before the wait"])
+def test_an_interrupt_as_the_job_starts_kills_it(moment, monkeypatch):
+    old, start = old_output(), threading.Thread.start
+
+    def interrupted(thread):
+        if not thread.name.startswith("job_") or moment != "before the thread":
+            start(thread)
+        if thread.name.startswith("job_") and moment != "before the wait":
+            raise KeyboardInterrupt
+
+    def wait(job):
+        raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(threading.Thread, "start", interrupted)
+        patch.setattr(mr.Job, "wait", wait)
+        mr.from_records(["new"]).to("out", overwrite=True)
+    assert mr.last_job().state == "killed"
+    assert (Path("out/part-00000").read_text(), os.listdir()) == (old, ["out"])
+
+
+@pytest.mark.parametrize("way", ["interrupt", "kill"])
+@pytest.mark.parametrize("renames", [0, 1, 2])
+def test_a_stop_during_the_commit_keeps_the_old_output(way, renames, monkeypatch):
+    old, rename, main, left = old_output(), os.rename, threading.get_ident(), iter(range(renames, -9, -1))
+
+    def stop_and_rename(source, target):
+        if next(left) == 0:
+            if way == "interrupt":
+                signal.pthread_kill(main, signal.SIGINT)
+            else:
+                threading.Thread(target=(job := mr.last_job()).kill).start()
+                eventually(job._stopping.is_set)
+        rename(source, target)
+
+    with monkeypatch.context() as patch, contextlib.suppress(KeyboardInterrupt):
+        patch.setattr(os, "rename", stop_and_rename)
+        mr.from_records(["new"]).to("out", overwrite=True)
+    is_too_late = renames == 2  # the new folder's own
+    assert mr.last_job().state == ("succeeded" if is_too_late else "killed")
+    assert (Path("out/part-00000").read_text() == old, os.listdir()) == (not is_too_late, ["out"])
 
 
 def test_jobs_run_side_by_side_and_a_restart_costs_no_attempt():

@@ -231,3 +231,74 @@ def test_a_record_is_shown_in_the_order_of_its_columns(shell):
     Path("a.csv").write_text("z,a\n1,2\n")
     error = shell.error("%%mapreduce a.csv --format csv\ndef mapper(key, row):\n    yield row['b'], 1")
     assert "record: {'z': '1', 'a': '2'}" in str(error)
+
+
+NUMBERING = """
+def worker_init():
+    global prefix
+    prefix = "#"
+lines = 0
+def mapper(key, line):
+    global lines
+    lines += 1
+    yield key, prefix + str(lines)
+"""
+
+
+def test_state_and_worker_init_in_a_cell(shell):
+    assert shell.value("%%mapreduce words --split-size 13" + NUMBERING)["value"].tolist() == ["#1", "#2"]
+    assert "changes lines" in shell.err and "--state split" in shell.err
+    steps = NUMBERING + "import mr_magics as mr\nsteps = [mr.Step(mapper=mapper), mr.Step()]"
+    assert (
+        shell.value("%%mapreduce words --split-size 12 --state split" + steps)["value"].tolist() == ["#1"] * 2
+    )
+    assert shell.names["lines"] == 0 and "prefix" not in shell.names
+
+
+@pytest.mark.parametrize(
+    ("extra", "advice"),
+    [
+        ("def partitioner(key, n): return 0", "no partitioner.*sorted ranges"),
+        ("partitioner = 'KeyFieldBasedPartitioner'", "no partitioner"),
+        ("def setup(): pass", "name it mapper_init"),
+        ("def combiner_final(): pass", "no hooks"),
+        ("import mr_magics as mr\nsteps = [mr.Step(mapper=mapper)]", "steps leaves out reducer"),
+    ],
+)
+def test_a_function_that_would_never_be_called_is_refused(shell, extra, advice):
+    assert re.search(advice, str(shell.error(f"%%mapreduce words{WORD_COUNT}{extra}")))
+
+
+@pytest.mark.parametrize(
+    "setting",
+    [
+        "textinputformat.record.delimiter=;",
+        "mapred.textoutputformat.separator=,",
+        "mapreduce.output.fileoutputformat.compress=true",
+        "mapreduce.partition.keycomparator.options=-nr",
+        "stream.num.map.output.key.fields=2",
+        "mapreduce.job.partitioner.class=Mine",
+    ],
+)
+@pytest.mark.parametrize(
+    "body", [WORD_COUNT, " --lang js\nfunction map(key, line, context) {}"], ids=["py", "js"]
+)
+def test_a_hadoop_property_that_would_change_the_result_is_refused(shell, setting, body):
+    assert "would change the result" in str(shell.error(f"%%mapreduce words -D '{setting}'{body}"))
+
+
+def test_other_hadoop_properties_are_honoured_or_logged(shell):
+    settings = "-D mapred.reduce.tasks=3 -D mapreduce.job.name=tally -D mapreduce.map.memory.mb=9 -D mine=1"
+    job = shell.value(f"%%mapreduce words -o out {settings}{WORD_COUNT}")
+    assert (job.name, len(list(Path("out").glob("part-*")))) == ("tally", 3)
+    assert job.log == "Ignored mapreduce.map.memory.mb, which has no effect here\n"
+
+
+def test_trace_and_debug_have_the_jobs_files(shell):
+    Path("side").mkdir()
+    Path("side/stop.txt").write_text("fig")
+    body = "\ndef mapper(key, line):\n    yield key, {'fig': 1}[open('stop.txt').read() + 'x' * key]"
+    assert shell.value("%%mapreduce words --files side/stop.txt --trace 1" + body).df["value"].tolist() == [1]
+    shell.error("%%mapreduce words --files side/stop.txt" + body)
+    assert isinstance(shell.error("%mr debug"), KeyError)
+    assert Path("side").is_dir()

@@ -8,7 +8,7 @@ import sys
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from types import FunctionType, ModuleType
+from types import FunctionType, GeneratorType, ModuleType
 from typing import Any
 
 from mr_magics.engine.code.effects import CodeFacts, Table, as_table, facts_of, only_reads, plainly_changed
@@ -40,6 +40,8 @@ from mr_magics.modules import is_installed, own_modules
 
 LARGE_VARIABLE = 10**6
 _ITEM_BYTES = 10
+_ADVICE = "create it in worker_init"
+_FOR_A_GENERATOR = "use iter(list(...)), or an iterator such as itertools.count()"
 _RANDOM_NAMES = {"random", "seed"}
 
 
@@ -180,7 +182,8 @@ class Captures:
                 or content.has_iterator
                 or not (home := self._home(value))
             ):
-                raise cannot_send(f"the variable {self.variables.label(key)!r}", obstacle)
+                advice = _FOR_A_GENERATOR if isinstance(value, GeneratorType) else _ADVICE
+                raise cannot_send(f"the variable {self.variables.label(key)!r}", obstacle, advice)
             found[id(value)] = home
         return found
 
@@ -324,5 +327,5 @@ def imported(module: str, name: str) -> Any:
     return getattr(importlib.import_module(module), name)
 
 
-def cannot_send(what: str, reason: object) -> UsageError:
-    return UsageError(f"{what} cannot be sent to the workers ({reason}); create it in worker_init")
+def cannot_send(what: str, reason: object, advice: str = _ADVICE) -> UsageError:
+    return UsageError(f"{what} cannot be sent to the workers ({reason}); {advice}")

@@ -17,10 +17,10 @@ _INSTEAD = {
     r"mapreduce\.output\.textoutputformat\.separator": "join the fields in the reducer",
     r"mapreduce\.input\.keyvaluelinerecordreader\..*": "split the line in the mapper",
     r"mapreduce\.partition\..*|num\.key\.fields\.for\.partition": "use order_by or sort_values",
-    r"(stream\.(num\.)?|mapreduce\.)(map|reduce)\.(in|out)put\.(key\.)?field.*": "yield the key that you mean",
+    r"(stream\.(num\.)?|mapreduce\.)(map|reduce)\.(in|out)put\.(key\.)?field.*": "yield that key",
     r"mapreduce\.(map|reduce)\.env": "set the variables in the notebook, or in worker_init",
     r"mapreduce\.(map|reduce)\.(failures\.maxpercent|skip\..*)": "use skip_bad_records",
-    r"mapreduce\.(input\.fileinputformat\.inputdir|output\.fileoutputformat\.outputdir)": "give the path itself",
+    r"mapreduce\.(input\.fileinputformat\.inputdir|output\.fileoutputformat\.outputdir)": "give the path",
     r"fs\.defaultFS": "use the setting default_fs",
 }
 """Those that a Streaming job may have, and what takes their place here."""

@@ -30,7 +30,7 @@ class KernelCode:
         self._captures, self._steps, self._settings = capture(steps.values()), steps, settings
         self._captures.imported_instead()  # refuses what the job would
         self._code = Code(self._captures.variables, pickle_programs(programs, steps, self._captures))
-        self._code.copies_large = True
+        self._code.copies_large = self._code.is_the_notebooks = True
 
     @contextlib.contextmanager
     def entered(self) -> Iterator[None]:

@@ -32,20 +32,21 @@ LOCKS = {type(threading.Lock()): "Lock", type(threading.RLock()): "RLock"}
 
 _IMPORT_MACHINERY = ("__builtins__", "__loader__", "__spec__", "__cached__")
 _registering = threading.RLock()
+_by_value: list[list[ModuleType]] = []  # one entry while they are registered
 
 
 @contextlib.contextmanager
 def own_modules_by_value() -> Iterator[list[ModuleType]]:
-    with _registering:
-        names = set(own_modules(list(sys.modules))) - cloudpickle.list_registry_pickle_by_value()
-        modules = [sys.modules[name] for name in names]
-        for module in modules:
-            cloudpickle.register_pickle_by_value(module)
-        try:
-            yield modules
-        finally:
-            for module in modules:
-                cloudpickle.unregister_pickle_by_value(module)
+    """Finding them takes milliseconds, so a caller that needs them several times enters this first."""
+    with _registering, contextlib.ExitStack() as undo:
+        if not _by_value:
+            undo.callback(_by_value.clear)
+            names = set(own_modules(list(sys.modules))) - cloudpickle.list_registry_pickle_by_value()
+            _by_value.append([sys.modules[name] for name in names])
+            for module in _by_value[0]:
+                cloudpickle.register_pickle_by_value(module)
+                undo.callback(cloudpickle.unregister_pickle_by_value, module)
+        yield _by_value[0]
 
 
 class CodePickler(ClassNotingPickler):

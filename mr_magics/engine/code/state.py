@@ -9,6 +9,7 @@ import gc
 import hashlib
 import io
 import operator
+import os
 import pickle
 import re
 from collections import defaultdict
@@ -65,8 +66,8 @@ class _Digester(pickle.Pickler):
     def digest(self, value: Any) -> bytes:
         try:
             self.dump(value)
-        except Exception as error:  # such as a structure that has grown too deep
-            self._update(type(error).__name__.encode())
+        except Exception:  # such as a structure that is too deep; what cannot be seen counts as changed
+            return os.urandom(16)
         return self._hash.digest()
 
     def _update(self, data: Any) -> None:
@@ -137,13 +138,13 @@ def _own_attributes(value: object) -> dict[str, Any]:
 
 
 def _position(value: Any) -> object:
-    """How far something has come that cannot be pickled, such as a generator."""
+    """How far something has come that cannot be pickled, such as a generator, a hash or an SQLite database."""
     if isinstance(value, io.IOBase):
         with contextlib.suppress(OSError):
             return value.tell()
     elif isinstance(value, Iterator):
         return [part for part in gc.get_referents(value) if type(part) in ATOMS or isinstance(part, Iterator)]
-    return None
+    return value.hexdigest() if hasattr(value, "hexdigest") else getattr(value, "total_changes", None)
 
 
 def decimal_rules(context: decimal.Context) -> object:
@@ -191,10 +192,9 @@ class Backup:
         _StatePickler(self._pickle, variables, self._references, self._share).dump(copies)
 
     def restore(self) -> None:
-        """With new copies. A cache may hold what was computed from other values, so all are emptied."""
+        """With new copies."""
         self._pickle.seek(0)
         self._put(self._values | load(self._pickle, self._shared.__getitem__))
-        self._variables.clear_caches()
 
     def put_back(self) -> None:
         """The very objects that the variables had."""

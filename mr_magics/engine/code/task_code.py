@@ -83,7 +83,7 @@ class Code:
         self.variables, self.fingerprints = variables, Fingerprints(variables)
         self.initialized: dict[Key, Any] = {}  # what `worker_init` has set
         self.carried: set[Key] = set()  # what earlier phases have
-        self.copies_large = False
+        self.copies_large = self.is_the_notebooks = False
         self._programs = programs
 
     def programs(self) -> tuple[list[Programs], list[WorkerInit]]:
@@ -94,6 +94,12 @@ class Code:
 
         loaded: tuple[list[Programs], list[WorkerInit]] = load(io.BytesIO(self._programs), resolve)
         return loaded
+
+    def restore(self, backup: Backup) -> None:
+        """A cache may hold what was computed from other values."""
+        backup.restore()
+        if not self.is_the_notebooks:
+            self.variables.clear_caches()
 
     def initialize(self, task_for: Callable[[StepSpec], Task]) -> None:
         if not (inits := self.programs()[1]):
@@ -131,6 +137,11 @@ class TaskCode:
 
     def has_role(self, role: str) -> bool:
         return any(use.role == role for use in self._uses)
+
+    def begin_task(self) -> None:
+        """In place of `begin_split`, for a mapper that needs no fresh start; its step's combiner may."""
+        if not self._splits:
+            self.begin_split()
 
     def begin_split(self) -> None:
         self._splits += 1
@@ -192,7 +203,7 @@ class TaskCode:
 
         def afresh() -> list[Programs]:
             if any(baseline.changes(lambda key: key not in large)):
-                backup.restore()
+                code.restore(backup)
             return self._programs()
 
         yield afresh
@@ -264,7 +275,7 @@ class TaskCode:
         if not (self._baseline and self._backup):
             return
         if any(self._baseline.changes(lambda key: self._is_fresh(key) and self._is_copied(key))):
-            self._backup.restore()
+            self._code.restore(self._backup)
 
     def _has_changed_large(self, baseline: Baseline) -> bool:
         """They are not copied for each split until one turns out to change."""

@@ -64,7 +64,9 @@ class CellInput:
         place, files = local(locate(path, settings)), list_inputs(path, settings)
         for file in files:
             if file.inside or ARCHIVE_NAME.search(file.location.name):
-                raise UsageError(f"{file.name} is an archive, which Hadoop would read as text; unpack it for a Java job")
+                raise UsageError(
+                    f"{file.name} is an archive, which Hadoop would read as text; unpack it for a Java job"
+                )
         return cls(place, [file.location for file in files])
 
 

@@ -85,6 +85,7 @@ class Chain:
                 self._code.begin_split()
                 _mapper(self._code, self._first).run(batches, sink, task)
         else:
+            self._code.begin_task()
             mapper.run((batch for _, batches in readings for batch in batches), sink, task)
         self.flush()
 
