@@ -9,6 +9,7 @@ import threading
 import types
 import uuid
 import weakref
+from collections.abc import Iterable
 from typing import Any
 
 import cloudpickle
@@ -26,6 +27,10 @@ def register_class(cls: type, token: str | None = None) -> str:
 
 def class_token(cls: type) -> str:
     return _tokens.get(cls, "")
+
+
+def known_classes(tokens: Iterable[str]) -> list[type]:
+    return [cls for token in tokens if (cls := _classes.get(token)) is not None]
 
 
 def _registered_class(token: str) -> type:

@@ -186,12 +186,21 @@ def from_(
             nodes += (_node_of(item, options.split_size) for item in items)
     if not nodes:
         raise UsageError("name an input: a file, a folder, a glob, a URL, a DataFrame or a job")
+    for_files: dict[str, object] = {
+        "format": format,
+        "encoding": encoding,
+        "encoding_errors": encoding_errors,
+    }
+    for_files |= {"skip_lines": skip_lines, "delimiter": delimiter, "columns": columns}
+    idle = [name for name, value in for_files.items() if value]
+    if idle and not any(isinstance(item, str | os.PathLike) for item in flat):
+        raise UsageError(f"{idle[0]} says how to read files, and no input here is a path; leave it out")
     return Pipeline(nodes[0] if len(nodes) == 1 else graph.Union(tuple(nodes)))
 
 
 def _node_of(item: Any, split_size: int | None) -> graph.Node:
     if isinstance(item, Pipeline):
-        return item.node
+        return _with_split_size(item.node, split_size) if split_size else item.node
     if isinstance(item, Job):
         return graph.Held((), item.id, lambda: item.result, split_size)
     if hasattr(item, "columns") and type(item).__module__.startswith(("pandas", "dask", "geopandas")):
@@ -201,6 +210,16 @@ def _node_of(item: Any, split_size: int | None) -> graph.Node:
         f"{brief(item)} is not an input; give a path, a pandas or Dask DataFrame or a job, "
         "or use mr.from_records for values in memory"
     )
+
+
+def _with_split_size(node: graph.Node, size: int) -> graph.Node:
+    if isinstance(node, graph.Held):
+        return replace(node, split_size=size)
+    if isinstance(node, graph.Files):
+        return replace(node, options=replace(node.options, split_size=size))
+    if isinstance(node, graph.Union):
+        return graph.Union(tuple(_with_split_size(source, size) for source in node.sources))
+    raise UsageError("split_size is for an input, and this pipeline has steps; give it where that begins")
 
 
 def from_records(values: Iterable[Any], *, split_size: int | str | None = None) -> Pipeline:

@@ -114,7 +114,9 @@ class _Planner:
 
     def _apply(self, built: BuiltStep, flow: _Flow) -> _Flow:
         programs, step = built.programs, built.step
-        if programs.mapper and programs.mapper.per_split and any(feed.links for feed in flow.feeds):
+        starts_afresh = programs.mapper and programs.mapper.per_split
+        earlier = [feed.links[-1] for feed in flow.feeds if feed.links]
+        if earlier and (starts_afresh or (step.functions and any(map(self._has_split_state, earlier)))):
             flow = self._stored(flow)
         if built.adapt_input:
             flow = replace(flow, feeds=tuple(self._adapted(feed, built.adapt_input) for feed in flow.feeds))
@@ -131,6 +133,11 @@ class _Planner:
             step.reducers or None,
             flow.positional_keys and not programs.mapper and not programs.reducer,
         )
+
+    def _has_split_state(self, link: Link) -> bool:
+        """A later step must not see its variables half way through a split."""
+        mapper, built = self.plan.programs[link.programs].mapper, self.plan.built.get(link.step.number)
+        return bool(mapper and mapper.per_split and built and built.step.functions)
 
     def _adapted(self, feed: Feed, adapt: Callable[[InputPlan], InputPlan]) -> Feed:
         if feed.links or not isinstance(feed.source, Input):

@@ -56,7 +56,9 @@ def private_folder(settings: Settings) -> Path:
 def _kernel_folder(root: Location) -> Location:
     with _creating:
         known = _kernel_folders.get(root)
-        if not known or (root.is_local and not os.path.exists((known[0] / _OWNED).path)):  # someone has emptied the cache
+        if not known or (
+            root.is_local and not os.path.exists((known[0] / _OWNED).path)
+        ):  # someone has emptied the cache
             folder = known[0] if known else root / f"{_PREFIX}{uuid.uuid4().hex}"
             if known and known[1]:
                 known[1].release()

@@ -5,6 +5,7 @@ from __future__ import annotations
 import time
 from dataclasses import dataclass, field, replace
 
+from mr_magics import secrets
 from mr_magics.engine.cluster.choice import warm_up
 from mr_magics.engine.code.hadoop_conf import job_name
 from mr_magics.engine.code.packing import capture, pack
@@ -66,6 +67,8 @@ def submit(
     except BaseException:
         code.remove()
         raise
+    for named in captures.named_values():
+        secrets.remember(named)
     state.lend_generators()
     first = _first_snapshot(plan, settings, started)
     return Submission(

@@ -247,3 +247,10 @@ def test_a_mapper_may_use_a_pool_on_the_notebooks_functions_and_classes(pool):
             yield key, list(processes.map(square, range(n)))
 
     assert values(mapper, [3]) == [[Square(0), Square(2), Square(8)]]
+
+
+def test_a_secret_that_only_a_module_holds_is_masked(beside_the_notebook):
+    Path("helper.py").write_text("API_KEY = 'q8Zr7Lp0Vb3Nn8Kd2Hs5'")
+    helper = importlib.import_module("helper")
+    values(lambda key, n: print("using", helper.API_KEY))
+    assert mr.last_job().log == "using ***\n"

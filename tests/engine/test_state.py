@@ -137,6 +137,7 @@ STATELESS = {
         "frame = pd.DataFrame({'a': range(20), 'b': list('ab') * 10})\nframe['c'] = frame.a * 2",
         "frame.loc[n].tolist() + [int(frame.values[n, 0]), len(frame.groupby('b').sum()), frame.at[n, 'b']]",
     ),
+    "time series": ("days = pd.Series(1, pd.date_range('2020', periods=40))", "int(days['2020-01'].sum())"),
     "decimals": ("money = decimal.Context(prec=3)", "str(money.divide(n, 7) + decimal.Decimal(1) / 3)"),
     "through heartbeats": ("", "time.sleep(0.3 * (n == 5))"),
     "own generator": ("", "random.Random(n).random()"),
@@ -518,6 +519,15 @@ def test_the_reducer_reads_what_the_hooks_of_the_last_split_have_left():
         == pairs_of(trace)
         == oracle.run(enumerate(RECORDS), names["mapper"], names["reducer"])[0]
     )
+
+
+def test_a_later_step_reads_what_hooks_have_left():
+    names = cell(
+        "def mapper_init(): tally.clear()\ntally = []\ndef mapper(key, n): yield key, tally.append(n)"
+    )
+    first = mr.from_records(range(5000)).map_reduce(step_of(names), conf={"mapreduce.task.io.sort.mb": 0.01})
+    tally = names["tally"]
+    assert set(first.map_reduce(mapper=lambda key, _: [(key, len(tally))]).run().df["value"]) == {5000}
 
 
 # ---- worker_init

@@ -302,3 +302,10 @@ def test_trace_and_debug_have_the_jobs_files(shell):
     shell.error("%%mapreduce words --files side/stop.txt" + body)
     assert isinstance(shell.error("%mr debug"), KeyError)
     assert Path("side").is_dir()
+
+
+def test_options_for_reading_apply_to_a_pipeline_or_are_refused(shell):
+    shell.names.update(lines=mr.from_("words"), counted=mr.from_("words").map_reduce())
+    assert shell.value("%%mapreduce $lines --split-size 13 -o out" + WORD_COUNT).steps[0].maps.tasks == 3
+    assert "no input here is a path" in str(shell.error("%%mapreduce $lines --format csv" + WORD_COUNT))
+    assert "has steps" in str(shell.error("%%mapreduce $counted --split-size 13" + WORD_COUNT))

@@ -19,6 +19,7 @@ from typing import IO, Any
 import psutil
 
 from mr_magics.family import how_it_ended, kill_family
+from mr_magics.wording import ending
 
 _CHECK_SECONDS = 0.1
 _FAILED_STARTS = 3
@@ -176,8 +177,7 @@ class WorkerProcesses:
         if name not in self._joined:
             self._failed_starts += 1
             if self._failed_starts >= _FAILED_STARTS:
-                last = "\n".join(log.splitlines()[-15:])
-                self.problem = f"the workers cannot start. The last one printed:\n{last}"
+                self.problem = f"the workers cannot start. The last one printed:\n{ending(log, 1000)}"
         self._joined.discard(name)
 
     def _children(self) -> defaultdict[int, list[int]]:

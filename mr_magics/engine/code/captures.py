@@ -151,6 +151,10 @@ class Captures:
         facts = (unit.facts for unit in self._reached(self._roots)[1])
         return {name for fact in facts if fact for name in fact.imports}
 
+    def named_values(self) -> Iterator[dict[str, Any]]:
+        """Each small variable by itself, since two may have one name."""
+        return ({key[1]: value} for key, value in self._values.items() if key not in self.variables.large)
+
     def plain_changes(self, root: object) -> list[Key]:
         """The variables that this very function evidently changes."""
         unit = self._units.get(id(root))

@@ -46,7 +46,10 @@ def pack(
     names, in_place = pack_files(files, folder, settings)
     sources = own_sources(imports) if settings.scheduler is not None else {}
     with (folder / LABEL).open("wb") as stream:
-        pickle.dump(Label(pickled, imports, names, in_place, sources), stream)
+        pickle.dump(
+            Label(pickled, list(map(register_class, pickler.classes)), imports, names, in_place, sources),
+            stream,
+        )
     return frozenset(pickler.classes)
 
 

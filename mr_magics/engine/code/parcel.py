@@ -21,6 +21,7 @@ class Label:
     """What is in a parcel. The variables and the files lie beside it, the latter as `file-N`."""
 
     programs: bytes
+    classes: Sequence[str]  # the tokens of those that go by value
     imports: Sequence[str]  # the user's modules that functions import as they run
     files: Sequence[Sequence[str]]  # each file's names in the working folder
     files_are_in_place: bool  # the notebook's folder has them all under those names

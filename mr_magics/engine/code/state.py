@@ -13,7 +13,7 @@ import os
 import pickle
 import re
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, MutableMapping, Sequence
 from types import BuiltinMethodType, MethodType, SimpleNamespace
 from typing import IO, Any
 
@@ -82,11 +82,11 @@ class _Digester(pickle.Pickler):
         if id(kind) not in self._own:
             return _holding(id(kind), self._library_state(value))
         is_plain = all(id(base) in self._own for base in kind.__mro__[:-1])
-        inherited = None if is_plain else _without_attributes(self._library_state(value))
+        inherited = None if is_plain else self._library_state(value, is_own=True)
         slots = state[1] if isinstance(state := object.__getstate__(value), tuple) else None
         return _holding(id(kind), _own_attributes(value), slots, inherited)
 
-    def _library_state(self, value: Any) -> list[Any]:
+    def _library_state(self, value: Any, is_own: bool = False) -> list[Any]:
         """What pickling would keep, since that is a library's own word on what its state is."""
         if isinstance(value, decimal.Context):
             return [decimal_rules(value)]
@@ -97,9 +97,16 @@ class _Digester(pickle.Pickler):
         if isinstance(parts, str):
             return [parts]
         _, arguments, state, items, pairs = (*parts, None, None, None)[:5]
-        if isinstance(state, dict) and not isinstance(value, SimpleNamespace):
-            state = {name: item for name, item in state.items() if self._is_state(value, name, item)}
-        return [arguments, state, list(items or ()), list(pairs or ())]
+        if is_own and isinstance(state, dict):  # its attributes count by the rule for the user's objects
+            state = None
+        kept = (self._without_caches(value, part) for part in (state if type(state) is tuple else [state]))
+        filled = [(i, part) for i, part in enumerate(kept) if not isinstance(part, dict | None) or part]
+        return [arguments, filled, list(items or ()), list(pairs or ())]
+
+    def _without_caches(self, owner: object, attributes: object) -> object:
+        if not isinstance(attributes, dict) or isinstance(owner, SimpleNamespace):
+            return attributes
+        return {name: item for name, item in attributes.items() if self._is_state(owner, name, item)}
 
     def _is_state(self, owner: object, name: object, item: object) -> bool:
         """Not what is named as a cache, nor what is private and filled in on first use."""
@@ -109,7 +116,7 @@ class _Digester(pickle.Pickler):
             descriptor, "__set__"
         ):
             return False
-        if _CACHE.fullmatch(name) and not hasattr(owner, "__setitem__"):
+        if _CACHE.fullmatch(name) and not isinstance(owner, MutableMapping):
             return False
         if name.startswith("_") and self._learns and item is not None:
             self._eager[type(owner)].add(name)
@@ -127,10 +134,6 @@ def _identity(constant: Any) -> object:
     return id(constant)
 
 
-def _without_attributes(state: list[Any]) -> list[Any]:
-    return [part for place, part in enumerate(state) if place != 1 or not isinstance(part, dict)]
-
-
 def _own_attributes(value: object) -> dict[str, Any]:
     attributes = getattr(value, "__dict__", {}).items()
     kind, cached = type(value), functools.cached_property
@@ -138,7 +141,7 @@ def _own_attributes(value: object) -> dict[str, Any]:
 
 
 def _position(value: Any) -> object:
-    """How far something has come that cannot be pickled, such as a generator, a hash or an SQLite database."""
+    """How far something has come that cannot be pickled: a generator, a hash or an SQLite database."""
     if isinstance(value, io.IOBase):
         with contextlib.suppress(OSError):
             return value.tell()

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import glob
 import hashlib
 import importlib.util
@@ -12,6 +13,7 @@ import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
+from mr_magics.engine.scratch import private_folder
 from mr_magics.errors import UsageError
 from mr_magics.family import Family
 from mr_magics.secrets import mask
@@ -77,8 +79,11 @@ def our_classes(jars: Sequence[str]) -> Path:
     setting = repr((os.path.realpath(jdk_tool("javac")), jars)).encode()
     digest = hashlib.sha256(b"".join([setting, *map(Path.read_bytes, sources)])).hexdigest()
     folder = cache_folder() / "java" / digest[:16]
-    if not folder.is_dir():
+    with contextlib.suppress(OSError):
         folder.parent.mkdir(parents=True, exist_ok=True)
+    if not folder.is_dir() and not os.access(folder.parent, os.W_OK):
+        folder = private_folder(current()) / f"java-{folder.name}"
+    if not folder.is_dir():
         with tempfile.TemporaryDirectory(dir=folder.parent) as draft:
             (classes := Path(draft, "classes")).joinpath(_PROVIDERS).parent.mkdir(parents=True)
             (classes / _PROVIDERS).write_text("mrmagics.WatchingProvider\n")

@@ -71,6 +71,7 @@ class Attempt:
         self._tasks: dict[int, Task] = {}
         self._log = Log()
         self._state: StateLeft | None = None
+        self._held = contextlib.ExitStack()
         self._workspace: Workspace
 
     def task(self, step: StepSpec) -> Task:
@@ -113,8 +114,7 @@ class Attempt:
 
     def load_code(self) -> None:
         """For a task that only needs the classes of the values."""
-        with self.code():
-            pass
+        self._held.enter_context(self.code())
 
     def run(self) -> Report:
         started, report = (
@@ -123,7 +123,7 @@ class Attempt:
         )
         try:
             self._workspace = workspace_for(self._assignment.job, self._host.name, self._host.folder)
-            with self._workspace.entered(self._check), printing_to(self._log), self._watched():
+            with self._workspace.entered(self._check), printing_to(self._log), self._watched(), self._held:
                 output = self._assignment.work.run(self)
                 report = replace(
                     report, output=output, skipped=self._skipped(), state=self._state or StateLeft()

@@ -6,7 +6,7 @@ import contextlib
 import importlib
 import sys
 import uuid
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from multiprocessing.reduction import ForkingPickler
 from types import FunctionType
@@ -22,6 +22,7 @@ from mr_magics.engine.environment import SETTINGS, JobEnvironment
 from mr_magics.engine.messages import StepSpec
 from mr_magics.engine.worker.turns import Turns
 from mr_magics.errors import Failure, TaskFailed
+from mr_magics.pickling import known_classes
 from mr_magics.storage.location import Location
 from mr_magics.task import Task
 
@@ -55,19 +56,22 @@ class JobCode:
 
     @contextlib.contextmanager
     def _arranged(self, rules: StateRules, task_for: TaskFor) -> Iterator[None]:
-        is_stale = self._is_spoilt or self._saved not in (None, rules.saved)
-        if self._code is None or (rules.uses and is_stale):
-            self._load()
-        else:
-            _reinstate(self._classes)
-        assert self._code
+        # A process has each of the notebook's classes once, and it may be the kernel, or serve other jobs.
+        theirs = _attributes(known_classes(self._parcel.label.classes))
         try:
+            is_stale = self._is_spoilt or self._saved not in (None, rules.saved)
+            if self._code is None or (rules.uses and is_stale):
+                self._load()
+            else:
+                _reinstate(self._classes)
+            assert self._code
             if rules.uses:
                 self._prepare(self._code, rules, task_for)
             with _forkable(self._code.variables.code):
                 yield
         finally:
-            self._classes = {cls: dict(vars(cls)) for cls in self._classes}
+            self._classes = _attributes(self._classes)
+            _reinstate(theirs)
 
     def _load(self) -> None:
         copies_large, self._code = bool(self._code and self._code.copies_large), None
@@ -113,8 +117,11 @@ class JobCode:
                 setting.ensure(values[name])
 
 
+def _attributes(classes: Iterable[type]) -> dict[type, dict[str, Any]]:
+    return {cls: dict(vars(cls)) for cls in classes}
+
+
 def _reinstate(classes: dict[type, dict[str, Any]]) -> None:
-    """A process has each of the notebook's classes once, and another job may have loaded its own copy."""
     for cls, attributes in classes.items():
         for name in vars(cls).keys() - attributes.keys():
             if not name.endswith("_"):

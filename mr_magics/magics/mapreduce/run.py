@@ -36,7 +36,7 @@ def run_mapreduce(shell: InteractiveShell, request: Request, body: str | None, c
     if body is not None and "script" in given:
         raise UsageError("a cell holds its own job; for a job in a file, write %mapreduce with one %")
     if body is not None and request.language == "java":
-        value: Any = _value_of(_run_java(request, body), given)
+        value: Any = _value_of(_run_java(request, body, cell), given)
     else:
         pipeline = request.pipeline(_steps(shell, request, body))
         if "explain" in given:
@@ -75,7 +75,7 @@ def _run(pipeline: Pipeline, given: dict[str, Any], cell: str | None) -> Job:
     return pipeline.to(given["output"], *writing, **how)
 
 
-def _run_java(request: Request, source: str) -> Job:
+def _run_java(request: Request, source: str, cell: str | None) -> Job:
     given = request.given
     if unfit := [name for name in _NOT_FOR_JAVA if name in given]:
         raise UsageError(f"{spelled(unfit[0])} does not apply to Java; set it in the Job, or with -D")
@@ -94,6 +94,7 @@ def _run_java(request: Request, source: str) -> Job:
         name=given.get("name"),
         overwrite="overwrite" in given,
         wait="background" not in given,
+        cell=cell,
     )
     if not arranges:
         return job
