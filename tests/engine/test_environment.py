@@ -189,9 +189,9 @@ assert run(precision) == 2
 
 if sys.argv[2:]:
     sys.exit()
-shutil.rmtree(os.environ["MR_MAGICS_HOME"])
+shutil.rmtree(os.environ["MR_MAGICS_HOME"], ignore_errors=True)  # the history may be being written
 assert run(precision) == 2
-shutil.rmtree(os.environ["MR_MAGICS_HOME"])
+shutil.rmtree(os.environ["MR_MAGICS_HOME"], ignore_errors=True)
 def die_once(*_):
     if not os.path.exists("died"):
         open("died", "w").close()
