@@ -1,5 +1,6 @@
 """The formats through real jobs on the cluster."""
 
+import csv
 import datetime as dt
 import gzip
 import shutil
@@ -11,6 +12,8 @@ from zoneinfo import ZoneInfo
 import dask.dataframe as dd
 import numpy as np
 import pandas as pd
+import polars as pl
+import pyarrow.parquet as pq
 import pytest
 
 import mr_magics as mr
@@ -62,6 +65,19 @@ def test_a_bad_header_fails_the_job_with_its_line(split_size):
     with pytest.raises(mr.JobFailed, match="duplicate") as caught:
         mr.from_("x.csv", format="csv", split_size=split_size).run()
     assert (caught.value.file, caught.value.line) == ("x.csv", 2)
+
+
+def test_a_mappers_own_csv_has_the_notebooks_limit():
+    def mapper(key, row):
+        yield len(row["a"]), csv.field_size_limit()
+
+    saved("a\n" + "x" * 200_000, "x.csv")
+    before = csv.field_size_limit(999)
+    try:
+        assert pairs(mr.from_("x.csv", format="csv").map_reduce(mapper=mapper)) == [(200_000, 999)]
+        assert csv.field_size_limit() == 999
+    finally:
+        csv.field_size_limit(before)
 
 
 def test_a_bad_json_line_fails_the_job_or_is_kept_aside():
@@ -200,6 +216,39 @@ def test_every_dask_partition_has_the_dtypes_of_the_whole(partition_bytes, monke
         assert part.dtypes.tolist() == job.df.dtypes.tolist()
     pd.testing.assert_frame_equal(lazy.compute().reset_index(drop=True), job.df, check_exact=True)
     assert lazy["d"].dt.hour.sum().compute() == 36
+
+
+def test_all_parts_of_a_parquet_folder_agree():
+    job = uneven_rows(5).to("out", format="parquet")
+    parts = [pq.ParquetFile(part) for part in Path("out").glob("part-*")]
+    assert (len(parts), min(part.metadata.num_rows for part in parts)) == (5, 0)
+    assert all(part.schema_arrow.equals(parts[0].schema_arrow, check_metadata=True) for part in parts)
+    assert pd.read_parquet("out")["b"].tolist() == [2**53 + 1, 2**53 + 1, pd.NA]
+    assert pl.read_parquet("out/part-*")["f"].to_list() == job.df["f"].tolist()
+    pd.testing.assert_frame_equal(mr.read("out"), job.df.astype({"e": float}), check_exact=True)
+
+
+def test_parquet_parts_of_plain_values_agree_or_are_refused():
+    def reducer(key, values):
+        yield key, values[0]
+
+    mr.from_records([None, 1]).map_reduce(reducer=reducer, reducers=4).to("out", format="parquet")
+    assert {str(pq.read_schema(part).field("value").type) for part in Path("out").glob("part-*")} == {"int64"}
+    with pytest.raises(mr.JobFailed, match="cannot hold the column 'value'"):
+        mr.from_records([1, "a"]).map_reduce(reducer=reducer, reducers=4).to("mixed", format="parquet")
+    assert not Path("mixed").exists()
+
+
+def test_a_missing_key_keeps_its_place_in_text_with_a_schema():
+    def mapper(_, day):
+        yield day, 1
+
+    days = mr.from_records([NOON, pd.NaT, pd.NaT])
+    days.map_reduce(None, "day, n", mapper=mapper, reducer=total, reducers=2).to("out")
+    found = mr.read("out", "day:datetime, n:long")
+    assert found.to_dict("list") == {"day": [NOON, pd.NaT], "n": [1, 2]}
+    mr.from_records(["a"]).map_reduce(None, "_, line", mapper=lambda _, line: [(None, line)]).to("lines")
+    assert Path("lines/part-00000").read_text() == "a\n"
 
 
 def test_an_output_folder_reads_back_from_an_archive():
