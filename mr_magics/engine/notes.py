@@ -38,7 +38,7 @@ def join_notes(parts: Sequence[Part], counts: counters.Counters) -> list[str]:
 
 def order_note(step: int, phase: str, changed: Sequence[str]) -> str:
     return (
-        f"Step {step} changes {first_few(changed, 3)}, so its {phase} phase runs in order, in one task, "
+        f"Step {step}: the {phase} phase changes {first_few(changed, 3)}, so it runs in order, in one task, "
         'on a copy. To use all workers, give state="split" (--state split) if each split may start afresh, '
         "or create a model or a connection in worker_init"
     )

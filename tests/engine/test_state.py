@@ -222,6 +222,22 @@ def test_a_compiled_function_does_not_keep_the_notebooks_value():
     assert pairs_of(job) == loop(source)[0]
 
 
+def test_a_compiled_mapper_reads_what_the_step_before_it_has_left():
+    names = cell("""
+        shift = None
+        def note(key, n):
+            global shift
+            shift = n
+            yield key, n
+        def mapper(key, n):
+            yield key, n if shift is None else n - shift
+    """)
+    job = mr.from_records(RECORDS).map_reduce(mapper=names["note"]).map_reduce(step_of(names)).run()
+    assert job.df["value"].tolist() == [n - RECORDS[-1] for n in RECORDS]
+    assert "compiled" in job.steps[1].functions[0]
+    assert job.steps[1].counters["Map records interpreted"] == len(RECORDS)
+
+
 @pytest.mark.parametrize("take", [None, 2])
 def test_a_later_step_starts_when_the_earlier_has_had_every_record(take):
     seen = []

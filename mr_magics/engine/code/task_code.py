@@ -211,12 +211,18 @@ class TaskCode:
         self.is_spoilt = was_spoilt or any(baseline.changes(large.__contains__))
 
     def _programs(self) -> list[Programs]:
-        """Compiled code takes the notebook's values for constants."""
-        programs, moved = self._code.programs()[0], [*self._code.initialized, *self._code.carried]
-        for use in self._rules.uses:
-            if any(key in use.reach for key in moved) and (program := self._program(programs, use)):
+        programs = self._code.programs()[0]
+        for use in filter(self._reads_what_moves, self._rules.uses):
+            if program := self._program(programs, use):
                 programs[use.programs] = replace(programs[use.programs], **{use.role: program.interpreted()})
         return programs
+
+    def _reads_what_moves(self, use: Use) -> bool:
+        """Compiled code takes the notebook's values for constants."""
+        others = (other.reach for other in self._rules.uses if self.in_order and other is not use)
+        if any(reach.may_change and reach.meets(use.reach) for reach in others):
+            return True
+        return any(key in use.reach for key in (*self._code.initialized, *self._code.carried))
 
     @staticmethod
     def _program(programs: Sequence[Programs], use: Use) -> Any:
