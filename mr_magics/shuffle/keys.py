@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import dataclasses
+import math
+import struct
 import weakref
 from collections.abc import Callable, Hashable
 from datetime import date, datetime, time, timedelta
@@ -19,42 +21,22 @@ import numpy as np
 from mr_magics.errors import brief
 from mr_magics.pickling import class_token
 
-# One tag for each kind, in sort order. No encoding is the start of another, so they can be joined.
-(
-    _TUPLE_END,
-    _NONE,
-    _MINUS_INFINITY,
-    _NEGATIVE,
-    _ZERO,
-    _POSITIVE,
-    _INFINITY,
-    _NAN,
-    _STR,
-    _BYTES,
-    _DATE,
-    _NAIVE_DATETIME,
-    _AWARE_DATETIME,
-    _NAIVE_TIME,
-    _AWARE_TIME,
-    _DURATION,
-    _TUPLE,
-    _FROZENSET,
-    _RANGE,
-    _COMPLEX,
-    _UUID,
-    _PATH,
-    _ADDRESS,
-    _INTERFACE,
-    _NETWORK,
-    _PERIOD,
-    _INTERVAL,
-    _ENUM,
-    _DATACLASS,
-    _CLASS,
-    _NAT,
-    _NA,
-) = (bytes([tag]) for tag in range(32))
+
+class Tag:
+    """A key's first byte, by kind, in sort order. No encoding starts another, so they can be joined."""
+
+    TUPLE_END, NONE, MINUS_INFINITY, HUGE_NEGATIVE = map(int.to_bytes, range(4))
+    ONE_BYTE = b"\x0c"
+    """A whole part from 0 to 255. The 7 tags after it are for more bytes, and the 8 before for negatives."""
+    HUGE_POSITIVE, INFINITY, NAN, STR, BYTES, DATE = map(int.to_bytes, range(20, 26))
+    NAIVE_DATETIME, AWARE_DATETIME, NAIVE_TIME, AWARE_TIME, DURATION, TUPLE = map(int.to_bytes, range(26, 32))
+    FROZENSET, RANGE, COMPLEX, UUID, PATH, ADDRESS, INTERFACE, NETWORK = map(int.to_bytes, range(32, 40))
+    PERIOD, INTERVAL, ENUM, DATACLASS, CLASS, NAT, NA = map(int.to_bytes, range(40, 47))
+
+
 _COMPLEMENT = bytes(range(255, -1, -1))
+_PLUS_ONE = bytes([*range(1, 256), 0])
+_HUGE = 2**63
 _MICROSECOND = timedelta(microseconds=1)
 _EXACT = frozenset({str, int, float, bool, bytes, type(None), Decimal, date, datetime, time, timedelta})
 _FRACTION_DIGITS = 800  # more than any float has
@@ -128,7 +110,7 @@ def _find_encoder(key: Any) -> Encoder:
     if isinstance(key, np.generic):
         return lambda scalar: sort_bytes(_python_scalar(scalar))
     if isinstance(key, type):
-        return lambda cls: _CLASS + _class(cls)
+        return lambda cls: Tag.CLASS + _class(cls)
     if key.__class__ is list:  # a reducer's stored values
         return _items
     bases = type(key).__mro__
@@ -142,7 +124,7 @@ def _find_encoder(key: Any) -> Encoder:
         isinstance(key, Hashable) or vars(definer)["__dataclass_params__"].order
     ):
         names = [field.name for field in dataclasses.fields(definer) if field.compare]
-        return lambda one: _DATACLASS + _class(type(one)) + _items([getattr(one, name) for name in names])
+        return lambda one: Tag.DATACLASS + _class(type(one)) + _items([getattr(one, name) for name in names])
     raise BadKey(key)
 
 
@@ -164,12 +146,40 @@ def _signed(number: int, width: int) -> bytes:
     return (number + (1 << 8 * width - 1)).to_bytes(width)
 
 
-def _number(number: int | float | Decimal) -> bytes:
+def _text(text: str) -> bytes:
+    """UTF-8 never has the byte 255, so adding 1 to each leaves 0 free to end it."""
+    return Tag.STR + text.encode("utf-8", "surrogatepass").translate(_PLUS_ONE) + b"\0"
+
+
+def _integer(number: int, rest: bytes = b"\0") -> bytes:
+    if not -_HUGE <= number < _HUGE:
+        return _exact(number)
+    count = max(1, ((~number if number < 0 else number).bit_length() + 7) // 8)
+    tag = Tag.ONE_BYTE[0] + (-count if number < 0 else count - 1)
+    return tag.to_bytes() + (number % (1 << 8 * count)).to_bytes(count) + rest
+
+
+def _number(number: int | float | Decimal | Fraction) -> bytes:
+    """The whole part, and then while there is more: the float at or below it, and its digits."""
+    if (isinstance(number, Decimal) and number.is_nan()) or not -_HUGE <= number < _HUGE:
+        return _exact(number)
+    if (whole := math.floor(number)) == number:
+        return _integer(whole)
+    below = float(number) + 0.0
+    same = Decimal.from_float if isinstance(number, Decimal) else float  # a context may trap the mixture
+    if same(below) > number:
+        below = math.nextafter(below, -math.inf)
+    bits = struct.pack(">d", below)
+    ordered = reverse_order(bits) if below < 0 else (bits[0] | 128).to_bytes() + bits[1:]
+    return _integer(whole, b"\1" + ordered + (b"\0" if same(below) == number else b"\1" + _exact(number)))
+
+
+def _exact(number: int | float | Decimal | Fraction) -> bytes:
+    if isinstance(number, Fraction):
+        return _fraction(number)
     exact = Decimal.from_float(number) if isinstance(number, float) else Decimal(number)
     if not exact.is_finite():
-        return _NAN if exact.is_nan() else _INFINITY if exact > 0 else _MINUS_INFINITY
-    if not exact:
-        return _ZERO
+        return Tag.NAN if exact.is_nan() else Tag.INFINITY if exact > 0 else Tag.MINUS_INFINITY
     return _scientific(exact, _digits(exact).rstrip(b"0") + b"\0")
 
 
@@ -179,7 +189,7 @@ def _digits(number: Decimal) -> bytes:
 
 def _scientific(number: Decimal, digits: bytes) -> bytes:
     magnitude = _signed(number.adjusted(), 8) + digits
-    return _POSITIVE + magnitude if number > 0 else _NEGATIVE + reverse_order(magnitude)
+    return Tag.HUGE_POSITIVE + magnitude if number > 0 else Tag.HUGE_NEGATIVE + reverse_order(magnitude)
 
 
 def _fraction(number: Fraction) -> bytes:
@@ -189,53 +199,57 @@ def _fraction(number: Fraction) -> bytes:
     precision = top.bit_length() + bottom.bit_length() if ends else _FRACTION_DIGITS
     quotient = Context(precision, ROUND_DOWN, MIN_EMIN, MAX_EMAX, traps=[]).divide(top, bottom)
     if ends:
-        return _number(quotient)
+        return _exact(quotient)
     return _scientific(quotient, _digits(quotient) + b"\1" + _items((abs(top), bottom)))
 
 
 def _complex(number: complex) -> bytes:
-    return _COMPLEX + _items((number.real, number.imag)) if number.imag else _number(number.real)
+    return Tag.COMPLEX + _items((number.real, number.imag)) if number.imag else _number(number.real)
 
 
 def _clock(tags: tuple[bytes, bytes], days: int, moment: datetime | time) -> bytes:
     offset = moment.utcoffset()
     seconds = ((days * 24 + moment.hour) * 60 + moment.minute) * 60 + moment.second
     microseconds = seconds * 10**6 + moment.microsecond - (offset // _MICROSECOND if offset else 0)
-    return tags[offset is not None] + _signed(microseconds * 1000 + getattr(moment, "nanosecond", 0), 10)
+    return tags[offset is not None] + _instant(microseconds, getattr(moment, "nanosecond", 0))
 
 
 def _duration(span: timedelta) -> bytes:
-    return _DURATION + _signed(span // _MICROSECOND * 1000 + getattr(span, "nanoseconds", 0), 10)
+    return Tag.DURATION + _instant(span // _MICROSECOND, getattr(span, "nanoseconds", 0))
+
+
+def _instant(microseconds: int, nanoseconds: int) -> bytes:
+    return _signed(microseconds, 9) + nanoseconds.to_bytes(2)
 
 
 def _items(items: tuple[Any, ...] | list[Any]) -> bytes:
-    return _TUPLE + b"".join(map(sort_bytes, items)) + _TUPLE_END
+    return Tag.TUPLE + b"".join(map(sort_bytes, items)) + Tag.TUPLE_END
 
 
 def _frozenset(items: frozenset[Any]) -> bytes:
-    return _FROZENSET + b"".join(sorted(map(sort_bytes, items))) + _TUPLE_END
+    return Tag.FROZENSET + b"".join(sorted(map(sort_bytes, items))) + Tag.TUPLE_END
 
 
 def _range(numbers: range) -> bytes:
     """Ranges are equal when they hold the same numbers."""
-    return _RANGE + _items([*numbers[:2], *numbers[-1:]])
+    return Tag.RANGE + _items([*numbers[:2], *numbers[-1:]])
 
 
 def _path(path: PurePath) -> bytes:
     on_windows = isinstance(path, PureWindowsPath)
-    return _PATH + _items([on_windows, *(part.lower() if on_windows else part for part in path.parts)])
+    return Tag.PATH + _items([on_windows, *(part.lower() if on_windows else part for part in path.parts)])
 
 
 def _address(address: IPv4Address | IPv6Address) -> bytes:
-    return _ADDRESS + _items((address.version, int(address), getattr(address, "scope_id", None)))
+    return Tag.ADDRESS + _items((address.version, int(address), getattr(address, "scope_id", None)))
 
 
 def _interface(interface: IPv4Interface | IPv6Interface) -> bytes:
-    return _INTERFACE + _network(interface.network) + _address(interface)
+    return Tag.INTERFACE + _network(interface.network) + _address(interface)
 
 
 def _network(network: IPv4Network | IPv6Network) -> bytes:
-    return _NETWORK + _address(network.network_address) + _number(network.prefixlen)
+    return Tag.NETWORK + _address(network.network_address) + _number(network.prefixlen)
 
 
 def _class(cls: type) -> bytes:
@@ -247,28 +261,28 @@ def _class(cls: type) -> bytes:
 
 def _enum(member: Enum) -> bytes:
     place = member.value if isinstance(member, Flag) else type(member)._member_names_.index(member.name)
-    return _ENUM + _class(type(member)) + _number(place)
+    return Tag.ENUM + _class(type(member)) + _number(place)
 
 
 _ENCODERS: dict[type, Encoder] = {
-    type(None): lambda _: _NONE,
-    bool: _number,
-    int: _number,
+    type(None): lambda _: Tag.NONE,
+    bool: _integer,
+    int: _integer,
     float: _number,
     Decimal: _number,
-    str: lambda text: _STR + _terminated(text.encode("utf-8", "surrogatepass")),
-    bytes: lambda data: _BYTES + _terminated(data),
-    date: lambda day: _DATE + day.toordinal().to_bytes(4),
-    datetime: lambda moment: _clock((_NAIVE_DATETIME, _AWARE_DATETIME), moment.toordinal(), moment),
-    time: lambda moment: _clock((_NAIVE_TIME, _AWARE_TIME), 0, moment),
+    str: _text,
+    bytes: lambda data: Tag.BYTES + _terminated(data),
+    date: lambda day: Tag.DATE + day.toordinal().to_bytes(4),
+    datetime: lambda moment: _clock((Tag.NAIVE_DATETIME, Tag.AWARE_DATETIME), moment.toordinal() - 1, moment),
+    time: lambda moment: _clock((Tag.NAIVE_TIME, Tag.AWARE_TIME), 0, moment),
     timedelta: _duration,
     tuple: _items,
     list: _items,
-    Fraction: _fraction,
+    Fraction: _number,
     complex: _complex,
     frozenset: _frozenset,
     range: _range,
-    UUID: lambda uuid: _UUID + uuid.bytes,
+    UUID: lambda uuid: Tag.UUID + uuid.bytes,
     PurePath: _path,
     **dict.fromkeys((IPv4Address, IPv6Address), _address),
     **dict.fromkeys((IPv4Interface, IPv6Interface), _interface),
@@ -276,9 +290,9 @@ _ENCODERS: dict[type, Encoder] = {
     Enum: _enum,
 }
 _OF_PANDAS: dict[str, Encoder] = {  # by name, since a worker need not import pandas
-    "Period": lambda period: _PERIOD + _items((period.freqstr, period.ordinal)),
-    "Interval": lambda interval: _INTERVAL + _items((interval.left, interval.right, interval.closed)),
-    "NaTType": lambda _: _NAT,
-    "NAType": lambda _: _NA,
+    "Period": lambda period: Tag.PERIOD + _items((period.freqstr, period.ordinal)),
+    "Interval": lambda interval: Tag.INTERVAL + _items((interval.left, interval.right, interval.closed)),
+    "NaTType": lambda _: Tag.NAT,
+    "NAType": lambda _: Tag.NA,
 }
 _found: weakref.WeakKeyDictionary[type, Encoder] = weakref.WeakKeyDictionary()

@@ -1,0 +1,515 @@
+"""Ranges, iterators, the built-ins that take an iterable, and `itertools`.
+
+Most are generators, which are inlined where they are consumed, and can be consumed once. What `iter`
+gives for a list, a text or a range is a value, from which `next` and `zip` can take one item at a time.
+"""
+
+from __future__ import annotations
+
+import itertools
+import operator
+from collections.abc import Iterator
+from functools import reduce
+from types import UnionType
+from typing import Any
+
+from mr_magics.compiler.native.library.comparing import Listed, Set, Tuple, is_same, listed, places
+from mr_magics.compiler.native.library.dicts import Absent, Items, Keys, Values
+from mr_magics.compiler.native.library.sets import in_any_order
+from mr_magics.compiler.native.lowering.calls import Generator
+from mr_magics.compiler.native.lowering.intrinsics import (
+    bail,
+    fields,
+    is_known,
+    item_type,
+    make,
+    require,
+    type_of,
+)
+from mr_magics.compiler.native.lowering.rules import Member, Operation, comptime, each, implements, transposed
+from mr_magics.compiler.native.lowering.types import Opaque, StandIn
+from mr_magics.compiler.native.runtime.containers import item_at
+from mr_magics.compiler.native.runtime.machine import Cursor, new_cursor
+
+advance = Operation("advance")
+"""`advance(source, cursor)` gives the next item, or raises `StopIteration`."""
+_ENDED = 2**62
+
+
+class Position(StandIn):
+    """An iterator. Its fields are its source and a `Cursor`."""
+
+    stands_for = Iterator
+
+
+@implements(type)
+def _class_of(value: Member) -> Any:
+    if isinstance(value, Opaque | Position | Generator) or type_of(value).python_class is object:
+        bail("is not supported for this value")
+    return type_of(value).python_class
+
+
+@implements(operator.or_)
+@comptime
+def _either_class(a: type | UnionType | None, b: type | UnionType | None) -> Any:
+    return operator.or_(a, b)
+
+
+# Ranges
+
+
+@implements(range)
+def _range_to(stop: int) -> Any:
+    return range(0, stop)  # noqa: PIE808
+
+
+@implements(range)
+def _range(start: int, stop: int, step: int = 1) -> Any:
+    if not step:
+        raise ValueError
+    return make(range, start + 0, stop + 0, step + 0)
+
+
+@implements(len)
+def _range_length(numbers: range) -> int:
+    start, stop, step = fields(numbers)
+    if is_known(step) and step == 1:
+        return max(0, stop - start)
+    return max(0, (stop - start + step - (1 if step > 0 else -1)) // step)
+
+
+@implements(each)
+def _numbers(numbers: range) -> Iterator[int]:
+    number, stop, step = fields(numbers)
+    while number < stop if step > 0 else number > stop:
+        yield number
+        number += step
+
+
+@implements(operator.contains)
+def _range_contains(numbers: range, number: int) -> bool:
+    start, stop, step = fields(numbers)
+    return (start <= number < stop if step > 0 else stop < number <= start) and (number - start) % step == 0
+
+
+@implements(operator.getitem)
+def _range_item(numbers: range, index: int) -> Any:
+    if not -len(numbers) <= index < len(numbers):
+        raise IndexError
+    return fields(numbers)[0] + fields(numbers)[2] * (index + len(numbers) if index < 0 else index)
+
+
+@implements(itertools.count, keywords=True)
+def _count(start: int = 0, step: int = 1) -> Any:
+    require(step != 0 and not isinstance(start, bool))
+    return iter(range(start, _ENDED if step > 0 else -_ENDED, step))
+
+
+# Iterators
+
+
+@implements(iter)
+def _itself(items: Position | Generator) -> Any:
+    return items
+
+
+@implements(iter)
+def _position(items: Listed | range) -> Any:
+    return make(Position, items, new_cursor())
+
+
+@implements(iter)
+def _position_in_copy(items: Tuple | str | bytes) -> Any:
+    return iter(list(items))
+
+
+@implements(iter)
+def _generator(items: dict | Keys | Values | Items | Set) -> Iterator[Any]:
+    yield from items
+
+
+@implements(advance)
+def _next_listed(items: Listed | range, cursor: Cursor) -> Any:
+    index = cursor.index
+    if index >= len(items):
+        cursor.index = 2**63 - 1
+        raise StopIteration
+    cursor.index = index + 1
+    return fields(items)[0] + fields(items)[2] * index if isinstance(items, range) else item_at(items, index)
+
+
+@implements(next)
+def _next(position: Position, default: Any = Absent) -> Any:
+    if default is Absent:
+        return advance(*fields(position))
+    try:
+        return advance(*fields(position))
+    except StopIteration:
+        return default
+
+
+@implements(next)
+def _first(items: Generator, default: Any = Absent) -> Any:
+    for item in items:
+        return item
+    if default is Absent:
+        raise StopIteration
+    return default
+
+
+@implements(each)
+def _rest(position: Position) -> Iterator[Any]:
+    while True:
+        try:
+            item = advance(*fields(position))
+        except StopIteration:
+            return
+        yield item
+
+
+@implements(each)
+def _not_iterable(value: int | float | None) -> Any:
+    raise TypeError
+
+
+@implements(operator.contains)
+def _comes_up(items: Position | Generator, value: Any) -> bool:
+    return any(is_same(item, value) for item in items)
+
+
+# Built-ins
+
+
+@implements(enumerate, keywords=True)
+def _enumerate(iterable: Any, start: int = 0) -> Iterator[Any]:
+    index = start + 0
+    for item in iterable:
+        yield index, item
+        index += 1
+
+
+def _steppable(items: Any) -> Any:
+    """Python could see a dict or a set change meanwhile only to raise."""
+    return iter(list(items) if isinstance(items, dict | Keys | Values | Items | Set) else items)
+
+
+@implements(zip)
+def _zip_with_generator(first: Any, second: Generator) -> Iterator[Any]:
+    position = _steppable(first)
+    try:
+        item = next(position)
+    except StopIteration:
+        return
+    for other in second:
+        yield item, other
+        try:
+            item = next(position)
+        except StopIteration:
+            return
+
+
+@implements(zip)
+def _zip(first: Any, *others: Any, strict: bool = False) -> Iterator[Any]:
+    positions: Any = ()
+    for other in others:
+        positions = (*positions, _steppable(other))
+    for item in first:
+        items: Any = (item,)
+        try:
+            for position in positions:
+                items = (*items, next(position))
+        except StopIteration:
+            require(not strict)
+            return
+        yield items
+    for position in positions if strict else ():
+        require(next(position, Position) is Position)
+
+
+@implements(transposed)
+def _transposed(rows: Any) -> Any:
+    listed_rows = list(rows)
+    return _columns(listed_rows) if _width(item_type(listed_rows)) else _ragged_columns(listed_rows)
+
+
+@comptime
+def _width(kind: Any) -> int:
+    return len(kind.items) if issubclass(kind.cls, tuple) else 0
+
+
+def _columns(rows: Any) -> Iterator[Any]:
+    if rows:
+        for place in places(_width(item_type(rows))):
+            yield tuple([row[place] for row in rows])
+
+
+def _ragged_columns(rows: Any) -> Iterator[Any]:
+    listed_rows = [list(row) for row in rows]
+    for place in range(min([len(row) for row in listed_rows], default=0)):
+        yield tuple([row[place] for row in listed_rows])
+
+
+@implements(map)
+def _map(function: Any, items: Any) -> Iterator[Any]:
+    for item in items:
+        yield function(item)
+
+
+@implements(map)
+def _map_several(function: Any, first: Any, second: Any, *others: Any) -> Iterator[Any]:
+    for row in zip(first, second, *others):  # noqa: B905
+        yield function(*row)
+
+
+@implements(filter)
+def _filter(test: Any, items: Any) -> Iterator[Any]:
+    for item in items:
+        if item if test is None else test(item):
+            yield item
+
+
+@implements(reversed)
+def _backwards(numbers: range) -> Any:
+    start, _, step = fields(numbers)
+    return iter(range(start + step * (len(numbers) - 1), start - step, -step))
+
+
+@implements(reversed)
+def _reversed(items: Tuple | list | str | bytes | dict | Keys | Values | Items) -> Iterator[Any]:
+    source = listed(items)
+    index = len(source) - 1
+    while 0 <= index < len(source):
+        yield item_at(source, index)
+        index -= 1
+
+
+@implements(any)
+def _any(items: Any) -> bool:
+    for item in in_any_order(items):  # noqa: SIM110
+        if item:
+            return True
+    return False
+
+
+@implements(all)
+def _all(items: Any) -> bool:
+    for item in in_any_order(items):  # noqa: SIM110
+        if not item:
+            return False
+    return True
+
+
+@implements(reduce)
+def _reduce(function: Any, items: Any, initial: Any = Absent) -> Any:
+    has_begun = initial is not Absent
+    if has_begun:
+        total = initial
+    for item in items:
+        total, has_begun = function(total, item) if has_begun else item, True
+    require(has_begun)
+    return total
+
+
+@implements(operator.itemgetter.__call__)
+def _get_items(getter: Any, owner: Any) -> Any:
+    items: Any = ()
+    for key in _keys_of(getter):
+        items = (*items, owner[key])
+    return items[0] if len(items) == 1 else items
+
+
+@comptime
+def _keys_of(getter: Any) -> Any:
+    return getter.__reduce__()[1]
+
+
+@implements(operator.itemgetter)
+def _getter(*keys: Any) -> Any:
+    return lambda owner: owner[keys[0]] if len(keys) == 1 else tuple([owner[key] for key in keys])
+
+
+# itertools
+
+
+@implements(itertools.chain)
+def _chain(*parts: Any) -> Iterator[Any]:
+    for part in parts:
+        yield from part
+
+
+@implements(itertools.chain.from_iterable)
+def _flattened(parts: Any) -> Iterator[Any]:
+    for part in parts:
+        yield from part
+
+
+@implements(itertools.starmap)
+def _starmap(function: Any, rows: Any) -> Iterator[Any]:
+    for row in rows:
+        yield function(*row)
+
+
+@implements(itertools.islice)
+def _first_ones(items: Any, stop: int | None) -> Any:
+    return itertools.islice(items, 0, stop)
+
+
+@implements(itertools.islice)
+def _some(items: Any, start: int | None, stop: int | None, step: int | None = None) -> Any:
+    first, last, stride = (
+        0 if start is None else start,
+        _ENDED if stop is None else stop,
+        1 if step is None else step,
+    )
+    require(first >= 0 and last >= 0 and stride > 0)
+    return _between(items, first, last, stride)
+
+
+def _between(items: Any, first: int, last: int, stride: int) -> Iterator[Any]:
+    index = 0
+    if first or last:
+        for item in items:
+            if first <= index < last and (index - first) % stride == 0:
+                yield item
+            index += 1
+            if index >= last and index >= first:
+                return
+
+
+@implements(itertools.takewhile)
+def _while(test: Any, items: Any) -> Iterator[Any]:
+    for item in items:
+        if not test(item):
+            return
+        yield item
+
+
+@implements(itertools.dropwhile)
+def _after(test: Any, items: Any) -> Iterator[Any]:
+    has_begun = False
+    for item in items:
+        if has_begun := has_begun or not test(item):
+            yield item
+
+
+@implements(itertools.filterfalse)
+def _filter_out(test: Any, items: Any) -> Iterator[Any]:
+    for item in items:
+        if not (item if test is None else test(item)):
+            yield item
+
+
+@implements(itertools.compress)
+def _selected(items: Any, selectors: Any) -> Any:
+    return (item for item, is_wanted in zip(items, selectors) if is_wanted)  # noqa: B905
+
+
+@implements(itertools.repeat)
+def _repeat(item: Any, times: int = _ENDED) -> Iterator[Any]:
+    for _ in range(times):
+        yield item
+
+
+@implements(itertools.accumulate, keywords=True)
+def _running(iterable: Any, func: Any = None, *, initial: Any = None) -> Iterator[Any]:
+    has_begun = initial is not None
+    if has_begun:
+        yield (total := initial)
+    for item in iterable:
+        total, has_begun = (total + item if func is None else func(total, item)) if has_begun else item, True
+        yield total
+
+
+@implements(itertools.pairwise)
+def _pairwise(items: Any) -> Iterator[Any]:
+    last: Any
+    has_begun = False
+    for item in items:
+        if has_begun:
+            yield last, item  # noqa: F821
+        last, has_begun = item, True
+
+
+@implements(itertools.zip_longest)
+def _zip_longest(first: Any, second: Any, *, fillvalue: Any = None) -> Any:
+    one, other = list(first), list(second)
+    indexes = range(max(len(one), len(other)))
+    return (
+        (one[i] if i < len(one) else fillvalue, other[i] if i < len(other) else fillvalue) for i in indexes
+    )
+
+
+@implements(itertools.groupby, keywords=True)
+def _groups(iterable: Tuple | list | str, key: Any = None) -> Iterator[Any]:
+    """It reads a group ahead, so whatever `key` raises is left to the interpreter."""
+    items, start = list(iterable), 0
+    try:
+        keys = items if key is None else [key(item) for item in items]
+    except Exception:
+        bail()
+    while start < len(items):
+        end = start + 1
+        while end < len(items) and is_same(keys[start], keys[end]):
+            end += 1
+        yield keys[start], (group := iter(items[start:end]))
+        fields(group)[1].index = 2**63 - 1  # moving on empties it
+        require(len(items) == len(iterable))
+        start = end
+
+
+def _chosen(pool: Any, count: int, first: int, gap: int, chosen: Any) -> Iterator[Any]:
+    """Each further choice starts `gap` after the last. The recursion ends while compiling."""
+    if len(chosen) == count:
+        yield chosen
+    else:
+        for index in range(first, len(pool)):
+            yield from _chosen(pool, count, index + gap, gap, (*chosen, item_at(pool, index)))
+
+
+def _small(count: int) -> int:
+    if not is_known(count) or not 0 <= count <= 5:
+        bail("needs a count of at most 5 that is the same for every record")
+    return count
+
+
+@implements(itertools.combinations, keywords=True)
+def _combinations(iterable: Any, r: int) -> Any:
+    return _chosen(list(iterable), _small(r), 0, 1, ())
+
+
+@implements(itertools.combinations_with_replacement, keywords=True)
+def _combinations_with_repeats(iterable: Any, r: int) -> Any:
+    return _chosen(list(iterable), _small(r), 0, 0, ())
+
+
+def _arranged(pool: Any, count: int, taken: Any, chosen: Any) -> Iterator[Any]:
+    if len(chosen) == count:
+        yield chosen
+    else:
+        for index in range(len(pool)):
+            if index not in taken:
+                yield from _arranged(pool, count, (*taken, index), (*chosen, item_at(pool, index)))
+
+
+@implements(itertools.permutations, keywords=True)
+def _permutations(iterable: Any, r: int) -> Any:
+    return _arranged(list(iterable), _small(r), (), ())
+
+
+def _crossed(pools: Any, chosen: Any) -> Iterator[Any]:
+    if not pools:
+        yield chosen
+    else:
+        for item in pools[0]:
+            yield from _crossed(pools[1:], (*chosen, item))
+
+
+@implements(itertools.product)
+def _product(*iterables: Any, repeat: int = 1) -> Any:
+    pools: Any = ()
+    for items in iterables:
+        pools = (*pools, list(items))
+    repeated: Any = ()
+    for _ in places(_small(repeat)):
+        repeated = (*repeated, *pools)
+    return _crossed(repeated, ())
