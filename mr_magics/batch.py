@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 import polars as pl
 
@@ -21,8 +21,7 @@ class Batch(ABC):
 
     file: str | None = None
     size: int = 0  # its share of the split's size; progress counts these
-    form: Hashable = None  # small batches with the same one may be joined
-    weight: int = 0  # if it has a form: the bytes of the text that it was read from
+    has_columns: bool = False  # they cost less to make than its values do
 
     @abstractmethod
     def __len__(self) -> int: ...
@@ -39,14 +38,6 @@ class Batch(ABC):
     def value_column(self) -> pl.Series:
         return columns.encode(self.values())
 
-    @classmethod
-    def value_column_of(cls, batches: Sequence[Any]) -> pl.Series:
-        """Of several batches of this class and of one form."""
-        return columns.stacked([batch.value_column() for batch in batches])
-
-    def file_column(self) -> pl.Series:
-        return columns.encode([self.file]).new_from_index(0, len(self))
-
     def pair(self, row: int) -> tuple[Any, Any]:
         """One record as it was read, whatever a mapper has done to it since."""
         keys, values = self._columns
@@ -56,9 +47,6 @@ class Batch(ABC):
     def _columns(self) -> tuple[pl.Series, pl.Series]:
         return self.key_column(), self.value_column()
 
-    def file_of(self, row: int) -> str | None:
-        return self.file
-
     def line(self, row: int) -> int | None:
         """The record's line in its file, from 1. It may be slow: only a failure asks."""
         return None
@@ -66,6 +54,8 @@ class Batch(ABC):
 
 class PairBatch(Batch):
     """Records that are already a frame of pairs."""
+
+    has_columns = True
 
     def __init__(self, frame: pl.DataFrame, size: int = 0, file: str | None = None) -> None:
         self.frame, self.size, self.file = frame, size, file
@@ -96,6 +86,16 @@ class Split(Protocol):
     def size(self) -> int: ...
 
     def read(self, task: Task) -> Iterator[Batch]: ...
+
+
+class GroupTally(NamedTuple):
+    """Of a batch of groups. `rows` are what the maps wrote for its `records`."""
+
+    groups: int
+    records: int
+    rows: int
+    size: int
+    largest: tuple[Any, int]  # a key, and its records
 
 
 @dataclass(frozen=True)

@@ -9,12 +9,17 @@ Name = tuple[str, str]
 
 FRAMEWORK = "Map-Reduce Framework"
 JOB = "Job Counters"
+HOW_IT_RAN = "How it ran"
+"""By a function's role, and why it was interpreted. It becomes the function's line on the card."""
+PENDING = "not run yet"
+"""That line, until the function has run."""
 
 MAP_INPUT_RECORDS = FRAMEWORK, "Map input records"
 MAP_OUTPUT_RECORDS = FRAMEWORK, "Map output records"
 MAP_OUTPUT_BYTES = FRAMEWORK, "Map output bytes"
 MAP_MATERIALIZED_BYTES = FRAMEWORK, "Map output materialized bytes"
 MAP_INTERPRETED_RECORDS = FRAMEWORK, "Map records interpreted"
+REDUCE_INTERPRETED_GROUPS = FRAMEWORK, "Reduce groups interpreted"
 COMBINE_INPUT_RECORDS = FRAMEWORK, "Combine input records"
 COMBINE_OUTPUT_RECORDS = FRAMEWORK, "Combine output records"
 SPILLED_RECORDS = FRAMEWORK, "Spilled Records"
@@ -40,12 +45,14 @@ RECORD_COUNTERS = (
     REDUCE_OUTPUT_RECORDS,
 )
 _SOMETIMES_COUNTED = (
-    *(MAP_INTERPRETED_RECORDS, COMBINE_INPUT_RECORDS, COMBINE_OUTPUT_RECORDS, SKIPPED_RECORDS),
+    *(MAP_INTERPRETED_RECORDS, REDUCE_INTERPRETED_GROUPS),
+    *(COMBINE_INPUT_RECORDS, COMBINE_OUTPUT_RECORDS, SKIPPED_RECORDS),
     *(MAP_OUTPUT_BYTES, SPILLED_RECORDS, SPILLS, MERGE_PASSES, SHUFFLE_BYTES, REDUCE_OUTPUT_BYTES),
 )
 _BUILT_IN_NAMES = {name for _, name in (*_SOMETIMES_COUNTED, BYTES_READ, BYTES_WRITTEN)}
 _ONLY_IN_JAVA = ("File System Counters", "Shuffle Errors")
 BUILT_IN_GROUPS = (FRAMEWORK, JOB, UNMATCHED_LEFT[0], BYTES_READ[0], BYTES_WRITTEN[0], *_ONLY_IN_JAVA)
+ENGINE_GROUPS = (*BUILT_IN_GROUPS, HOW_IT_RAN)
 
 
 def launched_tasks(phase: str) -> Name:

@@ -30,8 +30,9 @@ def _location(name: str) -> str | None:
     attributes = getattr(sys.modules.get(name), "__dict__", {})
     if attributes.get("__name__") != name:  # another name for a module
         return None
-    folders = getattr(attributes.get("__spec__"), "submodule_search_locations", None) or ()
-    return attributes.get("__file__") or next(iter(folders), None)
+    if file := attributes.get("__file__"):
+        return str(file)
+    return next(iter(getattr(attributes.get("__spec__"), "submodule_search_locations", None) or ()), None)
 
 
 def own_modules(names: Iterable[str]) -> list[str]:

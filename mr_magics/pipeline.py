@@ -14,6 +14,7 @@ from mr_magics.engine import graph
 from mr_magics.engine.code.step import Step
 from mr_magics.engine.driver import Driver
 from mr_magics.engine.planner import make_plan
+from mr_magics.engine.rehearsal import rehearsed
 from mr_magics.engine.row_order import RowOrder
 from mr_magics.engine.submission import Destination, submit
 from mr_magics.errors import UsageError, about, brief, unknown_name
@@ -141,9 +142,9 @@ class Pipeline:
         return trace_plan(self.node, current, None if records is None else settings.parse_count(records))
 
     def explain(self) -> str:
-        """The steps, and whether each function is compiled or interpreted."""
+        """The steps, and whether each function compiles for a sample of the input."""
         current = settings.current()
-        return Explanation(mask(make_plan(self.node, current).explain(), current))
+        return Explanation(mask(rehearsed(make_plan(self.node, current)).explain(), current))
 
     def __getattr__(self, name: str) -> NoReturn:
         if not name.startswith("_") and hasattr(Job, name):

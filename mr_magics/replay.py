@@ -11,7 +11,7 @@ from mr_magics.engine.code.in_kernel import KernelCode
 from mr_magics.engine.code.languages import build
 from mr_magics.errors import Failure
 from mr_magics.programs.program import Programs
-from mr_magics.programs.sink import Sink
+from mr_magics.programs.sink import ColumnSink
 from mr_magics.settings import Settings
 from mr_magics.task import Task
 
@@ -34,15 +34,17 @@ def _call(programs: Programs, step: BuiltStep, failure: Failure) -> None:
     task = Task(step=failure.step, conf=step.step.conf or {}, input_file=failure.file, in_kernel=True)
     if failure.role.startswith("mapper") and programs.mapper:
         pairs = Groups.of(key, [record] if failure.pair else []).frames[0]  # a hook has no record
-        sink = Sink(lambda pairs: None, task, grouped=programs.reducer is not None)
+        sink = ColumnSink(lambda pairs: None, task, grouped=programs.reducer is not None)
         programs.mapper.run([PairBatch(pairs, file=failure.file)], sink, task)
     elif failure.role == "combiner" and programs.combiner:
         programs.combiner.combine(Groups.of(key, record or []).frames[0], task)
     elif programs.reducer:
-        programs.reducer.run([Groups.of(key, record)] if record else [], Sink(lambda pairs: None, task), task)
+        programs.reducer.run(
+            [Groups.of(key, record)] if record else [], ColumnSink(lambda pairs: None, task), task
+        )
 
 
 def _interpreted(built: BuiltStep) -> BuiltStep:
     if built.step.script is not None:
         return built
-    return build(built.step, Settings(compile="none"), None)[0]
+    return build(built.step, Settings(compile="none"))[0]

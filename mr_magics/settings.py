@@ -99,7 +99,7 @@ def configure(**changes: Any) -> None:
     default_fs       the folder or URL that paths are relative to (the working folder)
     storage_options  credentials and options for each store or account
     attempts         tries for a task that meets a dead worker or a storage fault (4)
-    compile          "all", "reducers" or "none": which functions may run as column code ("all")
+    compile          "all", "reducers" or "none": which functions may be compiled ("all")
     """
     if unknown := changes.keys() - _PARSERS.keys():
         raise unknown_name("setting", min(unknown), NAMES)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 import io
 import os
 import pickle
@@ -10,11 +11,10 @@ import tempfile
 import threading
 import traceback
 import weakref
-from array import array
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
-from typing import IO
+from typing import IO, NamedTuple, Protocol
 
 from mr_magics import counters
 from mr_magics.errors import Failure, TaskCancelled, TaskFailed
@@ -22,6 +22,7 @@ from mr_magics.limits import Limits
 
 LOG_LIMIT = 20_000
 _BAD_BYTES_IN_MEMORY = 1 << 20
+_INTERPRETED = {"mapper": counters.MAP_INTERPRETED_RECORDS, "reducer": counters.REDUCE_INTERPRETED_GROUPS}
 _LONGEST_WORD = 8000  # above any key, token or signed URL
 
 
@@ -54,40 +55,67 @@ class BadRecords:
     """The failures that a task has skipped. There may be millions, so all but the first are on disk."""
 
     def __init__(self, folder: str | None = None) -> None:
-        self._folder, self._starts = folder, array("q")
+        self._folder, self._count = folder, 0
         self._file: IO[bytes] | None = None
 
     def __len__(self) -> int:
-        return len(self._starts)
+        return self._count
 
     def __iter__(self) -> Iterator[Failure]:
-        return self.since(0)
-
-    def since(self, first: int) -> Iterator[Failure]:
-        return failures_in(self.pickles(first), len(self) - first)
+        return failures_in(self.pickles(), len(self))
 
     def append(self, failure: Failure) -> None:
         if self._file is None:
             self._file = tempfile.SpooledTemporaryFile(_BAD_BYTES_IN_MEMORY, dir=self._folder)  # noqa: SIM115
             weakref.finalize(self, self._file.close)
-        self._starts.append(self._file.seek(0, os.SEEK_END))
+        self._count += 1
+        self._file.seek(0, os.SEEK_END)
         self._file.write(pickle.dumps(failure))
 
-    def pickles(self, first: int = 0) -> IO[bytes]:
+    def pickles(self) -> IO[bytes]:
         """For `failures_in`."""
-        if not self._file or first >= len(self):
+        if not self._file:
             return io.BytesIO()
-        self._file.seek(self._starts[first])
+        self._file.seek(0)
         return self._file
-
-    def keep_first(self, count: int) -> None:
-        if self._file and count < len(self):
-            self._file.truncate(self._starts[count])
-            del self._starts[count:]
 
 
 def failures_in(pickles: IO[bytes], count: int) -> Iterator[Failure]:
     return (pickle.load(pickles) for _ in range(count))
+
+
+class StopFlag(threading.Event):
+    """Compiled code polls its `word`."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.word = ctypes.c_int64()
+
+    def set(self) -> None:
+        super().set()
+        self.word.value = 1
+
+
+class Census(NamedTuple):
+    """Of a block of lines."""
+
+    ends: int
+    feeds: int
+    returns: int
+    is_ascii: bool
+    is_utf8: bool | None  # `None` if nobody has looked
+
+
+class Scanner(Protocol):
+    """Quick looks at a block of lines, which the compiler lends to readers. "No" may mean "I cannot tell"."""
+
+    def census(self, data: bytes) -> Census: ...
+
+    def are_rows(self, data: bytes, delimiter: str, quoted: bool, width: int) -> bool:
+        """Whether each line is a record of this many fields, not all blank, with quotes only around them."""
+
+    def are_json(self, data: bytes) -> bool:
+        """Whether each line is a JSON value. The bytes are UTF-8."""
 
 
 @dataclass
@@ -106,17 +134,29 @@ class Task:
     split: object = None  # the `Split` being read
     skip_bad_records: int = 0
     in_kernel: bool = False  # a trace: the user's exceptions pass unwrapped, for the debugger
+    is_rehearsal: bool = False  # only compiled code runs, and it changes nothing
+    follows_crash: bool = False  # a worker died in an earlier attempt, perhaps in compiled code
     counters: Counter[counters.Name] = field(default_factory=Counter)
     bad_records: BadRecords = field(default_factory=BadRecords)
     examples: dict[str, str] = field(default_factory=dict)  # by counter name, for the card's notes
     log: Log = field(default_factory=Log)
-    cancelled: threading.Event = field(default_factory=threading.Event)
+    cancelled: StopFlag = field(default_factory=StopFlag)
     on_progress: Callable[[float], None] = lambda share: None
+    scanner: Scanner | None = None
     process: int = field(default_factory=os.getpid)
 
     def is_on(self, setting: str) -> bool:
         """For a switch in `conf` that is on by default."""
         return str(self.conf.get(setting)).lower() != "false"
+
+    def note_run(self, role: str, count: int, obstacle: str | None = None) -> None:
+        """Records or groups that ran compiled, or for this reason interpreted."""
+        self.counters[counters.HOW_IT_RAN, role if obstacle is None else f"{role}: {obstacle}"] += count
+        if obstacle is not None and role in _INTERPRETED:
+            self.counters[_INTERPRETED[role]] += count
+
+    def note_folded(self, totals: str) -> None:
+        self.counters[counters.HOW_IT_RAN, f"folds: {totals}"] += 1
 
     def end_if_forked(self, error: BaseException | None = None) -> None:
         """A child that the user's code has forked ends as a program would, and never carries on the task."""
@@ -153,14 +193,6 @@ class Task:
             raise self.fail(over_allowance(failure, self.skip_bad_records))
         self.bad_records.append(replace(failure, step=self.step))
         self.counters[counters.SKIPPED_RECORDS] += 1
-
-    def take_back_rejections(self, kept: int) -> list[Failure]:
-        """All but the first `kept`, so that they can be rejected again in their turn."""
-        later = list(self.bad_records.since(kept))
-        if later:
-            self.bad_records.keep_first(kept)
-            self.counters[counters.SKIPPED_RECORDS] -= len(later)
-        return later
 
 
 def over_allowance(failure: Failure, allowed: int) -> Failure:

@@ -37,6 +37,14 @@ def size(amount: float) -> str:
     return f"{amount:.{int(amount < 99.95)}f} {unit}"
 
 
+def share(part: int, whole: int) -> str:
+    """A percentage that is never rounded to none or to all."""
+    percent = 100 * part / whole
+    if 0 < percent < 0.1 or 99.9 < percent < 100:
+        return "under 0.1%" if percent < 1 else "over 99.9%"
+    return f"{percent:.{int(not 10 <= percent <= 99)}f}%".replace(".0%", "%")
+
+
 def duration(seconds: float) -> str:
     if seconds < 59.95:
         return f"{max(0, seconds):.{2 if seconds < 0.995 else 1}f} s"

@@ -1,32 +1,75 @@
-"""Recognises a reducer that uses its values only through `sum`, `min`, `max`, `len` and running totals."""
+"""Recognises a reducer that uses its values only through totals, which can then be taken in the map."""
 
 from __future__ import annotations
 
 import ast
 import builtins
 import copy
+import ctypes
 from dataclasses import dataclass
 from types import CodeType, FunctionType
+from typing import Any, NamedTuple
 
-from mr_magics.compiler.source import (
+from mr_magics.compiler.native.lowering.source import (
     Unsupported,
     bound_names,
     compiled_like,
     free_value,
     parameters,
 )
+from mr_magics.compiler.native.runtime.shuffle import folds, table
+from mr_magics.compiler.native.runtime.shuffle.folds import WHOLE
 
-_TOTAL_OF = {"len": "count", "sum": "sum", "min": "min", "max": "max"}
+_OPERATIONS = {"sum": folds.SUM, "min": folds.MIN, "max": folds.MAX}
 _INTROSPECTION = {"locals", "vars", "eval", "exec", "f_locals"}
+_MOST_TOTALS = 16
+
+
+class Aggregate(NamedTuple):
+    """The sum, min or max of the values, or of a field. With `length`, each must have that many."""
+
+    operation: str
+    field: int = WHOLE
+    length: int = 0
+
+    def __str__(self) -> str:
+        return self.operation if self.field == WHOLE else f"{self.operation} of field {self.field}"
+
+
+@dataclass(frozen=True)
+class Fold:
+    """The count is always kept. A combiner's one total becomes the key's one value."""
+
+    totals: tuple[Aggregate, ...]
+    is_combiner: bool = False
+
+    @staticmethod
+    def lend(fold: Fold | None, structure: Any) -> Any:
+        """Describes it to a native table or merge, for as long as the result is kept."""
+        described = (
+            [folds.Total(_OPERATIONS[name], field, length) for name, field, length in fold.totals]
+            if fold
+            else []
+        )
+        totals = (folds.Total * len(described))(*described)
+        structure.totals, structure.total_count = (
+            ctypes.addressof(totals),
+            len(totals) if fold else table.LOGS,
+        )
+        return totals
 
 
 @dataclass(frozen=True)
 class Residual:
-    """The reducer rewritten to take, in place of its values, a tuple of the `totals` that it needs."""
+    """The reducer rewritten to take, for its values, a tuple of their count and the `fold`'s totals."""
 
-    totals: tuple[str, ...]
+    fold: Fold
+    counts: bool  # whether it uses the count
     definition: ast.FunctionDef
     code: CodeType
+
+    def __str__(self) -> str:
+        return ", ".join([*map(str, self.fold.totals), *["count"] * (self.counts or not self.fold.totals)])
 
     def function(self, original: FunctionType) -> FunctionType:
         cells = dict(zip(original.__code__.co_freevars, original.__closure__ or (), strict=True))
@@ -35,25 +78,34 @@ class Residual:
         made.__kwdefaults__ = original.__kwdefaults__
         return made
 
-    def only_total(self) -> str | None:
-        """The total, if all that the reducer does is to emit it under the key."""
+    @property
+    def only_emits_total(self) -> bool:
+        """Whether all that it does is to emit one total of the whole values under the key."""
         key, values, *rest = parameters(self.definition)
-        pair = f"{key}, {values}[0]"
+        pair = f"{key}, {values}[1]"
         forms = [f"yield {pair}", f"return [({pair})]", *(f"{name}.write({pair})" for name in rest[:1])]
         body = [ast.dump(statement) for statement in _effective(self.definition.body)]
-        plain = any(body == [ast.dump(ast.parse(form).body[0])] for form in forms)
-        return self.totals[0] if plain else None
+        is_plain = any(body == [ast.dump(ast.parse(form).body[0])] for form in forms)
+        return is_plain and self.fold.totals[0].field == WHOLE
 
 
 def residual(function: FunctionType, definition: ast.FunctionDef) -> Residual:
     """Raises `Unsupported` at the first other use of the values."""
     if len(parameters(definition)) < 2:
         raise Unsupported(at=definition)
-    rewritten = copy.deepcopy(definition)
-    rewriter = _Rewriter(function, rewritten)
+    rewritten = ast.parse("def _(): pass").body[0]
+    assert isinstance(rewritten, ast.FunctionDef)
+    rewritten.name, rewritten.args, rewritten.body = (
+        definition.name,
+        *copy.deepcopy((definition.args, definition.body)),
+    )
+    rewriter = _Rewriter(function, ast.copy_location(rewritten, definition))
     rewritten.body = rewriter.rewrite_body()
-    code = _compile(rewritten, function.__code__)
-    return Residual(tuple(rewriter.totals), rewritten, code)
+    if len(rewriter.totals) > _MOST_TOTALS:
+        raise Unsupported(at=definition)
+    return Residual(
+        Fold(tuple(rewriter.totals)), rewriter.counts, rewritten, _compile(rewritten, function.__code__)
+    )
 
 
 def _effective(body: list[ast.stmt]) -> list[ast.stmt]:
@@ -75,9 +127,27 @@ def _uses(name: str, *nodes: ast.AST) -> int:
     return sum(isinstance(part, ast.Name) and part.id == name for node in nodes for part in ast.walk(node))
 
 
+def _field_of(term: ast.expr, target: ast.expr) -> tuple[int, int] | None:
+    """Which part of each value the term is, where a loop binds each value to the target."""
+    match target, term:
+        case ast.Name(item), ast.Name(name) if name == item:
+            return WHOLE, 0
+        case ast.Name(item), ast.Subscript(ast.Name(name), ast.Constant(field)) if name == item:
+            return (field, 0) if type(field) is int and field >= 0 else None
+        case ast.Tuple(parts), ast.Name(name) if all(isinstance(part, ast.Name) for part in parts):
+            fields = [field for field, part in enumerate(parts) if getattr(part, "id", None) == name]
+            return (fields[-1], len(parts)) if fields else None
+    return None
+
+
+def _is_one(term: ast.expr) -> bool:
+    return isinstance(term, ast.Constant) and repr(term.value) == "1"
+
+
 class _Rewriter(ast.NodeTransformer):
     def __init__(self, function: FunctionType, definition: ast.FunctionDef) -> None:
-        self.totals: list[str] = []
+        self.totals: list[Aggregate] = []
+        self.counts = False
         self._function, self._definition = function, definition
         self._values = parameters(definition)[1]
         self._bound = bound_names(function.__code__)
@@ -90,36 +160,71 @@ class _Rewriter(ast.NodeTransformer):
         return body or [ast.Pass()]
 
     def visit_Call(self, node: ast.Call) -> ast.AST:
-        for name, total in _TOTAL_OF.items():
-            if (argument := self._argument_of(name, node)) is None:
-                continue
-            if self._is_values(argument):
-                return self._total(total, node)
-            if name != "len" and (term := self._term_of(argument)):
-                if isinstance(term, ast.Name):
-                    return self._total(total, node)
-                if name == "sum" and isinstance(term, ast.Constant) and repr(term.value) == "1":
-                    return self._total("count", node)
+        if (argument := self._argument_of("len", node)) and self._is_values(argument):
+            return self._total(None, node)
+        for name in _OPERATIONS:
+            match self._argument_of(name, node):
+                case ast.GeneratorExp(term, [clause]) | ast.ListComp(term, [clause]) if not clause.ifs:
+                    if self._is_values(clause.iter) and (field := _field_of(term, clause.target)):
+                        return self._total(Aggregate(name, *field), node)
+                    if (
+                        self._is_values(clause.iter)
+                        and name == "sum"
+                        and _is_one(term)
+                        and isinstance(clause.target, ast.Name)
+                    ):
+                        return self._total(None, node)
+                case argument if argument and self._is_values(argument):
+                    return self._total(Aggregate(name), node)
+        return self.generic_visit(node)
+
+    def visit_Assign(self, node: ast.Assign) -> ast.AST:
+        """`a, b = map(sum, zip(*values))`, or the same as a comprehension."""
+        match node.targets, node.value:
+            case [ast.Tuple(parts)], ast.Call(ast.Name("map"), [ast.Name("sum"), rows], []):
+                pass
+            case [ast.Tuple(parts)], ast.ListComp(term, [clause]) | ast.GeneratorExp(term, [clause]) if (
+                not clause.ifs
+                and (summed := self._argument_of("sum", term))
+                and _field_of(summed, clause.target) == (WHOLE, 0)
+            ):
+                rows = clause.iter
+            case _:
+                return self.generic_visit(node)
+        spread = self._argument_of("zip", rows)
+        is_plain = all(map(self._is_built_in, ("map", "sum"))) and not any(
+            isinstance(part, ast.Starred) for part in parts
+        )
+        if is_plain and isinstance(spread, ast.Starred) and self._is_values(spread.value):
+            sums = [self._total(Aggregate("sum", field, len(parts)), node) for field in range(len(parts))]
+            node.value = ast.copy_location(ast.Tuple(sums, ast.Load()), node)
+            node.targets = [self.visit(target) for target in node.targets]
+            return node
         return self.generic_visit(node)
 
     def generic_visit(self, node: ast.AST) -> ast.AST:
         names = {getattr(node, field, None) for field in ("id", "arg", "name", "asname", "attr", "rest")}
         if names & _INTROSPECTION or (self._values in names and not isinstance(node, ast.Attribute)):
             raise Unsupported("is used other than in sum, min, max or len", node)
-        if isinstance(node, ast.Global) and _TOTAL_OF.keys() & set(node.names):
+        if isinstance(node, ast.Global) and {*_OPERATIONS, "len", "list", "map", "zip"} & set(node.names):
             raise Unsupported(at=node)
         return super().generic_visit(node)
 
-    def _total(self, name: str, at: ast.AST) -> ast.expr:
-        if name not in self.totals:
-            self.totals.append(name)
-        position = ast.Constant(self.totals.index(name))
+    def _total(self, total: Aggregate | None, at: ast.AST) -> ast.expr:
+        """`None` is the count."""
+        self.counts |= total is None
+        if total and total not in self.totals:
+            self.totals.append(total)
+        position = ast.Constant(self.totals.index(total) + 1 if total else 0)
         return ast.copy_location(ast.Subscript(ast.Name(self._values, ast.Load()), position, ast.Load()), at)
+
+    def _is_built_in(self, name: str) -> bool:
+        return name not in self._bound and free_value(self._function, name) is getattr(builtins, name)
 
     def _argument_of(self, builtin: str, node: ast.AST) -> ast.expr | None:
         match node:
-            case ast.Call(ast.Name(name), [argument], []) if name == builtin and name not in self._bound:
-                return argument if free_value(self._function, name) is getattr(builtins, name) else None
+            case ast.Call(ast.Name(name), [argument], []) if name == builtin and self._is_built_in(name):
+                return argument
         return None
 
     def _is_values(self, node: ast.AST) -> bool:
@@ -132,32 +237,22 @@ class _Rewriter(ast.NodeTransformer):
                 return self._is_values(value)
         return False
 
-    def _term_of(self, node: ast.expr) -> ast.expr | None:
-        """In `x for x in values` or `1 for x in values`, the `x` or the `1`."""
-        if isinstance(node, ast.GeneratorExp | ast.ListComp):
-            match node.generators:
-                case [ast.comprehension(ast.Name(item), source, [], 0)] if self._is_values(source):
-                    return node.elt if getattr(node.elt, "id", item) == item else None
-        return None
-
     def _running_totals(self, loop: ast.stmt, before: list[ast.stmt]) -> list[ast.stmt] | None:
         """`for x in values: total += x` as `total += sum`, where the total is known to be an integer."""
         if not isinstance(loop, ast.For) or loop.orelse or not self._is_values(loop.iter):
             return None
-        item = getattr(loop.target, "id", self._values)
-        if item == self._values or _uses(item, self._definition) != _uses(item, loop):
+        items = {part.id for part in ast.walk(loop.target) if isinstance(part, ast.Name)}
+        if self._values in items or any(_uses(item, self._definition) != _uses(item, loop) for item in items):
             return None
         steps = []
         for statement in loop.body:
-            name, term = increment(statement) or ("", None)
-            if name == item or not self._is_integer(name, before):
+            name, term = _increment(statement) or ("", loop.iter)
+            field = _field_of(term, loop.target)
+            if name in items or not self._is_integer(name, before) or not (field or _is_one(term)):
                 return None
-            if getattr(term, "id", None) == item:
-                steps.append((statement, name, "sum"))
-            elif isinstance(term, ast.Constant) and repr(term.value) == "1":
-                steps.append((statement, name, "count"))
-            else:
-                return None
+            steps.append((statement, name, field and Aggregate("sum", *field)))
+        if not isinstance(loop.target, ast.Name) and not any(total for _, _, total in steps):
+            return None  # nothing would check that the values can be unpacked
         return [
             ast.copy_location(
                 ast.AugAssign(ast.Name(name, ast.Store()), ast.Add(), self._total(total, at)), at
@@ -179,7 +274,7 @@ class _Rewriter(ast.NodeTransformer):
         )
 
 
-def increment(statement: ast.AST) -> tuple[str, ast.expr] | None:
+def _increment(statement: ast.AST) -> tuple[str, ast.expr] | None:
     """The name and the term of `name += term` or `name = name + term`."""
     match statement:
         case ast.AugAssign(ast.Name(name), ast.Add(), term):

@@ -6,7 +6,6 @@ import contextlib
 import heapq
 import math
 import queue
-import threading
 import time
 import uuid
 from collections import Counter
@@ -26,7 +25,7 @@ from mr_magics.engine.submission import Submission
 from mr_magics.engine.worker.attempt import Assignment, Work
 from mr_magics.errors import Failure, TaskCancelled, TaskFailed
 from mr_magics.shuffle.blocks import DamagedFile
-from mr_magics.task import over_allowance
+from mr_magics.task import StopFlag, over_allowance
 
 if TYPE_CHECKING:
     from mr_magics.engine.cluster.base import Cluster
@@ -44,7 +43,7 @@ class Dispatcher:
     spec: JobSpec
     progress: JobProgress
     monitor: Monitor
-    stopping: threading.Event
+    stopping: StopFlag
     events: queue.SimpleQueue[Report | Heartbeat | None] = field(default_factory=queue.SimpleQueue)
     hashings: set[int] = field(default_factory=set)  # of the workers so far; one may join at any time
 
@@ -149,10 +148,21 @@ class _PhaseRun:
         try:
             phase, spec = self._phase, self._dispatcher.spec
             rules = replace(
-                self._rules, is_last=task == len(phase.sizes) - 1, seed=f"{self._rules.seed} {task}"
+                self._rules,
+                is_last=task == len(phase.sizes) - 1,
+                seed=f"{self._rules.seed} {task}",
+                not_compiled=self._cluster.not_compiled,
             )
             payload = cloudpickle.dumps(
-                Assignment(spec, phase.name, task, self._work(task), phase.failures[task], rules)
+                Assignment(
+                    spec,
+                    phase.name,
+                    task,
+                    self._work(task),
+                    phase.failures[task],
+                    rules,
+                    task in phase.crashed,
+                )
             )
         except BaseException:
             self._cluster.slots.give_back()
@@ -209,6 +219,8 @@ class _PhaseRun:
         if report.damaged_file and phase.name == "reduce":
             raise DamagedFile(report.damaged_file)
         phase.failures[task] += not report.blameless
+        if report.may_be_crash:
+            phase.crashed.add(task)
         built = self._job.plan.built.get(phase.step)
         own_limit = built.attempts.get(phase.name) if built else None
         if phase.failures[task] >= (own_limit or self._job.settings.attempts):

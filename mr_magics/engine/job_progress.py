@@ -8,6 +8,7 @@ from itertools import chain
 
 from mr_magics import counters
 from mr_magics.engine.messages import Skipped
+from mr_magics.engine.notes import as_they_ran
 from mr_magics.engine.phase_progress import PhaseProgress
 from mr_magics.engine.scratch import ScratchFolder
 from mr_magics.errors import Failure
@@ -39,7 +40,8 @@ class JobProgress:
 
     def _step(self, step: StepSnapshot) -> StepSnapshot:
         by_phase = (phase.counts(step.number) for phase in self._phases)
-        counts = counters.Counters(counters.NO_RECORDS, *by_phase)
+        every = counters.Counters(counters.NO_RECORDS, *by_phase)
+        counts = counters.Counters({name: n for name, n in every.items() if name[0] != counters.HOW_IT_RAN})
         phases = tuple(phase.snapshot() for phase in self._phases if phase.step == step.number)
         reduces = any(phase.name == "reduce" for phase in phases)
         mapped = sum(phase.bytes_done for phase in phases if phase.name == "map")
@@ -47,6 +49,7 @@ class JobProgress:
             step,
             phases=phases,
             counters=counts,
+            functions=as_they_ran(step.functions, every),
             records_in=counts[counters.MAP_INPUT_RECORDS],
             records_out=counts[counters.REDUCE_OUTPUT_RECORDS if reduces else counters.MAP_OUTPUT_RECORDS],
             bytes_in=counts[counters.BYTES_READ] or mapped,

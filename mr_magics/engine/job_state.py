@@ -64,10 +64,9 @@ def step_uses(
         reach = captures.reach([functions.get(role), *hooks, *classes])
         use = Use(programs, role, reach, captures.reach(hooks) if hooks else None, step.state == "split")
         exempt = initialized | (use.hooks or Reach())
-        is_pure = getattr(getattr(built.programs, role, None), "is_pure", False)
-        keys = [] if use.is_split or is_pure else captures.plain_changes(functions.get(role))
+        keys = [] if use.is_split else captures.plain_changes(functions.get(role))
         variables = captures.variables
-        large = not is_pure and any(key in reach for key in variables.large - variables.read_only)
+        large = any(key in reach for key in variables.large - variables.read_only)
         found += StepUses(
             (use,), tuple(variables.label(key) for key in keys if key not in exempt), watches_large=large
         )

@@ -90,6 +90,7 @@ class Report:
     failure: Failure | None = None
     error: str | None = None
     blameless: bool = False  # the error costs no attempt
+    may_be_crash: bool = False  # the worker died, and nobody killed it
     damaged_file: str | None = None
     seconds: float = 0.0
     counters: StepCounters = field(default_factory=dict)

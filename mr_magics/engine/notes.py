@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from mr_magics import counters
 from mr_magics.engine.worker.part_output import Part
-from mr_magics.wording import first_few
+from mr_magics.wording import first_few, share
 
 _HOT_SHARE, _HOT_LEAST = 0.3, 1000
 _EVEN = 1.5  # times a key's mean share: of two or three keys, each holds much
@@ -49,3 +49,30 @@ def hooks_note(step: int) -> str:
         f"Step {step} has mapper hooks, so each file is one split. To use more workers, give split_size "
         'or state="split" (--state split), or create a model or a connection in worker_init'
     )
+
+
+def as_they_ran(functions: Sequence[str], counts: counters.Counters) -> tuple[str, ...]:
+    """Each function's line, with what the tasks have reported in place of what was planned."""
+    reports = {name: n for (group, name), n in counts.items() if group == counters.HOW_IT_RAN and n}
+
+    def reasons(role: str) -> dict[str, int]:
+        return {name.partition(": ")[2]: n for name, n in reports.items() if name.startswith(f"{role}: ")}
+
+    def line(planned: str) -> str:
+        role, _, how = planned.partition(": ")
+        compiled, obstacles = reports.get(role, 0), reasons(role)
+        if how != counters.PENDING or not (compiled or obstacles):
+            return planned
+        facts = [f"folds {totals} on the map side" for totals in reasons("folds") if role == "reducer"]
+        if obstacles:
+            interpreted, blame = sum(obstacles.values()), max(obstacles, key=obstacles.__getitem__)
+            facts.append(
+                f"{share(interpreted, compiled + interpreted)} interpreted, for {blame}"
+                if compiled
+                else blame
+            )
+        return f"{role}: {'compiled' if compiled else 'interpreted'}" + (
+            f" ({'; '.join(facts)})" if facts else ""
+        )
+
+    return tuple(map(line, functions))

@@ -25,6 +25,7 @@ class PhaseProgress:
         self.sizes: Sequence[int] = ()
         self.accepted: dict[int, Report] = {}
         self.failures: Counter[int] = Counter()  # by task
+        self.crashed: set[int] = set()
         self.failed_logs: list[str] = []
         self._attempts: list[Attempt] = []
         self._places: dict[int, int] = {}  # of each task's accepted attempt

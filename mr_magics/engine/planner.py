@@ -16,7 +16,7 @@ from mr_magics.engine.result import Result
 from mr_magics.engine.row_order import RowOrder
 from mr_magics.errors import UsageError
 from mr_magics.formats.inputs import plan_files
-from mr_magics.formats.plan import Dtypes, InputPlan
+from mr_magics.formats.plan import InputPlan
 from mr_magics.formats.schema import Schema
 from mr_magics.programs.join import JoinReducer, JoinSide
 from mr_magics.programs.passing import PassingReducer
@@ -39,13 +39,6 @@ class _Flow:
     shuffle: Link | None = None
     parts: int | None = None
     positional_keys: bool = False
-
-    @property
-    def dtypes(self) -> Dtypes | None:
-        known = {
-            f.source.plan.dtypes if isinstance(f.source, Input) and not f.links else None for f in self.feeds
-        }
-        return known.pop() if len(known) == 1 else None
 
 
 def make_plan(node: graph.Node, settings: Settings) -> Plan:
@@ -88,7 +81,7 @@ class _Planner:
         match node:
             case graph.Apply():
                 flow = self._readable(self.flow(node.sources[0]))
-                for built in build(node.step, self._settings, flow.dtypes):
+                for built in build(node.step, self._settings):
                     flow = self._apply(built, self._readable(flow))
                 return flow
             case graph.Union():

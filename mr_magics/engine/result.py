@@ -40,7 +40,6 @@ class Result:
     parts: Sequence[Rows] | None = None  # if the user fixed their number
     positional_keys: bool = False
     notes: tuple[str, ...] = ()
-    dtypes: None = None
 
     @property
     def size(self) -> int:

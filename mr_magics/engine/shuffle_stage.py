@@ -16,11 +16,11 @@ from mr_magics.engine.worker.chain import MapInput
 from mr_magics.engine.worker.map_task import MapToRuns
 from mr_magics.engine.worker.part_output import Part, PartSpec
 from mr_magics.engine.worker.reduce_task import Reduce
-from mr_magics.engine.worker.shuffle_output import ABANDONED, UNFOLDED, Runs
 from mr_magics.errors import Failure, TaskFailed
 from mr_magics.shuffle.blocks import DamagedFile
 from mr_magics.shuffle.manifest import write_manifest
 from mr_magics.shuffle.ranges import KeyRange, Sample, balanced_ranges, partition_ranges, size_in_ranges
+from mr_magics.shuffle.runs import ABANDONED, UNFOLDED, Runs
 from mr_magics.storage.location import Location
 
 
@@ -31,7 +31,8 @@ class ShuffleStage(StageRun):
         self._link = stage.shuffle
         self._programs = self._job.plan.programs[stage.shuffle.programs]
         self._reduces = self._progress.add_phase("reduce", stage.step)
-        self._folds = self._programs.fold is not None
+        grouping = self._programs.grouping
+        self._folds = grouping.may_fold if grouping else self._programs.fold is not None
 
     def _parts(self, spec: PartSpec) -> list[Part]:
         folder, attempts = ScratchFolder(self._job.settings, "shuffle"), self._job.settings.attempts
@@ -75,7 +76,10 @@ class ShuffleStage(StageRun):
         ranges = self._ranges(samples, sum(file.size for file in files))
         sizes = size_in_ranges(samples, ranges)
         pieces = list(zip(ranges, sizes, strict=True))
-        self._run_phase(phase, pieces, sizes, lambda some: Reduce(manifest, some, self._link, spec))
+        is_folded = any(run.folded_as not in (None, UNFOLDED) for run in runs)
+        self._run_phase(
+            phase, pieces, sizes, lambda some: Reduce(manifest, some, self._link, spec, is_folded)
+        )
         parts: list[Part] = [part for output in phase.outputs() for part in output]
         written, read = sum(file.rows for file in files), sum(part.records_in for part in parts)
         if written != read:

@@ -56,7 +56,9 @@ class StageRun(ABC):
 
     def _map_inputs(self, feed: Feed, results: Mapping[Stage, Result]) -> list[MapInput]:
         source = feed.source if isinstance(feed.source, Input) else Input("", results[feed.source])
-        size = source.split_size or sizing.default_split_size(source.plan.size)
+        mapper = self._job.plan.programs[feed.links[0].programs].mapper
+        is_cheap = bool(mapper and not mapper.per_split and source.plan.positional_keys)
+        size = source.split_size or sizing.default_split_size(source.plan.size, is_cheap)
         if not source.split_size and self._has_hooks(feed.links[0]):
             size = _WHOLE
         splits = source.plan.splits(size, lambda calls: self._scan(calls, feed.links[0].step))
@@ -84,7 +86,7 @@ class StageRun(ABC):
     def _scan(self, calls: Sequence[Callable[[Task], Any]], step: StepSpec) -> list[Any]:
         phase = self._progress.add_phase("scan", self._stage.step, before=self._maps)
         phase.begin([1] * len(calls))
-        self._dispatcher.run(phase, lambda task: Scan(calls[task], step))
+        self._dispatcher.run(phase, lambda task: Scan(calls[task], step, self._job.settings.compile == "all"))
         return phase.outputs()
 
     def _run_phase(

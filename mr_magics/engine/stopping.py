@@ -9,11 +9,12 @@ import time
 from collections.abc import Iterator
 
 from mr_magics.errors import TaskCancelled
+from mr_magics.task import StopFlag
 
 _ANSWER_SECONDS = 2
 
 
-class Stopping(threading.Event):
+class Stopping(StopFlag):
     """Set to stop the job. A job that has passed `last_chance` publishes its output, and succeeds."""
 
     def __init__(self) -> None:

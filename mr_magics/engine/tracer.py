@@ -20,7 +20,7 @@ from mr_magics.engine.plan import Input, Plan, Stage
 from mr_magics.formats.memory import RecordPlan
 from mr_magics.formats.splits import read_splits
 from mr_magics.programs.passing import PassingMapper
-from mr_magics.programs.sink import Sink
+from mr_magics.programs.sink import ColumnSink
 from mr_magics.shuffle import ordering
 from mr_magics.shuffle.grouping import groups
 from mr_magics.task import Task
@@ -141,7 +141,7 @@ class Tracer:
         has_enough: Callable[[], bool],
     ) -> list[pl.DataFrame]:
         step, task, frames = self.steps[link.step.number - 1], self._task(link), list[pl.DataFrame]()
-        sink = Sink(frames.append, task, grouped)
+        sink = ColumnSink(frames.append, task, grouped)
 
         def one_by_one() -> Iterator[Batch]:
             for batch in batches:
@@ -195,7 +195,7 @@ class Tracer:
             sized = zip(columns.decode(batch.keys), batch.sizes, strict=True)
             step.reduce_input += [(key, list(islice(values, size))) for key, size in sized]
         reduced: list[pl.DataFrame] = []
-        sink = Sink(reduced.append, task)
+        sink = ColumnSink(reduced.append, task)
         programs.reducer.run(batches, sink, task)
         sink.flush()
         step.reduce_output += _pairs(reduced)

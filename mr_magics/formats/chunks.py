@@ -17,6 +17,7 @@ from mr_magics.formats.piece import Piece
 from mr_magics.formats.source import Source
 
 PEEK = 1 << 16
+_NEAR = 1 << 11
 _LINE_END = re.compile(rb"\r\n?|\n")
 _STATEFUL = ("iso2022", "utf-7", "hz", "unicode-escape", "raw-unicode-escape", "idna", "punycode")
 
@@ -128,6 +129,8 @@ class ChunkReader:
             return
         end = self._line_start(self.piece.end, self.piece.end + limit + 2)
         content = self.source.content(offset, end, size)
+        if self.source.file.location.is_local and not (self.transcodes or self.source.is_packed):
+            content = self._cut_at_lines(offset, end, size)
         if self.transcodes:
             content, offset = self._as_utf8(content), len("".encode(self.codec))
         in_one_block = end - offset <= size and not (self.transcodes or self.source.is_packed)
@@ -143,11 +146,22 @@ class ChunkReader:
                     return
             if drops_bom and not before and data.startswith(codecs.BOM_UTF8):
                 data, offset = data[3:], offset + self.stored_size(data[:3])
-            chunk = Chunk(Lines(data, *self.form, eager=self.for_columns), offset, before, self)
+            lines = Lines(data, *self.form, self.for_columns, self.source.task.scanner)
+            chunk = Chunk(lines, offset, before, self)
             if len(data) > limit:
                 self._check_lengths(chunk, limit)
             yield chunk
             offset, before = offset + self.stored_size(data), before + chunk.lines.count
+
+    def _cut_at_lines(self, start: int, end: int, size: int) -> Iterator[bytes]:
+        """Blocks that mostly end where a line does, and so need not be joined, which would copy them."""
+        while start < end:
+            stop = min(start + size, end)
+            if stop < end:
+                near = max(start, stop - _NEAR)
+                stop = near + (self.source.read(near, stop - near).rfind(b"\n") + 1 or stop - near)
+            yield from self.source.content(start, stop, size)
+            start = stop
 
     def _ends_mid_line(self, data: bytes, end: int) -> bool:
         """Whether its last line was still being written when the file was listed."""

@@ -15,6 +15,7 @@ import numpy.typing as npt
 import polars as pl
 
 from mr_magics.formats.lines import Lines
+from mr_magics.task import Scanner
 
 Mask = npt.NDArray[np.bool_]
 _QUOTED_TEXT = '(?:[^"]|"")*'
@@ -65,9 +66,9 @@ class Grammar:
         field = f'{space}(?:"{_QUOTED_TEXT}"(?:[^{gap}"][^{gap}]*)?|{start}[^{gap}]*)?'
         return f'^(?:{field}{gap})*{space}"{_QUOTED_TEXT}$'
 
-    def record_starts(self, lines: Lines, inside: bool) -> tuple[Mask, bool]:
+    def record_starts(self, lines: Lines, inside: bool, are_rows: bool = False) -> tuple[Mask, bool]:
         """Which lines start a record, and whether the last ends inside quotes, given how the first begins."""
-        if not self.quoted or b'"' not in lines.data:
+        if (are_rows and not inside) or not self.quoted or b'"' not in lines.data:
             return np.full(lines.count, not inside), inside
         opens = lines.legible.str.contains(self._ends_in_quotes)
         if not inside and not opens.any():
@@ -75,6 +76,12 @@ class Grammar:
         stays = ('"' + lines.legible).str.contains(self._ends_in_quotes)
         states = _states(inside, opens.to_numpy(), stays.to_numpy())
         return ~states[:-1], bool(states[-1])
+
+    def are_rows(self, lines: Lines, width: int, scanner: Scanner | None) -> bool:
+        """Whether each line is known to be one regular row that is not empty."""
+        if not scanner or self.padded or not self.delimiter.isascii() or not lines.is_utf8:
+            return False
+        return scanner.are_rows(lines.data, self.delimiter, self.quoted, width)
 
     def filled(self, records: pl.Series) -> pl.Series:
         return ~records.str.contains(self.empty_row.pattern)

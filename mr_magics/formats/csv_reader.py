@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import pairwise
 from typing import Any
 
@@ -13,7 +14,7 @@ import polars as pl
 from mr_magics import counters
 from mr_magics.batch import Batch
 from mr_magics.formats.chunks import Chunk, ChunkReader
-from mr_magics.formats.csv_grammar import CsvError, Grammar
+from mr_magics.formats.csv_grammar import CsvError
 from mr_magics.formats.csv_layout import Layout, find_layout
 from mr_magics.formats.lines import SMALL, Lines, Offsets
 from mr_magics.formats.piece import Piece
@@ -32,6 +33,7 @@ class _Block:
 
     chunk: Chunk
     starts: Offsets
+    are_rows: bool = False  # each line is known to be a regular row
 
     def records(self) -> list[bytes]:
         lines = self.chunk.lines
@@ -50,16 +52,50 @@ def read_delimited(
         source.task.counters[TITLE_ROWS] += layout.titles
     reader = ChunkReader(layout.data_of(piece), source, for_columns=piece.size > source.task.limits.chunk)
     parser = _Parser(reader, layout, first_row)
-    for block in _blocks(reader, layout.grammar):
-        batch = parser.regular(block)
-        yield from parser.row_by_row(block) if batch is None else [batch]
+    for block in _blocks(reader, layout):
+        if block.are_rows:
+            yield RowLines(block.chunk, layout, parser.row)
+            parser.row += len(block.starts)
+        else:
+            yield from parser.batches(block)
 
 
-def _blocks(reader: ChunkReader, grammar: Grammar) -> Iterator[_Block]:
-    source, inside = reader.source, False
+class RowLines(Batch):
+    """Lines that are each a regular row. Compiled code parses them itself."""
+
+    def __init__(self, chunk: Chunk, layout: Layout, first: int) -> None:
+        self.chunk, self.layout, self.first = chunk, layout, first
+
+    def __len__(self) -> int:
+        return self.chunk.lines.count
+
+    @cached_property
+    def _table(self) -> Batch:
+        block = _Block(self.chunk, np.arange(len(self)))
+        (batch,) = _Parser(self.chunk.reader, self.layout, self.first).batches(block)
+        return batch
+
+    def keys(self) -> range:
+        return range(self.first, self.first + len(self))
+
+    def values(self) -> list[Any]:
+        return self._table.values()
+
+    def value_column(self) -> pl.Series:
+        return self._table.value_column()
+
+    def line(self, row: int) -> int:
+        return self.chunk.line(row)
+
+
+def _blocks(reader: ChunkReader, layout: Layout) -> Iterator[_Block]:
+    source, grammar, inside = reader.source, layout.grammar, False
     unfinished: list[Chunk] = []  # a record that goes on in the next chunk
     held = 0
     for chunk in reader.chunks():
+        if not inside and grammar.are_rows(chunk.lines, len(layout.names), source.task.scanner):
+            yield _Block(chunk, np.arange(chunk.lines.count), are_rows=True)
+            continue
         mask, inside = grammar.record_starts(chunk.lines, inside)
         starts, count = np.flatnonzero(mask), chunk.lines.count
         if unfinished:
@@ -79,9 +115,8 @@ def _blocks(reader: ChunkReader, grammar: Grammar) -> Iterator[_Block]:
         if inside:
             unfinished = [chunk.slice(last, count)]
             held = len(unfinished[0].lines.data)
-    if (
-        unfinished and not source.has_grown
-    ):  # never skipped as one bad record: it has swallowed the rest of the file
+    if unfinished and not source.has_grown:
+        # Never skipped as one bad record: it has swallowed the rest of the file.
         raise source.fail(
             "A quote opens a field in this row and is never closed. Close it; or, if quotes are ordinary "
             f"characters here, give --format tsv --delimiter {grammar.delimiter!r}.",
@@ -94,7 +129,11 @@ class _Parser:
         self.reader, self.layout, self.row = reader, layout, row
         self.grammar, self.width = layout.grammar, len(layout.names)
 
-    def regular(self, block: _Block) -> Batch | None:
+    def batches(self, block: _Block) -> Iterable[Batch]:
+        batch = self._regular(block)
+        return self._row_by_row(block) if batch is None else [batch]
+
+    def _regular(self, block: _Block) -> Batch | None:
         """The whole block at once, if each row in it is regular or empty."""
         lines, grammar = block.chunk.lines, self.grammar
         if len(lines.data) < SMALL or not 0 < self.width <= _WIDEST_PATTERN:
@@ -133,7 +172,7 @@ class _Parser:
             extra_columns="ignore",
         ).slice(1)
 
-    def row_by_row(self, block: _Block) -> Iterator[Batch]:
+    def _row_by_row(self, block: _Block) -> Iterator[Batch]:
         """Runs of good rows. A bad row is rejected after the rows before it have been handled."""
         rows: list[list[str]] = []
         places: list[int] = []
@@ -182,7 +221,6 @@ class _Parser:
     def _batch(self, chunk: Chunk, fields: Sequence[Any], places: Sequence[int] | Offsets) -> Batch:
         """`places` has the line of the chunk that each row starts on."""
         batch = TableBatch(self.row, self.layout.names, fields, lambda row: chunk.line(int(places[row])))
-        batch.form, batch.weight = self.layout.names, len(chunk.lines.data)
         self.row += len(batch)
         return batch
 

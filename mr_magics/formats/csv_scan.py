@@ -14,14 +14,13 @@ from itertools import chain, islice
 import numpy as np
 
 from mr_magics.formats.chunks import ChunkReader
-from mr_magics.formats.csv_grammar import Grammar
 from mr_magics.formats.csv_layout import Layout, find_layout
 from mr_magics.formats.piece import Piece
 from mr_magics.formats.plan import RunAll
 from mr_magics.formats.source import Source
 from mr_magics.task import Task
 
-_CALL_BYTES = 4 << 20  # smaller ranges share a call
+_LEAST_CALL, _LARGEST_CALL, _FEWEST_CALLS = 4 << 20, 64 << 20, 6  # smaller ranges share a call
 
 
 @dataclass(frozen=True)
@@ -46,9 +45,10 @@ _Scan = tuple[Layout, tuple[_Outcome, _Outcome]]
 
 def find_cuts(files: Sequence[Sequence[Piece]], run_all: RunAll) -> list[list[Cut]]:
     """For each file, given as consecutive ranges of bytes."""
-    groups = []
+    groups, total = [], sum(pieces[-1].end for pieces in files)
+    call_size = min(max(total // _FEWEST_CALLS, _LEAST_CALL), _LARGEST_CALL)
     for pieces in files:
-        step = max(1, _CALL_BYTES // pieces[0].size)
+        step = max(1, call_size // pieces[0].size)
         groups += [pieces[first : first + step] for first in range(0, len(pieces), step)]
     scans = chain.from_iterable(run_all([partial(_scan_all, group) for group in groups]))
     return [list(_cuts(list(islice(scans, len(pieces))), pieces[-1].end)) for pieces in files]
@@ -69,18 +69,19 @@ def _scan_all(pieces: Sequence[Piece], task: Task) -> list[_Scan]:
     with Source(pieces[0].input, task) as source:
         layout = find_layout(pieces[0], source)
         readers = (ChunkReader(layout.data_of(piece), source, for_columns=True) for piece in pieces)
-        return [(layout, _scan(reader, layout.grammar)) for reader in readers]
+        return [(layout, _scan(reader, layout)) for reader in readers]
 
 
-def _scan(reader: ChunkReader, grammar: Grammar) -> tuple[_Outcome, _Outcome]:
-    outcomes = _Outcome(inside=False), _Outcome(inside=True)
+def _scan(reader: ChunkReader, layout: Layout) -> tuple[_Outcome, _Outcome]:
+    outcomes, grammar = (_Outcome(inside=False), _Outcome(inside=True)), layout.grammar
     for chunk in reader.chunks():
-        filled = grammar.filled(chunk.lines.legible).to_numpy()
+        are_rows = grammar.are_rows(chunk.lines, len(layout.names), reader.source.task.scanner)
+        filled = True if are_rows else grammar.filled(chunk.lines.legible).to_numpy()
         states = {outcome.inside for outcome in outcomes}  # they soon agree, where there are quotes
-        framings = {inside: grammar.record_starts(chunk.lines, inside) for inside in states}
+        framings = {inside: grammar.record_starts(chunk.lines, inside, are_rows) for inside in states}
         for outcome in outcomes:
             starts, outcome.inside = framings[outcome.inside]
             outcome.rows += int(np.count_nonzero(starts & filled))
             if outcome.first is None and starts.any():
-                outcome.first = int(chunk.offsets[starts.argmax()])
+                outcome.first = chunk.offset if starts[0] else int(chunk.offsets[starts.argmax()])
     return outcomes

@@ -16,7 +16,7 @@ from mr_magics.batch import Batch, Split
 from mr_magics.errors import Failure, UsageError, brief
 from mr_magics.formats.memory import register_classes, shares
 from mr_magics.formats.options import repeated
-from mr_magics.formats.plan import Dtypes, InputPlan, RunAll
+from mr_magics.formats.plan import InputPlan, RunAll
 from mr_magics.formats.records import as_dicts, can_name_fields
 from mr_magics.pickling import freeze
 from mr_magics.task import Task
@@ -43,6 +43,8 @@ def _column(series: Any) -> pl.Series:
 
 
 class FrameBatch(Batch):
+    has_columns = True
+
     def __init__(self, frame: Any, size: int = 0) -> None:
         self.frame, self.size = frame, size
         self.names = frame.columns.tolist()
@@ -63,11 +65,6 @@ class FrameBatch(Batch):
         if not can_name_fields(self.names):
             return columns.pickled(self.values())
         return columns.dicts({name: _column(series) for name, series in self.frame.items()})
-
-
-def _dtypes_of(sample: Any) -> Dtypes | None:
-    batch = FrameBatch(sample)
-    return (batch.key_column().dtype, batch.value_column().dtype) if len(batch) else None
 
 
 def _batches(frame: Any, size: int, task: Task) -> Iterator[Batch]:
@@ -116,7 +113,6 @@ class PandasPlan:
     frame: Any
     size: int
     classes: frozenset[type]
-    dtypes: Dtypes | None
     positional_keys: bool
     notes: tuple[str, ...] = ()
 
@@ -130,7 +126,6 @@ class DaskPlan:
     graph: dict[Any, Any]
     partitions: list[Any]  # keys of the graph
     positional_keys: bool
-    dtypes: Dtypes | None = None
     notes: tuple[str, ...] = ()
     classes: frozenset[type] = frozenset()
 
@@ -157,9 +152,7 @@ def plan_dataframe(frame: Any) -> InputPlan:
         return DaskPlan(*_graph_of(frame), positional)
     classes = register_classes(frame, "the DataFrame")
     frozen = freeze(frame)  # a copy would share the lists and dicts in its cells
-    return PandasPlan(
-        pickle.loads(frozen), len(frozen) if len(frame) else 0, classes, _dtypes_of(sample), positional
-    )
+    return PandasPlan(pickle.loads(frozen), len(frozen) if len(frame) else 0, classes, positional)
 
 
 def _graph_of(frame: Any) -> tuple[dict[Any, Any], list[Any]]:

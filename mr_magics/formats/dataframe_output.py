@@ -6,9 +6,11 @@ The dtype follows from the kinds of value in the whole column, so that every par
 from __future__ import annotations
 
 import datetime as dt
+import gc
 from collections.abc import Iterable, Sequence, Set
 from dataclasses import dataclass, field
 from functools import cache
+from itertools import chain
 from types import NoneType
 from typing import TYPE_CHECKING, Any
 
@@ -28,6 +30,7 @@ _NULLABLE = {int: "Int64", float: "Float64", bool: "boolean"}
 _NUMPY = frozenset(np.dtype(code).type for code in "?bBhHiIlLqQfdgFDG")
 _UNITS = ("s", "ms", "us", "ns")
 _ZONE_MODULES = ("datetime", "zoneinfo", "pytz", "dateutil")
+_MANY_OBJECTS = 10_000
 _NAT = "NaT"
 _NEAR_YEARS, _DAYS_IN_NANOSECONDS = range(1678, 2262), 106_000  # what 64 bits of nanoseconds hold
 
@@ -180,17 +183,35 @@ def _series(parts: list[pl.Series], declared: FieldType | None, kinds: Set[Any] 
         if common != pl.Null and not _is_object(dtype):
             return _from_column(column, dtype)
         values = column.to_list()
+    elif any(dtype.is_nested() and dtype != columns.PICKLED for dtype in stored):
+        return _objects(chain.from_iterable(map(columns.decode, parts)), sum(map(len, parts)))
     else:
         values = [value for part in parts for value in columns.decode(part)]
         dtype = dtype_of(kinds or _kinds_of(values), declared)
     if _is_object(dtype):
-        return pd.Series(np.fromiter(values, object, len(values)), dtype=object, copy=False)
+        return _objects(values, len(values))
     if isinstance(dtype, pd.DatetimeTZDtype):
         moments = pd.DatetimeIndex(values, dtype=f"datetime64[{dtype.unit}, UTC]")
         return pd.Series(moments.tz_convert(dtype.tz))
     if dtype == pd.Float64Dtype():  # pandas would take NaN for a missing value
         return _from_column(columns.of_type(values, float), dtype)
     return pd.Series(values, dtype=dtype)
+
+
+def _objects(values: Iterable[Any], count: int) -> pd.Series[Any]:
+    """The collector would walk the new tuples and lists again and again, and find no garbage."""
+    import pandas as pd
+
+    was_on = gc.isenabled()
+    gc.disable()
+    try:
+        return pd.Series(np.fromiter(values, object, count), dtype=object, copy=False)
+    finally:
+        if count > _MANY_OBJECTS and not gc.get_freeze_count():
+            gc.freeze()
+            gc.unfreeze()  # which leaves them in the oldest generation
+        if was_on:
+            gc.enable()
 
 
 def _is_object(dtype: Any) -> bool:

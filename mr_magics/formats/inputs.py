@@ -9,9 +9,6 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, Literal
 
-import polars as pl
-
-from mr_magics import columns
 from mr_magics.batch import Split
 from mr_magics.errors import TaskFailed
 from mr_magics.formats import signatures
@@ -22,9 +19,7 @@ from mr_magics.formats.csv_layout import find_layout
 from mr_magics.formats.csv_scan import find_cuts
 from mr_magics.formats.options import DELIMITED, WHOLE_FILES, ReadOptions
 from mr_magics.formats.piece import Piece
-from mr_magics.formats.plan import Dtypes, RunAll
-from mr_magics.formats.records import can_name_fields, dict_dtype
-from mr_magics.formats.sequencefile import sequencefile_dtypes
+from mr_magics.formats.plan import RunAll
 from mr_magics.formats.source import Member, Source
 from mr_magics.formats.splits import FileSplit, format_of, is_archive, open_source
 from mr_magics.limits import Limits
@@ -35,6 +30,7 @@ from mr_magics.task import Task
 HADOOP_BLOCK = 32 << 20
 """Standalone Hadoop's split. A Streaming command sees where splits start, so it gets no smaller ones."""
 
+_WORTH_A_SCAN = 2 << 20
 _FEW_FILES = 64  # among more, a small archive is not worth sharing out
 _MOST_GLIMPSED = 8 << 20  # bytes to unpack for a forecast
 _HINTS = {".csv": "csv", ".tsv": "tsv", ".jsonl": "jsonl", ".ndjson": "jsonl"}
@@ -45,7 +41,6 @@ class FilePlan:
     files: Sequence[InputFile]
     options: ReadOptions
     notes: tuple[str, ...]
-    dtypes: Dtypes | None
     positional_keys: bool
     classes: frozenset[type] = frozenset()
 
@@ -57,6 +52,8 @@ class FilePlan:
         options, listing = self.options, uuid.uuid4().hex
         if options.raw and not options.split_size:
             split_size = max(split_size, HADOOP_BLOCK)
+        if options.format in DELIMITED and not options.split_size:
+            split_size = max(split_size, _WORTH_A_SCAN)
         files = [
             [FileSplit(file, options, *span, listing) for span in _spans(file.size, split_size)]
             if can_be_cut
@@ -132,7 +129,6 @@ def _members(
 class _Glimpse:
     name: str
     format: str | None
-    dtypes: Dtypes | None = None
     layout: str | None = None
 
 
@@ -142,13 +138,12 @@ def plan_files(files: Sequence[InputFile], options: ReadOptions) -> FilePlan:
     task = Task(limits=Limits(buffer=8 * PEEK))
     glimpses = [_glimpse(file, options, task) for file in dict.fromkeys(filled[:1] + filled[-1:])]
     formats = {glimpse.format for glimpse in glimpses}
-    dtypes = {glimpse.dtypes for glimpse in glimpses}
     layouts = {glimpse.layout: glimpse.name for glimpse in reversed(glimpses) if glimpse.layout}
     notes = [f"{name}: {layout}" for layout, name in reversed(layouts.items())]
     if not options.format and not options.raw:
         notes += _format_hint([file.name for file in files] + [glimpse.name for glimpse in glimpses])
     positional = not formats & {*WHOLE_FILES, "sequencefile"}
-    return FilePlan(files, options, tuple(notes), dtypes.pop() if len(dtypes) == 1 else None, positional)
+    return FilePlan(files, options, tuple(notes), positional)
 
 
 def _format_hint(names: Iterable[str]) -> list[str]:
@@ -168,25 +163,6 @@ def _glimpse(file: InputFile, options: ReadOptions, task: Task, within: Source |
             return _glimpse(member, options, task, source.unpacked()) if member else found
         piece, name = Piece(file, options, 0, file.size), format_of(options, source)
         found = _Glimpse(file.name, name)
-        if name not in DELIMITED:
-            return replace(found, dtypes=_dtypes(name, piece, source))
-        layout = find_layout(piece, source)
-        named = can_name_fields(layout.names)
-        values = dict_dtype(dict.fromkeys(layout.names, pl.String())) if named else columns.PICKLED
-        return replace(found, dtypes=(pl.Int64(), values), layout=str(layout) if layout.names else None)
+        if name in DELIMITED and (layout := find_layout(piece, source)).names:
+            return replace(found, layout=str(layout))
     return found
-
-
-def _dtypes(name: str, piece: Piece, source: Source) -> Dtypes | None:
-    if name == "parquet":
-        from mr_magics.formats.parquet import parquet_dtypes
-
-        return parquet_dtypes(source.unpacked())
-    if name == "sequencefile":
-        return sequencefile_dtypes(piece, source.unpacked())
-    if name == "jsonl":
-        return None
-    return (
-        pl.String() if name in WHOLE_FILES else pl.Int64(),
-        pl.Binary() if piece.options.raw or name == "binary" else pl.String(),
-    )

@@ -24,7 +24,7 @@ _TOO_DEEP = f"The JSON is nested more than {DEEPEST} deep. Pass over such lines 
 _JSON = json.JSONDecoder()
 
 
-def _parse_json(line: str) -> Any:
+def parse_json(line: str) -> Any:
     """As `json.loads`, which spends much of its time on a short line looking for spaces around it."""
     if line[:1] == "{":
         value, end = _JSON.raw_decode(line)
@@ -36,17 +36,15 @@ def _parse_json(line: str) -> Any:
 class JsonBatch(Batch):
     """Some lines of a chunk, parsed."""
 
-    form = "json"
-
-    def __init__(self, chunk: Chunk, rows: list[int], values: list[Any]) -> None:
-        self.chunk, self.rows, self.weight = chunk, rows, len(chunk.lines.data)
-        self._untouched: list[Any] | None = values
+    def __init__(self, chunk: Chunk, rows: Sequence[int], values: list[Any] | None) -> None:
+        self.chunk, self.rows = chunk, rows
+        self._untouched = values
 
     def __len__(self) -> int:
         return len(self.rows)
 
     def keys(self) -> list[int]:
-        offsets: list[int] = self.chunk.keys[self.rows].tolist()
+        offsets: list[int] = self.chunk.keys[list(self.rows)].tolist()
         return offsets
 
     def values(self) -> list[Any]:
@@ -54,28 +52,32 @@ class JsonBatch(Batch):
         values, self._untouched = self._untouched, None
         if values is None:
             lines = self.chunk.slice(self.rows[0], self.rows[-1] + 1).lines.strings()
-            values = [_parse_json(lines[row - self.rows[0]]) for row in self.rows]
+            values = [parse_json(lines[row - self.rows[0]]) for row in self.rows]
         return values
 
     def value_column(self) -> pl.Series:
-        return self.value_column_of([self])
-
-    @classmethod
-    def value_column_of(cls, batches: Sequence[JsonBatch]) -> pl.Series:
-        return encode_records([value for batch in batches for value in batch._untouched or batch.values()])
+        return encode_records(self._untouched or self.values())
 
     def pair(self, row: int) -> tuple[Any, Any]:
         place = self.rows[row]
         (line,) = self.chunk.slice(place, place + 1).lines.strings()
-        return int(self.chunk.keys[place]), _parse_json(line)
+        return int(self.chunk.keys[place]), parse_json(line)
 
     def line(self, row: int) -> int:
         return self.chunk.line(self.rows[row])
 
 
+class JsonLines(JsonBatch):
+    """All the lines of a chunk, which are known to parse. Compiled code does that itself."""
+
+
 def read_jsonl(piece: Piece, source: Source) -> Iterator[Batch]:
     for chunk in decodable_chunks(piece, source):
-        yield from parse_lines(chunk)
+        scanner = source.task.scanner
+        if scanner and chunk.lines.is_utf8 and scanner.are_json(chunk.lines.data):
+            yield JsonLines(chunk, range(chunk.lines.count), None)
+        else:
+            yield from parse_lines(chunk)
 
 
 def parse_lines(chunk: Chunk) -> Iterator[Batch]:
@@ -95,7 +97,7 @@ def _parsed(lines: list[str]) -> tuple[list[int], list[Any], dict[int, str]]:
     rows, values, faults = [], [], {}
     for row, line in enumerate(lines):
         try:
-            values.append(_parse_json(line))
+            values.append(parse_json(line))
             rows.append(row)
         except (ValueError, RecursionError) as error:
             if line.strip():

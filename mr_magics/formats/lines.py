@@ -11,10 +11,21 @@ import numpy.typing as npt
 import polars as pl
 
 from mr_magics import columns
+from mr_magics.task import Census, Scanner
 
 Offsets = npt.NDArray[np.int64]
 SMALL = 1 << 14  # below this many bytes, a call into Polars costs more than it saves
 _LF, _CR = 10, 13
+
+
+def _census_of(data: bytes) -> Census:
+    codes = np.frombuffer(data, np.uint8)
+    feeds, is_ascii = int(np.count_nonzero(is_feed := codes == _LF)), data.isascii()
+    if b"\r" not in data:
+        return Census(feeds, feeds, 0, is_ascii, is_ascii or None)
+    returns = int(np.count_nonzero(is_return := codes == _CR))
+    pairs = int(np.count_nonzero(is_return[:-1] & is_feed[1:]))
+    return Census(feeds + returns - pairs, feeds, returns, is_ascii, is_ascii or None)
 
 
 class Lines:
@@ -24,28 +35,36 @@ class Lines:
     """
 
     def __init__(
-        self, data: bytes, codec: str = "utf-8", errors: str = "strict", eager: bool = False
+        self,
+        data: bytes,
+        codec: str = "utf-8",
+        errors: str = "strict",
+        eager: bool = False,
+        scanner: Scanner | None = None,
     ) -> None:
-        self.data, self.codec, self.errors = data, codec, errors
-        self._column = _checked_column(data) if eager and codec == "utf-8" and len(data) >= SMALL else None
-        self.count = self._census[0] if self._column is None else len(self._column)
+        self.data, self.codec, self.errors, self._scanner = data, codec, errors, scanner
+        is_eager = eager and not scanner and codec == "utf-8" and len(data) >= SMALL
+        self._column = _checked_column(data) if is_eager else None
+        is_unended = data[-1:] not in b"\r\n"
+        self.count = self._census.ends + is_unended if self._column is None else len(self._column)
 
     @cached_property
-    def _census(self) -> tuple[int, str | None]:
-        codes = np.frombuffer(self.data, np.uint8)
-        feeds = codes == _LF
-        ends, unended = int(np.count_nonzero(feeds)), self.data[-1:] not in b"\r\n"
-        if b"\r" not in self.data:
-            return ends + unended, "\n"
-        returns = codes == _CR
-        pairs = int(np.count_nonzero(returns[:-1] & feeds[1:]))
-        ends += int(np.count_nonzero(returns)) - pairs
-        return ends + unended, "\r\n" if pairs == ends else None
+    def _census(self) -> Census:
+        return self._scanner.census(self.data) if self._scanner else _census_of(self.data)
 
     @property
     def ending(self) -> str | None:
         """LF or CRLF, if every line has the same."""
-        return self._census[1]
+        ends, feeds, returns, *_ = self._census
+        return "\n" if not returns else "\r\n" if ends == feeds == returns else None
+
+    @property
+    def has_returns(self) -> bool:
+        return self.ending != "\n"
+
+    @property
+    def is_ascii(self) -> bool:
+        return self._census.is_ascii
 
     @cached_property
     def bounds(self) -> Offsets:
@@ -62,11 +81,13 @@ class Lines:
 
     @cached_property
     def is_utf8(self) -> bool:
-        """Whether Polars can take the bytes as they are."""
+        """Whether Polars and compiled code can take the bytes as they are."""
         if self.codec != "utf-8":
             return False
-        if self._column is not None or self.data.isascii():
+        if self._column is not None:
             return True
+        if self._census.is_utf8 is not None:
+            return self._census.is_utf8
         try:
             text = self.data.decode()
         except UnicodeDecodeError:

@@ -13,7 +13,7 @@ import polars as pl
 from mr_magics import columns
 from mr_magics.batch import Batch, PairBatch, Split
 from mr_magics.errors import UsageError
-from mr_magics.formats.plan import Dtypes, RunAll
+from mr_magics.formats.plan import RunAll
 from mr_magics.formats.records import encode_records, row_numbers
 from mr_magics.pickling import ClassNotingPickler, register_class
 from mr_magics.task import Task
@@ -37,10 +37,6 @@ class RecordPlan:
     classes: frozenset[type]
     notes: tuple[str, ...] = ()
     positional_keys: bool = True
-
-    @property
-    def dtypes(self) -> Dtypes:
-        return pl.Int64(), self.pairs["value"].dtype
 
     def splits(self, split_size: int, run_all: RunAll) -> list[Split]:
         ranges = shares(self.pairs.height, self.size, split_size)

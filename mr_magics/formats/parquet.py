@@ -18,8 +18,7 @@ from mr_magics.errors import brief
 from mr_magics.formats.compression import Damaged
 from mr_magics.formats.options import repeated
 from mr_magics.formats.piece import Piece
-from mr_magics.formats.plan import Dtypes
-from mr_magics.formats.records import TableBatch, dict_dtype
+from mr_magics.formats.records import TableBatch
 from mr_magics.formats.source import Source, SourceFile
 
 SCHEMA_KEY = b"mr_magics.schema"
@@ -47,15 +46,6 @@ def _opened(source: Source, int96_unit: str = "us") -> Iterator[Any]:
         if stream.fault or isinstance(error, MemoryError):
             raise
         raise Damaged(f"it is damaged, or is not Parquet ({str(error).strip()})") from None
-
-
-def parquet_dtypes(source: Source) -> Dtypes:
-    with _opened(source) as file:
-        plain = {field.name: _plain_type(field.type) for field in file.schema_arrow}
-    fields = {
-        name: pl.Series(pa.array([], kind)).dtype if kind else columns.PICKLED for name, kind in plain.items()
-    }
-    return pl.Int64(), dict_dtype(fields)
 
 
 def read_parquet(piece: Piece, source: Source) -> Iterator[Batch]:

@@ -5,13 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any, Protocol
 
-import polars as pl
-
 from mr_magics.batch import Split
 from mr_magics.task import Task
 
 RunAll = Callable[[list[Callable[[Task], Any]]], list[Any]]
-Dtypes = tuple[pl.DataType, pl.DataType]
 
 
 class InputPlan(Protocol):
@@ -22,10 +19,6 @@ class InputPlan(Protocol):
     @property
     def notes(self) -> tuple[str, ...]:
         """Lines for the job card."""
-
-    @property
-    def dtypes(self) -> Dtypes | None:
-        """What to expect of the key and value columns. Each batch has the last word."""
 
     @property
     def positional_keys(self) -> bool:

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Mapping, Sequence
-from itertools import chain, repeat
+from collections.abc import Callable, Sequence
+from itertools import repeat
 from typing import Any
 
 import polars as pl
@@ -30,10 +30,6 @@ class RecordBatch(Batch):
     def values(self) -> list[Any]:
         return self._values
 
-    @classmethod
-    def value_column_of(cls, batches: Sequence[RecordBatch]) -> pl.Series:
-        return columns.encode([value for batch in batches for value in batch.values()])
-
 
 class TableBatch(Batch):
     """Dict records with consecutive row numbers for keys, held field by field.
@@ -52,6 +48,7 @@ class TableBatch(Batch):
     ) -> None:
         self.rows = range(first, first + len(fields[0]))
         self.names, self.fields, self.line_of = names, fields, line_of
+        self.has_columns = any(isinstance(field, pl.Series) for field in fields)
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -71,19 +68,8 @@ class TableBatch(Batch):
             return columns.pickled(self.values())
         return columns.dicts(dict(zip(self.names, map(_as_column, self.fields), strict=True)))
 
-    @classmethod
-    def value_column_of(cls, batches: Sequence[TableBatch]) -> pl.Series:
-        by_field = zip(*(batch.fields for batch in batches), strict=True)
-        return cls(0, batches[0].names, list(map(_joined_field, by_field))).value_column()
-
     def line(self, row: int) -> int | None:
         return self.line_of(row)
-
-
-def _joined_field(parts: Sequence[pl.Series | Sequence[Any]]) -> pl.Series | list[Any]:
-    if not any(isinstance(part, pl.Series) for part in parts):
-        return list(chain.from_iterable(parts))
-    return columns.stacked(list(map(_as_column, parts)))
 
 
 def _as_column(field: pl.Series | Sequence[Any]) -> pl.Series:
@@ -112,7 +98,3 @@ def encode_records(values: Sequence[Any]) -> pl.Series:
             fields = zip(*map(dict.values, values), strict=True)
             return columns.dicts(dict(zip(names, map(columns.encode, fields), strict=True)))
     return columns.encode(values)
-
-
-def dict_dtype(fields: Mapping[str, pl.DataType]) -> pl.DataType:
-    return pl.Struct({columns.FIELD_PREFIX + name: dtype for name, dtype in fields.items()})

@@ -6,12 +6,10 @@ import io
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from mr_magics import columns
 from mr_magics.batch import Batch
 from mr_magics.formats.chunks import PEEK
 from mr_magics.formats.compression import Damaged
 from mr_magics.formats.piece import Piece
-from mr_magics.formats.plan import Dtypes
 from mr_magics.formats.records import RecordBatch
 from mr_magics.formats.source import Source, SourceFile
 from mr_magics.formats.writables import CODECS, Expand, decoders, read_int, read_vint, take
@@ -110,12 +108,6 @@ class _Reader:
             yield take(keys, read_vint(key_sizes)), take(values, read_vint(value_sizes))
         if key_sizes.read(1):
             raise Damaged("a block holds more records than it says")
-
-
-def sequencefile_dtypes(piece: Piece, source: Source) -> Dtypes:
-    reader = _Reader(piece, source)
-    zero = bytes(8)  # each Writable reads these bytes as its zero or empty value
-    return columns.encode([reader.key_of(zero)]).dtype, columns.encode([reader.value_of(zero)]).dtype
 
 
 def read_sequencefile(piece: Piece, source: Source) -> Iterator[Batch]:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Iterator
 from typing import Any
 
 import polars as pl
@@ -10,7 +10,6 @@ import polars as pl
 from mr_magics import columns
 from mr_magics.batch import Batch
 from mr_magics.formats.chunks import Chunk, ChunkReader
-from mr_magics.formats.lines import Lines
 from mr_magics.formats.piece import Piece
 from mr_magics.formats.records import RecordBatch
 from mr_magics.formats.source import Source
@@ -19,10 +18,8 @@ from mr_magics.formats.source import Source
 class LineBatch(Batch):
     """Lines, keyed by byte offset."""
 
-    form: Hashable = "lines"
-
     def __init__(self, chunk: Chunk) -> None:
-        self.chunk, self.weight = chunk, len(chunk.lines.data)
+        self.chunk = chunk
 
     def __len__(self) -> int:
         return self.chunk.lines.count
@@ -42,21 +39,12 @@ class LineBatch(Batch):
         self.chunk.reader.for_columns = True
         return self.chunk.lines.column()
 
-    @classmethod
-    def value_column_of(cls, batches: Sequence[LineBatch]) -> pl.Series:
-        texts = [batch.chunk.lines for batch in batches]
-        if not all(lines.is_utf8 for lines in texts):
-            return super().value_column_of(batches)
-        return Lines(b"".join(lines.terminated() for lines in texts), eager=True).column()
-
     def line(self, row: int) -> int:
         return self.chunk.line(row)
 
 
 class RawLineBatch(LineBatch):
     """Lines as undecoded bytes."""
-
-    form = None
 
     def values(self) -> list[Any]:
         return self.chunk.lines.data.splitlines()
@@ -109,7 +97,6 @@ def read_wholefile(piece: Piece, source: Source) -> Iterator[Batch]:
                     return
         texts.append(chunk.lines.text)
     batch = RecordBatch([piece.file], ["".join(texts)])
-    batch.form, batch.weight = "whole files", size
     yield batch
 
 

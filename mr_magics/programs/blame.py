@@ -18,7 +18,7 @@ from mr_magics.pickling import freeze
 from mr_magics.programs.values import StoredValues
 from mr_magics.wording import shortened
 
-_VALUES_KEPT, _BYTES_KEPT = 10_000, 4 << 20
+VALUES_KEPT, BYTES_KEPT = 10_000, 4 << 20
 _MOST_FRAMES = 4
 _LONGEST_REASON = 2000
 
@@ -73,16 +73,16 @@ def with_record(batch: Batch | Groups, failure: Failure, row: int) -> Failure:
     if isinstance(batch, Groups):
         return _with_group(batch, failure, row)
     failure = with_pair(failure, *batch.pair(row))
-    return replace(failure, file=batch.file_of(row), line=batch.line(row))
+    return replace(failure, file=batch.file, line=batch.line(row))
 
 
 def _with_group(batch: Groups, failure: Failure, row: int) -> Failure:
     start, size = int(batch.sizes[:row].sum()), batch.sizes[row]
     values: list[Any] = []
-    room = _BYTES_KEPT
+    room = BYTES_KEPT
     for frame in batch.frames:
-        if "value" not in frame or len(values) == _VALUES_KEPT or room <= 0:
+        if "value" not in frame or len(values) == VALUES_KEPT or room <= 0:
             break
-        values += columns.decode(frame["value"].slice(start, min(size, _VALUES_KEPT - len(values))))
+        values += columns.decode(frame["value"].slice(start, min(size, VALUES_KEPT - len(values))))
         room -= columns.size_of(frame)
     return with_pair(failure, columns.value_at(batch.keys, row), values or None)

@@ -13,9 +13,9 @@ from typing import Any
 
 from mr_magics.errors import Failure, TaskAbort, brief
 from mr_magics.programs.blame import failure_from
-from mr_magics.programs.context import Context, Cursor
+from mr_magics.programs.context import Context
 from mr_magics.programs.signature import ContextStyle, Function, context_style
-from mr_magics.programs.sink import BadPair, Sink
+from mr_magics.programs.sink import BadPair, ColumnSink, Sink
 from mr_magics.task import Task
 
 _SLICE_SECONDS = 0.1
@@ -23,6 +23,7 @@ _LONGEST_SLICE = 1024  # a quick function may turn slow
 
 Locate = Callable[[Failure, int], Failure]
 """Adds the record at this position to a failure."""
+Progress = Callable[[float], None]
 
 
 @dataclass(frozen=True)
@@ -61,41 +62,36 @@ def run_worker_init(user: UserFunction, task: Task) -> None:
         if inspect.isgenerator(user.bound(context)()):
             refuse()
 
-    Caller(UserFunction(call, user.role, "positional"), Sink(refuse, task), task).run_hook()
+    Caller(UserFunction(call, user.role, "positional"), ColumnSink(refuse, task), task).run_hook()
 
 
 class Caller:
     def __init__(self, user: UserFunction, sink: Sink, task: Task) -> None:
         self._user, self._sink, self._task = user, sink, task
-        self.cursor = Cursor()
-        self._call = user.bound(Context(sink.write, task, self.cursor))
+        self.context = Context(sink.write, task)
+        self._call = user.bound(self.context)
         self._slice = 1
 
-    def run(self, keys: Sequence[Any], values: Sequence[Any], locate: Locate) -> None:
+    def run(
+        self, keys: Sequence[Any], values: Sequence[Any], locate: Locate, report: Progress | None
+    ) -> None:
         """Call it for every record, in slices short enough to report progress and to stop between."""
         start = 0
         while start < len(values):
             end, began = min(len(values), start + self._slice), time.monotonic()
             if self._user.context or self._task.skip_bad_records:
-                self.run_each(keys, values, range(start, end), locate)
+                self._run_each(keys, values, range(start, end), locate)
             else:
                 self._run_together(keys[start:end], values[start:end], start, locate)
             rate = (end - start) / max(time.monotonic() - began, 1e-6)
             self._slice = max(1, min(self._slice * 8, _LONGEST_SLICE, int(rate * _SLICE_SECONDS)))
             start = end
-            self._task.reached(end / len(values))
+            if report:
+                report(end / len(values))
 
-    def run_each(
-        self,
-        keys: Sequence[Any],
-        values: Sequence[Any] | Mapping[int, Any],
-        rows: Iterable[int],
-        locate: Locate,
-    ) -> list[int]:
-        """Call it for these records, one by one. Returns the sink's count after each."""
-        sink, skipping, counts = self._sink, self._task.skip_bad_records, []
+    def _run_each(self, keys: Sequence[Any], values: Sequence[Any], rows: range, locate: Locate) -> None:
+        sink, skipping = self._sink, self._task.skip_bad_records
         for row in rows:
-            self.cursor.row = row
             if skipping:
                 sink.mark()
             try:
@@ -103,8 +99,6 @@ class Caller:
             except BaseException as error:
                 self._task.reject(self._failure(error, locate, row))
                 sink.rollback()
-            counts.append(sink.count)
-        return counts
 
     def run_hook(self) -> None:
         try:

@@ -48,9 +48,15 @@ class PythonCombiner(Interpreted, Combiner):
         super().__init__(UserFunction.checked(function, "combiner", "key", "values"))
 
     def run(self, pairs: pl.DataFrame, sink: Sink, task: Task) -> None:
-        caller = Caller(UserFunction(partial(self._combine_group, task), "combiner", None), sink, task)
+        caller = self.new_caller(sink, task)
         for batch in groups_by_key(pairs, task):
-            caller.run(columns.decode(batch.keys), values_of(batch, task), partial(with_record, batch))
+            caller.run(
+                columns.decode(batch.keys), values_of(batch, task), partial(with_record, batch), task.reached
+            )
+            task.note_run("combiner", len(batch), self.note)
+
+    def new_caller(self, sink: Sink, task: Task) -> Caller:
+        return Caller(UserFunction(partial(self._combine_group, task), "combiner", None), sink, task)
 
     def _combine_group(self, task: Task, key: Any, values: list[Any]) -> Iterator[Pair]:
         for emitted_key, value in map(as_pair, _pairs_from(self.user, task, key, values)):

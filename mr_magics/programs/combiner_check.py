@@ -87,9 +87,12 @@ class CombinerCheck:
     sort_values: bool | Function | None = None
     _samples: list[pl.DataFrame] = field(default_factory=list)
 
+    def is_watching(self, task: Task) -> bool:
+        return len(self._samples) < _BUFFERS and task.is_on(CHECK_SETTING)
+
     def watch(self, pairs: pl.DataFrame, task: Task) -> None:
         """Given each buffer before it is combined."""
-        if len(self._samples) < _BUFFERS and pairs.height and task.is_on(CHECK_SETTING):
+        if pairs.height and self.is_watching(task):
             self._samples.append(_sample(pairs, _effort(task) / (1 + len(self._samples))))
 
     def run(self, reload: Callable[[], CombinerCheck | None], task: Task) -> None:

@@ -4,34 +4,21 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
 from types import MappingProxyType
 from typing import Any
 
-from mr_magics.batch import Batch
+from mr_magics.counters import ENGINE_GROUPS
 from mr_magics.task import Task
 
 MOST_COUNTERS = 10_000
 
 
-@dataclass
-class Cursor:
-    """The record that a mapper is at. A batch may hold records of several files."""
-
-    batch: Batch | None = None
-    row: int = 0
-
-
 class Context:
-    def __init__(self, write: Callable[[Any, Any], None], task: Task, cursor: Cursor | None = None) -> None:
+    def __init__(self, write: Callable[[Any, Any], None], task: Task) -> None:
         self.write = write
         """`write(key, value)` emits a pair."""
-        self._task, self._cursor = task, cursor or Cursor()
-
-    @property
-    def input_file(self) -> str | None:
-        batch = self._cursor.batch
-        return self._task.input_file if batch is None else batch.file_of(self._cursor.row)
+        self.input_file = task.input_file
+        self._task = task
 
     @property
     def conf(self) -> Mapping[str, str]:
@@ -41,6 +28,9 @@ class Context:
     def count(self, group: str, name: str, n: int = 1) -> None:
         counters = self._task.counters
         counters[str(group), str(name)] += operator.index(n)
-        if len(counters) > MOST_COUNTERS:
+        if (
+            len(counters) > MOST_COUNTERS
+            and sum(name[0] not in ENGINE_GROUPS for name in counters) > MOST_COUNTERS
+        ):
             del counters[str(group), str(name)]
             raise ValueError(f"a task may have {MOST_COUNTERS:,} counters; to count more things, emit pairs")

@@ -6,30 +6,44 @@ A program is pickled once for a job and loaded afresh for each task, so it may k
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from typing import Any, Protocol
 
 import polars as pl
 
-from mr_magics.batch import Batch, Groups
+from mr_magics.batch import Batch, Groups, PairBatch
 from mr_magics.programs.combiner_check import CombinerCheck
-from mr_magics.programs.sink import Sink
-from mr_magics.shuffle.fold import Fold
+from mr_magics.programs.sink import ColumnSink, Sink
+from mr_magics.shuffle.blocks import BlockFile, BlockWriter
+from mr_magics.shuffle.fold import ColumnFold
+from mr_magics.shuffle.ranges import KeyRange
+from mr_magics.shuffle.runs import Runs
 from mr_magics.shuffle.spec import BY_KEY, ShuffleSpec
 from mr_magics.task import Task
 
 
 class Program(ABC):
-    is_pure: bool = False
-    """Whether it is proved to change nothing that outlives a call. Its variables are then not watched."""
+    may_change: bool = True
+    """Whether its functions could change anything that outlives a call. The task that loads it says."""
+    is_implicit: bool = False
+    """It stands in for a function that the user has left out."""
 
     @abstractmethod
     def explain(self) -> str:
-        """Such as "compiled", or "interpreted" and the reason."""
+        """Such as "built-in", or "interpreted" and the reason."""
 
-    def interpreted(self) -> Program:
-        """What runs in its place if a variable that it reads no longer has the notebook's value."""
+    def interpreted(self, reason: str) -> Program:
+        """What runs in its place where nothing can be compiled."""
         return self
+
+    def rehearse(self, batches: Sequence[PairBatch], task: Task) -> list[pl.DataFrame]:
+        """What it emits for those of these pairs that need none of the user's Python."""
+        return []
+
+    def new_sink(self, consume: Callable[[pl.DataFrame], None], task: Task, grouped: bool = False) -> Sink:
+        """The kind that it writes to best."""
+        return ColumnSink(consume, task, grouped)
 
 
 class Mapper(Program):
@@ -43,7 +57,7 @@ class Mapper(Program):
 
 
 class Reducer(Program):
-    fold: Fold | None = None
+    fold: ColumnFold | None = None
     """If set, the engine may give it folded rows (see `shuffle.fold`) in place of values."""
 
     @abstractmethod
@@ -60,10 +74,32 @@ class Combiner(Program):
         No group is skipped as a bad record, and the task's progress stays that of its mapper.
         """
         task, frames = replace(task, skip_bad_records=0, on_progress=lambda share: None), list[pl.DataFrame]()
-        sink = Sink(frames.append, task, grouped=True)
+        sink = ColumnSink(frames.append, task, grouped=True)
         self.run(pairs, sink, task)
         sink.flush()
         return frames
+
+
+class MapOutput(Protocol):
+    def new_sink(self, program: Program, task: Task) -> Sink: ...
+
+    def finish(self) -> Runs: ...
+
+
+class Grouping(Protocol):
+    """A shuffle that groups pairs as they are emitted. Only the programs that it comes with can use it."""
+
+    @property
+    def may_fold(self) -> bool: ...
+
+    def output(
+        self, combiner: Any, check: CombinerCheck | None, may_fold: bool, blocks: BlockWriter, task: Task
+    ) -> MapOutput: ...
+
+    def groups(
+        self, files: Sequence[BlockFile], keys: KeyRange, is_folded: bool, task: Task
+    ) -> tuple[Iterator[Any], int]:
+        """Batches that each have a `tally()`, and about how many bytes they are."""
 
 
 @dataclass(frozen=True)
@@ -81,13 +117,21 @@ class Programs:
     groups_by_key: bool = True
     """Whether the shuffle compares the keys, which must then be of the allowed types."""
     combiner_check: CombinerCheck | None = None
+    grouping: Grouping | None = None
+    """In place of the sort of columns."""
 
     @property
-    def fold(self) -> Fold | None:
+    def fold(self) -> ColumnFold | None:
         """The fold that may run on the map side."""
         plain = self.reducer and not self.combiner and self.shuffle == BY_KEY
         return self.reducer.fold if self.reducer and plain else None
 
     def explain(self) -> tuple[str, ...]:
         roles = {"mapper": self.mapper, "combiner": self.combiner, "reducer": self.reducer}
-        return tuple(f"{role}: {program.explain()}" for role, program in roles.items() if program)
+        return tuple(f"{role}: {one.explain()}" for role, one in roles.items() if one and not one.is_implicit)
+
+    def interpreted(self, reason: str) -> Programs:
+        roles: dict[str, Any] = {"mapper": self.mapper, "combiner": self.combiner, "reducer": self.reducer}
+        return replace(
+            self, grouping=None, **{role: one and one.interpreted(reason) for role, one in roles.items()}
+        )

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import contextlib
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
@@ -29,16 +31,66 @@ def as_pair(pair: object) -> tuple[Any, Any]:
     return pair[0], pair[1]
 
 
-class Sink:
+class Sink(ABC):
+    """Takes a program's pairs, and fixes each as it is when it is emitted."""
+
+    def __init__(self, task: Task) -> None:
+        self._task = task
+        self._fault: BaseException | None = None
+
+    @property
+    @abstractmethod
+    def count(self) -> int: ...
+
+    def write(self, key: Any, value: Any) -> None:
+        self.extend(((key, value),))
+
+    @abstractmethod
+    def extend(self, pairs: Iterable[Any]) -> None:
+        """Take pairs, whose iterator must not itself write to this sink."""
+
+    @abstractmethod
+    def add(self, pairs: pl.DataFrame) -> None:
+        """Take pairs that are columns already."""
+
+    @abstractmethod
+    def mark(self) -> None:
+        """Begin a record whose pairs `rollback` may drop."""
+
+    @abstractmethod
+    def rollback(self) -> None: ...
+
+    @abstractmethod
+    def flush(self) -> None: ...
+
+    def _raise_fault(self) -> None:
+        if self._fault:  # a bare `except` in the user's code swallowed it
+            raise self._fault
+
+    @contextlib.contextmanager
+    def _passing(self) -> Iterator[None]:
+        """Around what follows the sink."""
+        try:
+            self._task.check()
+            yield
+        except TaskAbort as abort:
+            self._fault = abort
+            raise
+        except Exception as error:
+            self._fault = SinkFault()
+            raise self._fault from error
+
+
+class ColumnSink(Sink):
     """Gives `consume` frames of pairs. If they are `grouped` later, keys must be of the allowed types."""
 
     def __init__(self, consume: Callable[[pl.DataFrame], None], task: Task, grouped: bool = False) -> None:
-        self._consume, self._task, self.grouped = consume, task, grouped
+        super().__init__(task)
+        self._consume, self.grouped = consume, grouped
         self._sealed = 0  # pairs that have become columns
         self._passed = 0  # pairs that `consume` has had
         self._mark: int | None = None
         self._held: Spool | None = None  # sealed since the mark
-        self._fault: BaseException | None = None
         self._tidying = False
         self._start(None)
 
@@ -46,11 +98,7 @@ class Sink:
     def count(self) -> int:
         return self._sealed + len(self._leaves[0])
 
-    def write(self, key: Any, value: Any) -> None:
-        self.extend(((key, value),))
-
     def extend(self, pairs: Iterable[Any]) -> None:
-        """Take pairs, whose iterator must not itself write to this sink."""
         remaining = map(self._tidy, pairs) if self._tidying else iter(pairs)
         while (stop := self._append(remaining)) is not DONE:
             if stop is not FULL:
@@ -63,7 +111,6 @@ class Sink:
                 self._seal_full()
 
     def add(self, pairs: pl.DataFrame) -> None:
-        """Take pairs that are columns already."""
         self._seal()
         if self.grouped and not columns.is_plain(pairs["key"].dtype):
             keys = columns.encode(list(map(normal_key, columns.decode(pairs["key"]))))
@@ -71,7 +118,6 @@ class Sink:
         self._emit(pairs)
 
     def mark(self) -> None:
-        """Begin a record whose pairs `rollback` may drop."""
         if self._held:
             self._release(self._sealed)
         self._mark = self.count
@@ -84,8 +130,7 @@ class Sink:
         self._release(self._sealed)
 
     def flush(self) -> None:
-        if self._fault:  # a bare `except` in the user's code swallowed it
-            raise self._fault
+        self._raise_fault()
         self._seal()
         self._release(self._sealed)
         self._mark = None
@@ -143,16 +188,9 @@ class Sink:
 
     def _pass(self, frame: pl.DataFrame) -> None:
         self._passed += frame.height
-        try:
-            self._task.check()
+        with self._passing():
             if frame.height:
                 self._consume(frame)
-        except TaskAbort as abort:
-            self._fault = abort
-            raise
-        except Exception as error:
-            self._fault = SinkFault()
-            raise self._fault from error
 
 
 def _fit_nothing(pairs: Iterator[Any], room: int, *_: list[Any]) -> tuple[int, Any]:

@@ -6,12 +6,12 @@ A map's sorted runs and a result's parts are both kept this way.
 from __future__ import annotations
 
 import pickle
-import zlib
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import polars as pl
+from xxhash import xxh3_64_intdigest
 
 from mr_magics import columns
 from mr_magics.storage.location import Location
@@ -64,18 +64,23 @@ class BlockFile:
     def frames(
         self, blocks: Sequence[Block] | None = None, read_ahead: int = _READ_AHEAD
     ) -> Iterator[pl.DataFrame]:
+        return map(columns.from_bytes, self.contents(blocks, read_ahead))
+
+    def contents(
+        self, blocks: Sequence[Block] | None = None, read_ahead: int = _READ_AHEAD
+    ) -> Iterator[bytes]:
         """Consecutive blocks, or all. One request fetches about `read_ahead` bytes."""
         extents = [block.extent for block in (self.index() if blocks is None else blocks)]
         request: list[Extent] = []
         for extent in extents:
             request.append(extent)
             if extent.end - request[0].start >= read_ahead or extent is extents[-1]:
-                yield from map(columns.from_bytes, self._read(request))
+                yield from self._read(request)
                 request = []
 
     def is_intact(self, task: Task) -> bool:
         try:
-            for _ in self.frames():
+            for _ in self.contents():
                 task.check()
         except DamagedFile:
             return False
@@ -88,7 +93,7 @@ class BlockFile:
         except FileNotFoundError:
             raise DamagedFile(self.location.name) from None
         pieces = [data[extent.start - offset : extent.end - offset] for extent in extents]
-        if [zlib.crc32(piece) for piece in pieces] != [extent.checksum for extent in extents]:
+        if [xxh3_64_intdigest(piece) for piece in pieces] != [extent.checksum for extent in extents]:
             raise DamagedFile(self.location.name)
         return pieces
 
@@ -97,7 +102,7 @@ class BlockWriter:
     """Use it in a `with` block, and call `finish` inside."""
 
     def __init__(self, location: Location) -> None:
-        self._location = location
+        self.location = location
         self._stream = location.open("wb")
         self._position = 0
         self._blocks: list[Block] = []
@@ -109,16 +114,22 @@ class BlockWriter:
         self._stream.close()
 
     def add(self, frame: pl.DataFrame, run: int = 0, first_key: bytes = b"", last_key: bytes = b"") -> None:
-        extent = self._write(columns.to_bytes(frame))
-        self._blocks.append(Block(extent, frame.height, columns.size_of(frame), run, first_key, last_key))
+        # A local disk takes the bytes faster than they can be compressed.
+        data = columns.to_bytes(frame, "uncompressed" if self.location.is_local else "lz4")
+        self.add_bytes(data, frame.height, columns.size_of(frame), run, first_key, last_key)
+
+    def add_bytes(
+        self, data: bytes, rows: int, size: int, run: int, first_key: bytes, last_key: bytes
+    ) -> None:
+        self._blocks.append(Block(self._write(data), rows, size, run, first_key, last_key))
 
     def finish(self) -> BlockFile:
         footer = self._write(pickle.dumps(self._blocks))
         self._stream.close()
         rows, size = sum(block.rows for block in self._blocks), sum(block.size for block in self._blocks)
-        return BlockFile(self._location, footer, rows, size)
+        return BlockFile(self.location, footer, rows, size)
 
     def _write(self, data: bytes) -> Extent:
         self._stream.write(data)
         self._position += len(data)
-        return Extent(self._position - len(data), self._position, zlib.crc32(data))
+        return Extent(self._position - len(data), self._position, xxh3_64_intdigest(data))

@@ -9,11 +9,27 @@ from itertools import groupby, pairwise
 import numpy as np
 import polars as pl
 
+from mr_magics.errors import TaskAbort
 from mr_magics.limits import Limits
 from mr_magics.shuffle import ordering, slicing
 from mr_magics.shuffle.blocks import Block, BlockFile, BlockWriter
 from mr_magics.shuffle.ranges import KEY_PREFIX, SAMPLES, KeyRange, Sample, thin
 from mr_magics.shuffle.spec import ShuffleSpec
+
+UNFOLDED, ABANDONED = "unfolded", "abandoned"
+
+
+class CannotFold(TaskAbort):
+    """Values that do not fold came after others were folded."""
+
+
+@dataclass(frozen=True)
+class Runs:
+    """What a map has written."""
+
+    file: BlockFile | None
+    samples: list[Sample]
+    folded_as: str | None  # a kind of fold, UNFOLDED or ABANDONED; `None` if it goes with any
 
 
 class RunWriter:

@@ -3,21 +3,30 @@
 import ast
 import itertools
 import linecache
+import os
 import textwrap
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import cloudpickle
 import polars as pl
 
 from mr_magics import columns, counters
 from mr_magics.batch import Groups, PairBatch
-from mr_magics.compiler import compile_mapper, compile_reducer
+from mr_magics.compiler.code import COMPILER_FAULT
+from mr_magics.compiler.programs import CompiledMapper, CompiledReducer
 from mr_magics.programs.python import PythonMapper, PythonReducer
-from mr_magics.programs.sink import Sink
 from mr_magics.task import Task
 
-TEXT = pl.Int64(), pl.String()
+IMPORTS = """
+import bisect, csv, functools, heapq, io, itertools, json, math, operator, os, re, statistics, string
+from collections import Counter, defaultdict, deque, namedtuple
+from datetime import date, datetime, timedelta, timezone
+from itertools import *
+from urllib.parse import parse_qs, unquote, urlparse, urlsplit
+"""
+THOROUGHNESS = int(os.environ.get("MR_MAGICS_FUZZ", "1"))
+"""Multiplies the number of random programs and inputs."""
 _cells = itertools.count()
 
 
@@ -26,10 +35,14 @@ def cell(text):
     text, file = textwrap.dedent(text).lstrip("\n"), f"<cell {next(_cells)}>"
     linecache.cache[file] = len(text), None, text.splitlines(keepends=True), file
     names = {"__name__": "__main__"}
-    exec("import re, math, string", names)
+    exec(IMPORTS, names)
     for statement in ast.parse(text).body:
         exec(compile(ast.Module([statement], []), file, "exec"), names)
     return names
+
+
+def define(body, signature="mapper(key, line, context)", before=""):
+    return f"{before}\ndef {signature}:\n" + "".join(f"    {line}\n" for line in body.splitlines())
 
 
 def on_a_worker(program):
@@ -44,6 +57,11 @@ class Outcome:
     pairs: list  # as reprs, so that 1, 1.0 and True differ and NaN equals itself
     counts: dict
     errors: list
+    blames: dict = field(default_factory=dict, compare=False)  # how many were interpreted, by reason
+
+    @property
+    def interpreted(self):
+        return sum(self.blames.values())
 
 
 class PlainContext:
@@ -53,7 +71,7 @@ class PlainContext:
         self.conf, self.counts, self.pairs = conf, Counter(), []
 
     def write(self, key, value):
-        self.pairs.append((key, value))
+        self.pairs.append(repr((key, value)))
 
     def count(self, group, name, n=1):
         self.counts[str(group), str(name)] += range(n).stop
@@ -70,8 +88,8 @@ def plain_loop(function, records, conf=None):
                 context.write(*pair)
         except Exception as error:
             del context.pairs[before:]
-            errors.append(type(error).__name__)
-    return Outcome(list(map(repr, context.pairs)), dict(context.counts), errors)
+            errors.append(type(error.__cause__ if isinstance(error, RuntimeError) else error).__name__)
+    return Outcome(context.pairs, dict(context.counts), errors)
 
 
 def unverified_task(conf=None, **options):
@@ -81,13 +99,15 @@ def unverified_task(conf=None, **options):
 
 def run(program, batches, task):
     frames = []
-    sink = Sink(frames.append, task)
+    sink = program.new_sink(frames.append, task)
     program.run(batches, sink, task)
     sink.flush()
+    reports = {name: n for (group, name), n in task.counters.items() if group == counters.HOW_IT_RAN}
     return Outcome(
         [repr(pair) for frame in frames for pair in columns.decode_pairs(frame)],
-        {name: n for name, n in task.counters.items() if name[0] not in counters.BUILT_IN_GROUPS},
+        {name: n for name, n in task.counters.items() if name[0] not in counters.ENGINE_GROUPS},
         [failure.reason.partition(":")[0].rpartition(".")[2] for failure in task.bad_records],
+        {name.partition(": ")[2]: n for name, n in reports.items() if ": " in name},
     )
 
 
@@ -100,15 +120,25 @@ def batch_of(values):
     return PairBatch(columns.pair_frame(columns.encode(range(len(values))), column), file="input.txt")
 
 
+def compiled_mapper(names):
+    return CompiledMapper(PythonMapper(names["mapper"], names.get("mapper_init"), names.get("mapper_final")))
+
+
 def check_mapper(text, values, conf=None, **options):
-    """Asserts that the cell's mapper compiles and is exact. Returns how many records were interpreted."""
-    function, batch = cell(text)["mapper"], batch_of(values)
-    program = compile_mapper(PythonMapper(function), tuple(batch.frame.dtypes))
-    assert program.explain().startswith("compiled"), program.explain()
-    task = unverified_task(conf, **options)
-    assert run(on_a_worker(program), [batch], task) == plain_loop(function, enumerate(values), conf)
-    assert not str(task.log), str(task.log)
-    return task.counters[counters.MAP_INTERPRETED_RECORDS]
+    """Asserts that the cell's mapper is exact. Returns its `Outcome`."""
+    names, task = cell(text), unverified_task(conf, **options)
+    program, batch = on_a_worker(compiled_mapper(names)), batch_of(values)
+    outcome, function = run(program, [batch], task), on_a_worker(names["mapper"])
+    assert_same(outcome, plain_loop(function, enumerate(batch.values()), conf), text)
+    assert not str(task.log), f"{task.log}{text}"
+    return outcome
+
+
+def assert_same(outcome, expected, text):
+    assert COMPILER_FAULT not in str(outcome.blames), f"{outcome.blames}\n{text}"
+    for ours, theirs in itertools.zip_longest(outcome.pairs, expected.pairs):
+        assert ours == theirs, f"{ours} != {theirs}\n{text}"
+    assert (outcome.counts, outcome.errors) == (expected.counts, expected.errors), text
 
 
 def groups_of(grouped):
@@ -118,10 +148,14 @@ def groups_of(grouped):
 
 
 def check_reducer(text, grouped, **options):
-    """Asserts that the cell's reducer is exact, compiled or not. Returns the program."""
-    function = cell(text)["reducer"]
-    program = on_a_worker(compile_reducer(PythonReducer(function)))
-    task = unverified_task(**options)
-    assert run(program, [groups_of(grouped)], task) == plain_loop(function, grouped.items())
-    assert not str(task.log), str(task.log)
-    return program
+    """Asserts that the cell's reducer is exact. Returns its `Outcome`."""
+    function, task = cell(text)["reducer"], unverified_task(**options)
+    outcome = run(on_a_worker(CompiledReducer(PythonReducer(function))), [groups_of(grouped)], task)
+    assert_same(outcome, plain_loop(function, cloudpickle.loads(cloudpickle.dumps(grouped)).items()), text)
+    assert not str(task.log), f"{task.log}{text}"
+    return outcome
+
+
+def pairs_of(job):
+    """As they were emitted, which a DataFrame would not show."""
+    return [pair for frame in job.result.rows for pair in columns.decode_pairs(frame)]

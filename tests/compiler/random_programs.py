@@ -15,9 +15,6 @@ ANCHORS = ["^", "$", r"\b", r"\A", r"\Z"]
 REPEATS = ["", "", "", "+", "+", "*", "?", "+?", "*?", "??", "{2}", "{1,2}"]
 
 PRELUDE = """
-from itertools import combinations
-from urllib.parse import unquote, urlparse
-
 STOP = {"a", "the", "é", "1"}
 LARGE = set(map(str, range(3000)))
 SCORES = {"a": 1, "the": -2, "ab": 2**62, "7": 0}
@@ -30,6 +27,12 @@ def tidy(word, extra="'"):
     if not word:
         return "?"
     return word.strip(extra).lower()
+
+def pairs(items):
+    for index in range(1, len(items)):
+        if items[index] == "b":
+            return
+        yield items[index - 1], items[index]
 
 def parse(text):
     for mark in "=.":
@@ -50,6 +53,7 @@ TEMPLATES = {
         (<str> if <bool> else <str>) | (<str> or <str>) | max(<str>, <str>) | NAMES[<int>] | PLACES.get(<str>, ("", 0))[0]
         re.sub(<pattern>, <text>, <str>) | <match>.group() | (<match> or "-")[0] | (parse(<str>) or "no")[1]
         <str>.removesuffix(<text>) | <str>.translate(str.maketrans("aé", "éb", "$.1")) | (<str>, <str>)[<int>]
+        <day>.strftime("%Y-%m-%d") | str(<day>) | max(<dict>, key=len) | next(csv.reader([<str>]))[<small>] | next(iter(<set>))
         max(<list>, key=len) | min(<str>, <str>, key=float) | unquote(<str>) | urlparse("//" + <str>).netloc
     """,
     "int": """
@@ -58,6 +62,7 @@ TEMPLATES = {
         min(<int>, <int>) | <str>.find(<text>) | <str>.count(<text>) | <str>.rfind(<str>) | <list>.count(<str>)
         SCORES.get(<str>, 0) | SCORES[<str>] | sum(<ints>) | max(<ints>) | round(<float>) | len(set(<list>))
         (<int> if <bool> else <int>) | (<int> & <int>) | (<bool> + <bool>) | <ints>[<small>] | (<int> or <int>)
+        <dict>.get(<str>, 0) | <dict>[<str>] | len(<dict>) | len(<set>) | sum(<dict>.values()) | (<day> - <day>).days | <day>.month
         divmod(<int>, <int>)[<small>] | <list>.index(<str>) | MANY.index(<str>)
     """,
     "float": """
@@ -73,31 +78,50 @@ TEMPLATES = {
         <str>.isdigit() | <str>.isalpha() | <str>.isalnum() | <str>.isspace() | <str>.islower() | <str>.isupper()
         <str>.startswith(<str>) | <str>.endswith((<text>, <text>)) | bool(<match>) | (<match> is not None)
         any(w in <str> for w in <list>) | all(<ints>) | any(w in <str> for w in NAMES) | isinstance(<any>, int)
-        <str>.startswith(<str>, <int>)
+        <str>.startswith(<str>, <int>) | (<str> in <dict>) | (<str> in <set>) | (<set> <= <set>) | (<day> < <day>) | (<list> < <list>)
     """,
     "list": """
         <str>.split() | <str>.split() | <str>.split(<text>) | <str>.split(<text>, <small>) | <str>.split(None, 1)
-        <str>.rsplit(<text>, 1) | re.findall(<pattern>, <str>) | re.findall("[a-zA-Z]+", <str>) | list(<str>)
+        <str>.rsplit(<text>, 1) | re.findall(<pattern>, <str>) | re.findall("[a-zA-Z]+", <str>) | re.findall("[^ ,]+", <str>) | list(<str>)
         re.findall(r"\\b\\w+\\b", <str>) | re.split(<pattern>, <str>) | <list>[<small>:] | <list>[<int>:<small>]
         <list>[::2] | sorted(<list>) | sorted(set(<list>), reverse=True) | [<str>, <str>] | list(reversed(<list>))
         [w.lower() for w in <list>] | [w + <str> for w in <list> if w not in STOP] | list(map(str.upper, <list>))
         [a + b for a, b in zip(<list>, <list>)] | [c for w in <list> for c in w[:2] if <bool>] | <str>.splitlines()
         (<list> if <bool> else <list>) | [w for w in MANY if w in <str>] | list(filter(None, <list>))
         list(filter(str.isalpha, <list>)) | [a + b for a, b in combinations(<list>[:5], 2)]
+        list(<set>) | list(<dict>) | sorted(<list>, key=len) | [b + a for a, b in pairs(<list>)] | (<list> + <list>)
+        [w for w, n in Counter(<list>).most_common(<small>)] | heapq.nlargest(2, <list>, key=len) | list(islice(<list>, 1, 3))
     """,
     "ints": """
         [len(w) for w in <list>] | [int(w) for w in <list> if w.isdigit()] | list(range(len(<list>))) | sorted(<ints>)
         [i * len(w) for i, w in enumerate(<list>, 1)] | [<int>, <int>] | list(range(len(<str>) % 9, -2, -2))
     """,
+    "dict": "{w: len(w) for w in <list>} | Counter(<list>) | dict(zip(<list>, <ints>)) | {<str>: <int>, <str>: <int>} | {**<dict>}",
+    "set": "set(<list>) | {<str>, <str>} | {w[:1] for w in <list>} | <set>.union(<list>) | (<set> - <set>) | (<set> & <set>)",
+    "day": "(date(2020, 1, 31) + timedelta(days=<int> % 999)) | datetime.fromtimestamp(<int> % 10**9).date()",
     "match": "re.match(<pattern>, <str>) | re.search(<pattern>, <str>) | re.fullmatch(<pattern>, <str>)",
     "key": "<str> | <str> | <int> | <bool> | <float> | (<str>, <int>) | (<str> if <bool> else None) | MIXED.get(<str>)",
     "any": "<key> | <key> | <key> | (<int> if <bool> else <float>) | (<str> and <int>) | parse(<str>)",
     "value": """
         <any> | <any> | <list> | <ints> | (<any>, <list>) | [<str>, <int>] | {"a": <any>, "b": <int>} | 1 | None
         <match>.groups() | sorted([(len(w), w) for w in <list>]) | (<list> or None) | [w.split("a") for w in <list>]
+        <dict> | <day> | sorted(<set>) | json.loads(<str>) | sorted(<dict>.items(), key=lambda item: -item[1])
     """,
 }
 CHOICES = {kind: re.split(r" \| |\n\s*", text.strip()) for kind, text in TEMPLATES.items()}
+CHANGES = {
+    "list": [
+        "@.append(<str>)",
+        "@.sort(key=len)",
+        "@.reverse()",
+        "@.insert(<small>, <str>)",
+        "@[<small>] = <str>",
+        "@.pop()",
+    ],
+    "ints": ["heapq.heappush(@, <int>)", "@.extend(<ints>)", "@[<small>] += <int>", "del @[:<small>]"],
+    "dict": ["@[<str>] = <int>", "@.pop(<str>, 0)", "@.setdefault(<str>, <int>)", "@.update(<dict>)"],
+    "set": ["@.add(<str>)", "@.discard(<str>)", "@.update(<list>)", "@ -= <set>"],
+}
 LITERALS = {
     "text": ['" "', '","', '"a"', '"ab"', '"é"', '""', '"$0"', '". "', '"1"'],
     "small": ["0", "0", "1", "1", "2", "3", "-1", "-2"],
@@ -113,6 +137,9 @@ FROM_LINE = {
     "bool": '("a" in line)',
     "list": "line.split()",
     "ints": "[len(w) for w in line.split()]",
+    "dict": "dict.fromkeys(line.split(), 1)",
+    "set": "set(line.split())",
+    "day": "date(2024, 2, 1 + len(line) % 29)",
 }
 
 
@@ -176,7 +203,7 @@ class Writer:
         def inner(in_loop=in_loop, **new):
             return self.block(variables | new, depth - 1, in_loop)
 
-        match rng.randrange(14 if depth else 6):
+        match rng.randrange(18 if depth else 7):
             case 0:
                 kind = rng.choice(list(FROM_LINE))
                 name = rng.choice(
@@ -192,6 +219,22 @@ class Writer:
             case 3 | 4 | 5:
                 return [fill(rng.choice(["yield <key>, <value>", "context.write(<key>, <value>)"]))]
             case 6:
+                kind = rng.choice(list(CHANGES))
+                owners = [old for old, its in variables.items() if its == kind and not in_loop]
+                owner, first = (rng.choice(owners), []) if owners else (name, [fill(f"{name} = <{kind}>")])
+                variables[owner] = kind
+                return first + [fill(change.replace("@", owner)) for change in rng.sample(CHANGES[kind], 2)]
+            case 13:
+                test = fill(f"while {name} < 3 and <bool>:")
+                return [f"{name} = 0", test, f"    {name} += 1", *inner(True, **{name: "int"})]
+            case 14:
+                loop = fill(f"for {name}, {other} in list(<dict>.items()):")
+                return [loop, *inner(True, **{name: "str", other: "int"}), "else:", *inner()]
+            case 15:
+                start = f"{other} = {rng.choice(['0', 'None', '(0, None)'])}"
+                change = self.fill(f"    if <bool>: {other} = <any>", variables | {name: "str"})
+                return [start, fill(f"for {name} in <list>:"), change, f"yield 'last', {other}"]
+            case 16:
                 return [fill("if <bool>:"), *inner(), fill("elif <any>:"), *inner(), "else:", *inner()]
             case 7:
                 return [fill(f"if {name} := <match>:"), f"    yield {name}[0], {name}.groups()", *inner()]
@@ -223,8 +266,46 @@ def mapper(rng):
 
 
 def reducer(rng):
-    """For text keys and integer values."""
+    """For text keys, and values that are each a text and an integer."""
     writer = Writer(rng)
-    variables = {"line": "str", "numbers": "ints"}
-    body = [*writer.block(variables, 2), writer.fill("    yield line, (<int>, <ints>)", variables)]
-    return PRELUDE + "\n".join(["def reducer(line, values, context):", "    numbers = values[:]", *body])
+    variables = {"line": "str", "words": "list", "numbers": "ints"}
+    start = rng.choice(
+        [
+            ["words, numbers = [w for w, _ in values], [pair[1] for pair in values]"],
+            ["words, numbers = map(list, zip(*values))"],
+            ["values.sort()", "words, numbers = [values[0][0]], [n for _, n in values[1:]]"],
+            ["words, numbers = [], []", "for w, n in values:", "    words.append(w)", "    numbers += [n]"],
+        ]
+    )
+    body = [*writer.block(variables, 2), writer.fill("    yield line, (<int>, <value>)", variables)]
+    return PRELUDE + "\n".join(
+        ["def reducer(line, values, context):", *(f"    {line}" for line in start), *body]
+    )
+
+
+def stateful_mapper(rng):
+    """What it changes outlives each record, also one that then fails."""
+    writer = Writer(rng)
+    variables = {
+        "line": "str",
+        "total": "int",
+        "last": "str",
+        "tally": "dict",
+        "recent": "list",
+        "seen": "set",
+    }
+    changes = [
+        "total += <int> % 99",
+        "last = <str>[:9]",
+        "tally[line[:1]] = <int>",
+        "recent.append(last)",
+        "seen.add(last)",
+    ]
+    body = [writer.fill(f"    {change}", variables) for change in rng.sample(changes, 3)]
+    body[2:2] = writer.block({"line": "str"}, 1)
+    body += [
+        "    del recent[:-3]",
+        writer.fill("    yield total, (<value>, len(seen), recent[:], dict(tally))", variables),
+    ]
+    start = "total, last, tally, recent, seen = 0, '', {}, [], set()\n"
+    return PRELUDE + start + "\n".join(["def mapper(key, line, context):", "    global total, last", *body])

@@ -1,35 +1,30 @@
+"""Reducers that are given totals in place of values, in whole jobs."""
+
+from datetime import date
+
 import pytest
 
-from mr_magics import columns
-from mr_magics.batch import Groups
-from mr_magics.compiler import compile_combiner, compile_reducer
-from mr_magics.errors import TaskFailed
-from mr_magics.programs.combiner import PythonCombiner
+import mr_magics as mr
+from mr_magics.compiler.programs import CompiledReducer
+from mr_magics.errors import JobFailed
 from mr_magics.programs.python import PythonReducer
-from mr_magics.programs.sink import Sink
-from mr_magics.task import Task
-from tests.compiler.harness import cell, check_reducer, groups_of, on_a_worker, plain_loop, run
+from tests.compiler.harness import cell, define, pairs_of, plain_loop
 
 INTEGERS = {"a": [3, -1, 7], "b": [5], "c": [2**62] * 4}
-GROUPS = [
-    INTEGERS,
-    {"a": [3, -1, 7], "b": [5]},
-    {"a": [0.1] * 10, "b": [float("nan"), 1.0]},
-    {"a": ["x", "é", ""], "b": ["y"]},
-    {"a": [True, True], "b": [False]},
-    {"a": [1, None], "b": [2]},
-]
 FOLDS = {
-    "yield key, sum(values)": {"sum"},
-    "return [(key, max(values))]": {"max"},
-    "yield key, len(list(values))": set(),
-    "yield key, sum(1 for _ in values)": set(),
-    "yield key, None": set(),
-    "yield key, sum(values) / len(values)": {"sum"},
-    "yield min(v for v in values), (key, max(values))": {"min", "max"},
-    "values = list(values)\nif len(values) > 1:\n    yield key, round(sum(values) / 3, 2)": {"sum"},
-    "total = n = 0\nfor v in values:\n    total += v\n    n = n + 1\nyield key, total / n": {"sum"},
-    "total, n = 5, 0\nfor v in values:\n    total += v\nyield key, (total, n)": {"sum"},
+    "yield key, sum(values)": "sum",
+    "return [(key, max(values))]": "max",
+    "yield key, len(list(values))": "count",
+    "yield key, sum(1 for _ in values)": "count",
+    "yield key, None": "count",
+    "yield min(v for v in values), (key, max(values))": "min, max",
+    "values = list(values)\nif len(values) > 1:\n    yield key, round(sum(values) / 3, 2)": "sum, count",
+    "total = n = 0\nfor v in values:\n    total += v\n    n = n + 1\nyield key, total / n": "sum, count",
+}
+OF_FIELDS = {
+    "yield key, (sum(v[0] for v in values), max([b for _, b in values]))": "sum of field 0, max of field 1",
+    "a, b = map(sum, zip(*values))\nyield key, (a, b)": "sum of field 0, sum of field 1",
+    "n = 0\nfor _, b in values:\n    n += b\nyield key, n": "sum of field 1",
 }
 NOT_FOLDS = [
     "yield key, sum(values, 0.5)",
@@ -46,47 +41,74 @@ NOT_FOLDS = [
 ]
 
 
-def reducer_with(body):
-    return "def reducer(key, values):\n" + "".join(f"    {line}\n" for line in body.splitlines())
+def reducer_with(body, before=""):
+    return cell(define(body, "reducer(key, values)", before))["reducer"]
 
 
-@pytest.mark.parametrize(("body", "aggregates"), FOLDS.items())
-def test_a_fold_is_recognised_and_exact_for_any_values(body, aggregates):
-    for grouped in GROUPS:
-        program = check_reducer(reducer_with(body), grouped)
-    assert program.fold.aggregates == aggregates
-    assert program.explain().startswith("compiled")
+def pipeline_of(grouped, **functions):
+    """Its maps have a few pairs each."""
+    pairs = [(key, value) for key, values in grouped.items() for value in values]
+    source = mr.from_records(pairs, split_size=1 if len(pairs) < 50 else 2000)
+    return source.map_reduce(mapper=lambda _, pair: [pair], skip_bad_records=9, **functions)
 
-    folded = program.fold.apply(groups_of(INTEGERS).frames[0]).sort("key")
-    batch = Groups(folded["key"], columns.encode([1, 1, 1]), [folded])
-    assert run(program, [batch], Task()) == plain_loop(cell(reducer_with(body))["reducer"], INTEGERS.items())
+
+def check(function, grouped, **functions):
+    job = pipeline_of(grouped, reducer=function, **functions).run()
+    assert list(map(repr, pairs_of(job))) == plain_loop(function, grouped.items()).pairs
+    return job.steps[0].functions[-1]
+
+
+@pytest.mark.parametrize(
+    ("body", "totals", "grouped"),
+    [(*fold, INTEGERS) for fold in FOLDS.items()]
+    + [(*fold, {"a": [(1, 2), (3, -4)], "b": [(5, 6)]}) for fold in OF_FIELDS.items()],
+)
+def test_a_fold_is_recognised_and_exact(body, totals, grouped):
+    assert f"folds {totals} on the map side" in check(reducer_with(body), grouped)
+
+
+@pytest.mark.parametrize(
+    ("body", "values", "folds"),
+    [
+        ("max(values), min(values)", [0.0, -0.0, -1.5, -1.5], True),
+        ("max(values), min(values)", ["x", "é", "", "x" * 300], True),
+        ("max(values), min(values)", [(2.5, "b"), (2.5, "a"), (0.0, "z"), (-0.0, "z")], True),
+        ("max(values)", [date(2020, 1, 2), date(2021, 1, 1)], True),
+        ("max(values)", [1.0, float("nan"), 2.0], False),
+        ("max(values)", [1, 1.0, True], False),
+        ("max(values)", [(1, "a"), (2, None), (1, 5)], False),
+        ("sum(values)", [0.1] * 10, False),
+        ("sum(values)", [1] * 3000 + [0.5], False),
+        ("sum(values)", [True, True], False),
+        ("sum(values)", [2**64, 1], False),
+        ("sum(b for _, b in values)", [(1, 2), (1, 2, 3)], False),
+    ],
+)
+def test_values_fold_only_where_that_is_exact(body, values, folds):
+    grouped = {"a": values, "b": values[:1], "c": values[::-1]}
+    assert ("folds" in check(reducer_with(f"yield key, ({body})"), grouped)) == folds
 
 
 @pytest.mark.parametrize("body", NOT_FOLDS)
 def test_other_uses_of_the_values_are_no_fold(body):
-    assert check_reducer(reducer_with(body), INTEGERS).fold is None
+    assert CompiledReducer(PythonReducer(reducer_with(body))).residual() is None
 
 
 def test_a_notebook_name_that_hides_a_builtin_is_no_fold():
-    assert (
-        check_reducer(
-            "from math import prod as sum\n" + reducer_with("yield key, sum(values)"), INTEGERS
-        ).fold
-        is None
-    )
+    function = reducer_with("yield key, sum(values)", "from math import prod as sum")
+    assert CompiledReducer(PythonReducer(function)).residual() is None
 
 
 def test_a_fold_keeps_its_closure_defaults_and_context():
-    text = """
+    names = cell("""
         def make(least):
             def reducer(key, values, context, scale=2):
                 context.count("keys", "seen")
                 if sum(values) > least:
                     context.write(key, sum(values) * scale)
             return reducer
-        reducer = make(6)
-    """
-    assert check_reducer(text, INTEGERS).fold
+    """)
+    assert "folds" in check(names["make"](6), INTEGERS)
 
 
 def test_a_fold_shares_state_with_its_hooks():
@@ -97,37 +119,20 @@ def test_a_fold_shares_state_with_its_hooks():
         def final():
             yield max(best)
     """)
-    program = on_a_worker(compile_reducer(PythonReducer(names["reducer"], final=names["final"])))
-    assert program.fold
-    assert run(program, [groups_of(INTEGERS)], Task()).pairs == [repr((2**64, "c"))]
+    job = pipeline_of(INTEGERS, reducer=names["reducer"], reducer_final=names["final"]).run()
+    assert list(pairs_of(job)) == [(2**64, "c")]
+    assert "folds" in job.steps[0].functions[-1]
 
 
 def test_an_error_after_a_fold_names_the_users_line():
-    function = cell(reducer_with("total = sum(values)\nyield key, 1 / (total - 5)"))["reducer"]
-    with pytest.raises(TaskFailed) as raised:
-        run(compile_reducer(PythonReducer(function)), [groups_of(INTEGERS)], Task())
-    failure = raised.value.failure
-    assert [(frame.function, frame.line) for frame in failure.frames] == [("reducer", 3)]
-    assert failure.load_pair() == ("b", [5])
+    function = reducer_with("total = sum(values)\nyield key, 1 / (total - 5)")
+    with pytest.raises(JobFailed, match=r"(?s)'b'.*1 / \(total - 5\)|1 / \(total - 5\).*'b'"):
+        mr.from_records(["b"]).map_reduce(mapper=lambda _, key: [(key, 5)], reducer=function).run()
 
 
-@pytest.mark.parametrize("name", ["sum", "min", "max"])
-@pytest.mark.parametrize("grouped", [INTEGERS, GROUPS[1], {1: [0.5, 0.25], (2, None): [1.0]}])
-def test_a_plain_combiner_is_a_group_by(name, grouped):
-    function = cell(reducer_with(f"yield key, {name}(values)"))["reducer"]
-    program, frames, task = compile_combiner(PythonCombiner(function)), [], Task()
-    sink = Sink(frames.append, task)
-    program.run(groups_of(grouped).frames[0], sink, task)
-    sink.flush()
-    assert program.explain().startswith("compiled")
-    pairs = sorted(repr(pair) for frame in frames for pair in columns.decode_pairs(frame))
-    assert pairs == sorted(plain_loop(function, grouped.items()).pairs)
-
-
-@pytest.mark.parametrize(
-    "pair", ["key, len(values)", "key, sum(values) / len(values)", "key.lower(), sum(values)"]
-)
-def test_other_combiners_stay_with_the_interpreter_that_checks_them(pair):
-    combiner = PythonCombiner(cell(reducer_with(f"yield {pair}"))["reducer"])
-    assert compile_combiner(combiner) is combiner
-    assert combiner.explain() == "interpreted (it is not a plain sum, min or max)"
+@pytest.mark.parametrize("result", ["sum(values)", "max(values)", "sorted(values)[0]"])
+@pytest.mark.parametrize("grouped", [INTEGERS, {1: [0.5, 0.25], (2, None): [1.0]}])
+def test_a_combiner_compiles(result, grouped):
+    function = reducer_with(f"yield key, {result}")
+    check(function, grouped, combiner=function)
+    assert "combiner: compiled" in pipeline_of(grouped, combiner=function, reducer=function).explain()

@@ -4,13 +4,12 @@ import linecache
 
 import pytest
 
-from mr_magics.compiler import compile_mapper
-from mr_magics.programs.python import PythonMapper
-from tests.compiler.harness import TEXT, batch_of, cell, check_mapper, run, unverified_task
+from tests.compiler.harness import batch_of, cell, check_mapper, compiled_mapper, run, unverified_task
 
 
 def explain(function):
-    return compile_mapper(PythonMapper(function), TEXT).explain()
+    outcome = run(compiled_mapper({"mapper": function}), [batch_of(["a"])], unverified_task())
+    return next(iter(outcome.blames), "compiled")
 
 
 def load(path, text):
@@ -34,7 +33,7 @@ def load(path, text):
     ],
 )
 def test_the_definition_that_runs_is_the_one_compiled(text):
-    assert check_mapper(text, ["a", "b"]) == 0
+    assert check_mapper(text, ["a", "b"]).blames == {}
 
 
 def test_a_wrapper_is_compiled_and_not_what_it_wraps():
@@ -49,7 +48,7 @@ def test_a_wrapper_is_compiled_and_not_what_it_wraps():
         def mapper(k, v):
             return [(v, 1)]
     """
-    assert check_mapper(text, ["a", "b"]) == 0
+    assert check_mapper(text, ["a", "b"]).blames == {}
 
 
 def test_a_file_compiles_until_it_is_edited(tmp_path):
@@ -57,8 +56,9 @@ def test_a_file_compiles_until_it_is_edited(tmp_path):
     text = imports + "def mapper(k, v: Any):\n    yield re.sub('a', 'b', v), 1\n"
     mapper = load(tmp_path / "job.py", text).mapper
     assert explain(mapper) == "compiled"
+    mapper = load(tmp_path / "job.py", text := text.replace("'a'", "'aa'")).mapper
     (tmp_path / "job.py").write_text(text.replace(", 1", ", 1.0"))
-    assert explain(mapper) == "interpreted (the source of mapper differs from the code that runs)"
+    assert explain(mapper) == "the source of mapper differs from the code that runs"
 
 
 def test_a_real_ipython_cell_compiles():
@@ -77,15 +77,51 @@ def test_rewritten_assertions_mean_interpreted():
     assert "differs from the code that runs" in explain(mapper)
 
 
-def test_other_callables_and_missing_source_are_interpreted():
-    assert explain(eval("lambda k, v: [(v, 1)]")) == "interpreted (the source of <lambda> is not available)"
-    assert "a partial, not a plain function" in explain(functools.partial(lambda n, k, v: [(v, n)], 1))
+def test_missing_source_means_interpreted():
+    assert explain(eval("lambda k, v: [(v, 1)]")) == "the source of <lambda> is not available"
+
+
+def test_other_callables_compile():
+    assert explain(functools.partial(lambda n, k, v: [(v, n)], 1)) == "compiled"
+    names = cell("""
+        class Tagger:
+            tag = "x"
+            def __call__(self, key, line):
+                yield line, self.tag
+    """)
+    assert explain(names["Tagger"]()) == explain(names["Tagger"]().__call__) == "compiled"
 
 
 def test_compiled_code_needs_no_source_once_it_is_planned():
     names = cell("def twice(v):\n    return v + v\ndef mapper(k, v):\n    yield twice(v), 1")
-    program = compile_mapper(PythonMapper(names["mapper"]), None)
+    program = compiled_mapper(names)
     del linecache.cache[names["mapper"].__code__.co_filename]
-    task = unverified_task()
-    assert run(program, [batch_of(["a"])], task).pairs == ["('aa', 1)"]
-    assert not task.counters
+    outcome = run(program, [batch_of(["a"])], unverified_task())
+    assert (outcome.pairs, outcome.blames) == (["('aa', 1)"], {})
+
+
+def test_compiled_code_is_reused_only_while_the_notebook_has_the_same_values():
+    names = cell("""
+        STOP, SCALE = {"a"}, 2
+        def scaled(n):
+            return n * SCALE
+        def mapper(k, v):
+            yield v in STOP, scaled(1)
+    """)
+    for change, pair in [("", (True, 2)), ("STOP.clear()", (False, 2)), ("SCALE = 2.0", (False, 2.0))]:
+        exec(change, names)
+        outcome = run(compiled_mapper(names), [batch_of(["a"])], unverified_task())
+        assert (outcome.pairs, outcome.blames) == ([repr(pair)], {})
+
+
+def test_compiled_code_is_not_reused_once_two_names_part():
+    names = cell("""
+        class Options:
+            n = 1
+        a = b = Options()
+        def mapper(k, v):
+            yield a.n, b.n
+    """)
+    for change, pair in [("", "(1, 1)"), ("b = Options(); b.n = 2", "(1, 2)")]:
+        exec(change, names)
+        assert run(compiled_mapper(names), [batch_of(["a"])], unverified_task()).pairs == [pair]

@@ -7,13 +7,6 @@ from pathlib import Path
 import pytest
 
 import mr_magics as mr
-from mr_magics import columns
-from mr_magics.formats.inputs import plan_files
-from mr_magics.formats.joining import join_small
-from mr_magics.formats.options import ReadOptions
-from mr_magics.settings import Settings
-from mr_magics.storage.listing import list_inputs
-from mr_magics.task import Task
 from tests.oracle import pairs_of
 
 UNREADABLE = {"text": b"\xff", "csv": b"1,2,3", "jsonl": b"{"}
@@ -82,19 +75,7 @@ def test_the_mappers_bad_record_comes_before_one_that_the_reader_has_met_since()
     assert (failed.value.file, failed.value.line) == ("b.in", 2)
 
 
-@pytest.mark.parametrize("format", ["text", "csv", "jsonl", "wholefile"])
-def test_each_format_is_joined(format):
-    for number in range(20):
-        Path(f"{number:02}.in").write_text('"n"\n1\n2\n')
-    plan, task = plan_files(list_inputs("*.in", Settings()), ReadOptions(format)), Task()
-    batches = [batch for split in plan.splits(1 << 30, None) for batch in split.read(task)]
-    (joined,) = join_small(batches, task)
-    pairs = [batch.pair(row) for batch in batches for row in range(len(batch))]
-    assert columns.decode_pairs(columns.pair_frame(joined.key_column(), joined.value_column())) == pairs
-    assert joined.file_column().to_list() == [batch.file for batch in batches for _ in range(len(batch))]
-
-
-def test_small_files_compiled_together_keep_their_offsets_and_lines():
+def test_compiled_small_files_keep_their_offsets_and_lines():
     def mapper(offset, line):
         yield offset, int(line)
 

@@ -235,7 +235,7 @@ def test_a_compiled_mapper_reads_what_the_step_before_it_has_left():
     job = mr.from_records(RECORDS).map_reduce(mapper=names["note"]).map_reduce(step_of(names)).run()
     assert job.df["value"].tolist() == [n - RECORDS[-1] for n in RECORDS]
     assert "compiled" in job.steps[1].functions[0]
-    assert job.steps[1].counters["Map records interpreted"] == len(RECORDS)
+    assert job.steps[1].counters["Map records interpreted"] == 0
 
 
 @pytest.mark.parametrize("take", [None, 2])

@@ -4,7 +4,6 @@ import io
 import json
 import random
 
-import polars as pl
 import pytest
 
 from mr_magics.formats import csv_reader, lines
@@ -141,7 +140,6 @@ def test_the_card_shows_header_and_separator_and_counters_what_was_left_out():
     file, task = saved("Title\n\na;b\n1;2\n;\n3;4\n", "x.csv"), Task()
     plan = plan_files([file], ReadOptions("csv"))
     assert plan.notes == ("x.csv: separator ';', header on line 3, below a title: a, b",)
-    assert plan.dtypes == (pl.Int64, pl.Struct({".a": pl.String, ".b": pl.String}))
     read(file, format="csv", split_size=3, task=task)
     assert task.counters == {csv_reader.TITLE_ROWS: 1, csv_reader.EMPTY_ROWS: 1}
 

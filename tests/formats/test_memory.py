@@ -5,7 +5,6 @@ import dask
 import dask.dataframe as dd
 import numpy as np
 import pandas as pd
-import polars as pl
 import pytest
 
 from mr_magics.errors import TaskFailed, UsageError
@@ -92,9 +91,8 @@ def test_odd_dataframes():
         plan_dataframe(pd.DataFrame([[1, 2]], columns=["a", "a"]))
 
 
-def test_plain_columns_reach_compiled_code_as_columns():
+def test_a_dataframe_is_keyed_by_position():
     plan = plan_dataframe(pd.DataFrame({"a": [1], "b": ["x"]}))
-    assert plan.dtypes == (pl.Int64, pl.Struct({".a": pl.Int64, ".b": pl.String}))
     assert plan.positional_keys
 
 

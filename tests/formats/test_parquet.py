@@ -3,7 +3,6 @@ from decimal import Decimal
 from pathlib import Path
 
 import pandas as pd
-import polars as pl
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
@@ -26,7 +25,6 @@ def test_row_groups_are_shared_out_and_rows_numbered():
     for split_size in (500, 5000, 10**9):
         assert read(file, split_size=split_size) == expected
     plan = plan_files([file], ReadOptions())
-    assert plan.dtypes == (pl.Int64, pl.Struct({".n": pl.Int64, ".s": pl.String}))
     assert all(sum(map(len, split.read(Task()))) for split in plan.splits(file.size // 4 + 1, run_all))
 
 
@@ -65,7 +63,6 @@ def test_a_value_that_python_would_change_is_refused(array):
 def test_a_folder_may_mix_parquet_and_text():
     files = written({"n": [1]}), saved("line")
     assert values(*files) == [{"n": 1}, "line"]
-    assert plan_files(files, ReadOptions()).dtypes is None
 
 
 def test_damage_is_named():

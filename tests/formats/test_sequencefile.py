@@ -4,7 +4,6 @@ import shutil
 import subprocess
 from pathlib import Path
 
-import polars as pl
 import pytest
 
 from mr_magics.formats.inputs import plan_files
@@ -39,7 +38,7 @@ def test_published_files_in_every_codec(shared_data):
         for split_size in (1, 50, WHOLE):
             assert pairs(listed(path), split_size=split_size) == [(b"Alice", b"Practice"), (b"Bob", b"Hope")]
     plan = plan_files([listed(paths[0])], ReadOptions())
-    assert (plan.dtypes, plan.positional_keys) == ((pl.Binary, pl.Binary), False)
+    assert not plan.positional_keys
 
 
 @pytest.mark.parametrize("name", ["uncompressed", "record_compressed_snappy", "block_compressed_gzip"])

@@ -41,6 +41,8 @@ class WorkerStatus:
 
 class Cluster(ABC):
     is_ours: bool
+    not_compiled = ""
+    """After `check`: why some worker cannot run compiled code."""
 
     def __init__(self, client: Client) -> None:
         spare_the_global_generator()

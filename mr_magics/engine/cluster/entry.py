@@ -12,6 +12,8 @@ import sys
 import threading
 from typing import Any
 
+from mr_magics.compiler import host
+
 _DASK_SETTINGS = {
     "distributed.worker.http.routes": [],
     "distributed.worker.profile.enabled": False,
@@ -31,6 +33,7 @@ def main() -> None:
     gc.freeze()
     gc.set_threshold(200_000, 20, 20)
     gc.enable()
+    host.warm_up()
     asyncio.run(_serve(**introduction))
     os._exit(1)
 

@@ -10,6 +10,7 @@ from typing import Any
 import cloudpickle
 from distributed import Client
 
+from mr_magics.compiler import host
 from mr_magics.engine.cluster.base import Cluster, ClusterError
 from mr_magics.engine.messages import UNLIKE_HASHING, Report
 from mr_magics.errors import UsageError
@@ -62,6 +63,7 @@ class ExternalCluster(Cluster):
         for address, problem in self._client.run(probe, on_error="return").items():
             if problem and not isinstance(problem, OSError):  # a worker may leave while we ask
                 raise ClusterError(f"the worker at {address} {problem}")
+        self.not_compiled = max(self._client.run(host.obstacle, on_error="ignore").values(), default="")
         answers = self._client.run(hash, UNLIKE_HASHING, on_error="ignore") if hashes else {}
         if len(set(answers.values())) > 1:
             raise ClusterError(UNLIKE_HASHING)
@@ -88,7 +90,7 @@ class ExternalCluster(Cluster):
         return self.threads() * _TASKS_FOR_EACH_THREAD
 
     def _report_death(self, launch_id: str, worker: str) -> Report:
-        return Report(launch_id, worker, error=f"the worker {worker} died")
+        return Report(launch_id, worker, error=f"the worker {worker} died", may_be_crash=True)
 
 
 def _probe(version: str, python: tuple[int, int], paths: bytes) -> Callable[[], Any]:

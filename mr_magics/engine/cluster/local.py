@@ -135,7 +135,7 @@ class LocalCluster(Cluster):
     def _report_death(self, launch_id: str, worker: str) -> Report:
         loss = self._processes.loss_of(worker)
         error = f"{worker} died: {loss.reason}"
-        return Report(launch_id, worker, error=error, blameless=loss.on_purpose)
+        return Report(launch_id, worker, error=error, blameless=loss.on_purpose, may_be_crash=loss.is_crash)
 
 
 def _silence_scheduler() -> None:

@@ -23,6 +23,7 @@ from mr_magics.wording import ending
 
 _CHECK_SECONDS = 0.1
 _FAILED_STARTS = 3
+_KILLED = (-9, -15, *range(256))  # by a signal that another process sends, or by its own exit
 _LEAST_LIMIT = 512 * 10**6
 _SLACK = 1.25  # the limit sizes our buffers; only a worker well past it is ended
 _ENTRY = "import sys; sys.path.append(sys.argv[1]); from mr_magics.engine.cluster.entry import main; main()"
@@ -56,6 +57,7 @@ class Loss:
 
     reason: str
     on_purpose: bool = False
+    is_crash: bool = False
 
 
 class WorkerProcesses:
@@ -173,7 +175,7 @@ class WorkerProcesses:
     def _bury(self, name: str, code: int) -> None:
         self._logs[name].seek(0)
         log = self._logs[name].read(_LOG_BYTES).decode(errors="replace")
-        self.end(name, Loss(f"it {how_it_ended(code)}"))
+        self.end(name, Loss(f"it {how_it_ended(code)}", is_crash=code not in _KILLED))
         if name not in self._joined:
             self._failed_starts += 1
             if self._failed_starts >= _FAILED_STARTS:

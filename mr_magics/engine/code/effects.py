@@ -12,7 +12,13 @@ from itertools import chain
 from types import CodeType, FunctionType
 from typing import Any
 
-from mr_magics.compiler.source import Sources, Unsupported, bound_names, free_value, nested_code
+from mr_magics.compiler.native.lowering.source import (
+    Sources,
+    Unsupported,
+    bound_names,
+    free_value,
+    nested_code,
+)
 from mr_magics.engine.code.variables import ATOMS
 
 _MAPPINGS = frozenset({dict, Counter, OrderedDict})

@@ -20,7 +20,7 @@ from mr_magics.programs.javascript.script import Source
 from mr_magics.programs.javascript.session import FUNCTIONS, Function, Session
 from mr_magics.programs.javascript.v8 import open_v8
 from mr_magics.programs.program import Programs
-from mr_magics.programs.sink import Sink
+from mr_magics.programs.sink import ColumnSink
 from mr_magics.settings import Settings
 from mr_magics.task import Task
 
@@ -59,7 +59,7 @@ class JavaScript:
     def _roles(self, source: Source, step: Step) -> list[str]:
         task = Task(conf=step.conf or {})
         with open_v8(task.check) as v8:
-            session = Session(Function(source, "mapper"), v8, Sink(lambda pairs: None, task), task)
+            session = Session(Function(source, "mapper"), v8, ColumnSink(lambda pairs: None, task), task)
             if failure := session.load():
                 places = [f", line {frame.line}" for frame in failure.frames[-1:]]
                 raise UsageError(f"{self.name}{''.join(places)}: {failure.reason}")

@@ -13,28 +13,27 @@ from mr_magics.engine.code.python import python_step
 from mr_magics.engine.code.script import is_mrjob_class, run_script, steps_defined
 from mr_magics.engine.code.step import ARGS, Step
 from mr_magics.errors import UsageError, brief
-from mr_magics.formats.plan import Dtypes
 from mr_magics.settings import Settings
 from mr_magics.storage.location import Location
 from mr_magics.storage.paths import find_resource
 
 
-def build(step: Step, settings: Settings, dtypes: Dtypes | None) -> list[BuiltStep]:
-    """One or more steps. `dtypes` are those of the first one's input, if known."""
+def build(step: Step, settings: Settings) -> list[BuiltStep]:
+    """One or more steps."""
     if is_mrjob_class(step.script):
         return MRJobClass(step.script).build(step, settings)
     if ARGS in (step.conf or {}) and not str(step.script).lower().endswith(".py"):
         raise UsageError("args are for an MRJob class; give other jobs their settings with conf= or -D")
     if step.script is None:
-        return [under_properties(step, lambda step: python_step(step, settings, dtypes))]
+        return [under_properties(step, lambda step: python_step(step, settings))]
     if isinstance(step.script, str | os.PathLike):
-        return _from_file(os.fspath(step.script), step, settings, dtypes)
+        return _from_file(os.fspath(step.script), step, settings)
     if isinstance(step.script, Script) and not isinstance(step.script, type):
         return step.script.build(step, settings)
     raise UsageError(f"a script is a .py or .js file or an MRJob class, not {brief(step.script)}")
 
 
-def _from_file(name: str, step: Step, settings: Settings, dtypes: Dtypes | None) -> list[BuiltStep]:
+def _from_file(name: str, step: Step, settings: Settings) -> list[BuiltStep]:
     if name.lower().endswith(".js"):
         return JavaScript(_text_of(find_resource(name, settings)), name).build(step, settings)
     if not name.lower().endswith(".py"):
@@ -48,7 +47,7 @@ def _from_file(name: str, step: Step, settings: Settings, dtypes: Dtypes | None)
         if is_mrjob_class(inner.script) and inner.script.__module__ == namespace["__name__"]:
             built += MRJobClass(inner.script, namespace["__file__"]).build(inner, settings)
         else:
-            built += build(inner, settings, None if built else dtypes)
+            built += build(inner, settings)
     return [replace(one, source="" if i else source) for i, one in enumerate(built)]
 
 

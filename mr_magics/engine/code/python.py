@@ -6,59 +6,56 @@ import contextlib
 import inspect
 import textwrap
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import Any, cast
 
-from mr_magics import compiler
+from mr_magics.compiler import host
 from mr_magics.engine.code.built import BuiltStep, with_options
 from mr_magics.engine.code.step import Step
-from mr_magics.formats.plan import Dtypes
 from mr_magics.programs.combiner import PythonCombiner, PythonFunctions
 from mr_magics.programs.combiner_check import CombinerCheck
-from mr_magics.programs.program import Combiner, Mapper, Programs, Reducer
-from mr_magics.programs.python import PythonMapper, PythonReducer
+from mr_magics.programs.program import Mapper, Programs, Reducer
+from mr_magics.programs.python import Interpreted, PythonMapper, PythonReducer
 from mr_magics.programs.signature import Function
 from mr_magics.settings import Settings
 
 
-def python_step(step: Step, settings: Settings, dtypes: Dtypes | None) -> BuiltStep:
-    reducer_hooks = step.reducer_init or step.reducer_final
+def python_step(step: Step, settings: Settings) -> BuiltStep:
+    obstacle = "compile is 'none'" if settings.compile == "none" else host.obstacle()
+    reducer, mapper_note = _reducer(step), obstacle or f"compile is {settings.compile!r}"
     programs = Programs(
-        _mapper(step, settings, dtypes),
-        _combiner(step, settings),
-        _reducer(step, settings),
-        reducers=1 if reducer_hooks else None,
+        _mapper(step, is_needed=bool(reducer and not obstacle and not step.sort_values)),
+        None if step.combiner is None else PythonCombiner(step.combiner),
+        reducer,
+        reducers=1 if step.reducer_init or step.reducer_final else None,
         combiner_check=_combiner_check(step),
     )
+    for program in filter(None, (programs.mapper, programs.combiner, reducer)):
+        cast(Interpreted, program).note = mapper_note
+    programs = with_options(programs, step)
+    if not obstacle:
+        from mr_magics.compiler.programs import compile_programs
+
+        programs = compile_programs(programs, with_mapper=settings.compile == "all")
     functions = [*step.functions.values(), *filter(callable, [step.sort_values])]
     names = [
         _name(role, step.functions[role])
         for role in ("mapper", "combiner", "reducer")
         if role in step.functions
     ]
-    title = " → ".join(names) or "pass through"
-    return BuiltStep(step, with_options(programs, step), title, _source(functions), functions)
+    return BuiltStep(step, programs, " → ".join(names) or "pass through", _source(functions), functions)
 
 
-def _mapper(step: Step, settings: Settings, dtypes: Dtypes | None) -> Mapper | None:
-    if step.mapper is None and not (step.mapper_init or step.mapper_final):
+def _mapper(step: Step, is_needed: bool) -> Mapper | None:
+    """The grouped shuffle needs one to pack the records for it."""
+    has_hooks = step.mapper_init or step.mapper_final
+    if step.mapper is None and not (has_hooks or is_needed):
         return None
-    function = _pass_record if step.mapper is None else step.mapper
-    mapper = PythonMapper(function, step.mapper_init, step.mapper_final)
-    mapper.per_split |= step.state == "split"
-    if settings.compile == "all":
-        return compiler.compile_mapper(mapper, dtypes)
-    mapper.note = f"compile is {settings.compile!r}"
+    mapper = PythonMapper(
+        _pass_record if step.mapper is None else step.mapper, step.mapper_init, step.mapper_final
+    )
+    mapper.is_implicit = step.mapper is None and not has_hooks
+    mapper.per_split |= step.state == "split" and not mapper.is_implicit
     return mapper
-
-
-def _combiner(step: Step, settings: Settings) -> Combiner | None:
-    if step.combiner is None:
-        return None
-    combiner = PythonCombiner(step.combiner)
-    if settings.compile != "none":
-        return compiler.compile_combiner(combiner)
-    combiner.note = "compile is 'none'"
-    return combiner
 
 
 def _combiner_check(step: Step) -> CombinerCheck | None:
@@ -69,15 +66,12 @@ def _combiner_check(step: Step) -> CombinerCheck | None:
     return CombinerCheck(functions, step.sort_values)
 
 
-def _reducer(step: Step, settings: Settings) -> Reducer | None:
+def _reducer(step: Step) -> Reducer | None:
     if step.reducer is None and not (step.reducer_init or step.reducer_final):
         return None
-    function = _pass_values if step.reducer is None else step.reducer
-    reducer = PythonReducer(function, step.reducer_init, step.reducer_final)
-    if settings.compile != "none":
-        return compiler.compile_reducer(reducer)
-    reducer.note = "compile is 'none'"
-    return reducer
+    return PythonReducer(
+        _pass_values if step.reducer is None else step.reducer, step.reducer_init, step.reducer_final
+    )
 
 
 def _pass_record(key: Any, value: Any) -> Iterator[tuple[Any, Any]]:

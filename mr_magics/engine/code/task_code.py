@@ -13,7 +13,7 @@ import io
 import operator
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import reduce
 from typing import Any
 
@@ -63,6 +63,7 @@ class StateRules:
     saved: Location | None = None  # the variables that earlier phases have left
     process: Mapping[str, Any] = field(default_factory=dict)  # and what they have left of `PROCESS_STATE`
     seed: str = ""
+    not_compiled: str = ""  # why, if some worker of the cluster cannot run compiled code
 
     @property
     def may_change(self) -> bool:
@@ -123,7 +124,7 @@ class TaskCode:
         self.is_spoilt = rules.may_change  # whether later tasks need another copy; `finish` knows better
         self._code, self._rules, self._process = code, rules, {name: process[name] for name in PROCESS_STATE}
         self.programs = self._programs()
-        self._uses = [use for use in rules.uses if not self._is_pure(use)]
+        self._uses = rules.uses
         self._hooks = _union(use.hooks for use in self._uses)
         self._lasting = _union(use.reach for use in self._uses if not use.is_split)
         self._reach = _union(use.reach for use in self._uses)
@@ -211,26 +212,12 @@ class TaskCode:
         self.is_spoilt = was_spoilt or any(baseline.changes(large.__contains__))
 
     def _programs(self) -> list[Programs]:
-        programs = self._code.programs()[0]
-        for use in filter(self._reads_what_moves, self._rules.uses):
-            if program := self._program(programs, use):
-                programs[use.programs] = replace(programs[use.programs], **{use.role: program.interpreted()})
-        return programs
-
-    def _reads_what_moves(self, use: Use) -> bool:
-        """Compiled code takes the notebook's values for constants."""
-        others = (other.reach for other in self._rules.uses if self.in_order and other is not use)
-        if any(reach.may_change and reach.meets(use.reach) for reach in others):
-            return True
-        return any(key in use.reach for key in (*self._code.initialized, *self._code.carried))
-
-    @staticmethod
-    def _program(programs: Sequence[Programs], use: Use) -> Any:
-        return getattr(programs[use.programs], use.role, None)
-
-    def _is_pure(self, use: Use) -> bool:
-        program = self._program(self.programs, use)
-        return bool(program and program.is_pure)
+        programs, moved = self._code.programs()[0], [*self._code.initialized, *self._code.carried]
+        for use in self._rules.uses:
+            if program := getattr(programs[use.programs], use.role, None):
+                program.may_change = use.reach.may_change or any(key in use.reach for key in moved)
+        obstacle = self._rules.not_compiled
+        return [one.interpreted(obstacle) for one in programs] if obstacle else programs
 
     def _may_hold_state(self, key: Key, reach: Reach) -> bool:
         code = self._code

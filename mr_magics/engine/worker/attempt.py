@@ -31,7 +31,7 @@ from mr_magics.errors import Failure, TaskCancelled, TaskFailed
 from mr_magics.programs.sink import SinkFault
 from mr_magics.shuffle.blocks import DamagedFile
 from mr_magics.storage.faults import is_disk_full
-from mr_magics.task import BadRecords, Log, Task
+from mr_magics.task import BadRecords, Log, StopFlag, Task
 
 _HEARTBEAT_SECONDS = 0.2
 
@@ -51,6 +51,7 @@ class Assignment:
     work: Work
     failures: int = 0  # of earlier attempts
     rules: StateRules = field(default_factory=StateRules)
+    follows_crash: bool = False
 
 
 @dataclass(frozen=True)
@@ -66,7 +67,7 @@ class Attempt:
         self.id = uuid.uuid4().hex[:12]
         self.bytes_done = 0
         self.input_file: str | None = None
-        self.cancelled, self._ended = threading.Event(), threading.Event()
+        self.cancelled, self._ended = StopFlag(), threading.Event()
         self._launch_id, self._assignment, self._host = launch_id, assignment, host
         self._tasks: dict[int, Task] = {}
         self._log = Log()
@@ -82,6 +83,7 @@ class Attempt:
                 phase=self._assignment.phase,
                 index=self._assignment.index,
                 step=step.number,
+                follows_crash=self._assignment.follows_crash,
                 attempt_number=self._assignment.failures,
                 conf=step.conf,
                 limits=job.limits.under(step.conf),

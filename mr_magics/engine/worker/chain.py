@@ -15,12 +15,13 @@ from mr_magics.engine.worker.attempt import Attempt
 from mr_magics.errors import TaskFailed
 from mr_magics.formats.splits import read_splits
 from mr_magics.programs.passing import PassingMapper
-from mr_magics.programs.program import Mapper
+from mr_magics.programs.program import Mapper, Program
 from mr_magics.programs.sink import Sink
 from mr_magics.shuffle.spool import Spool
 from mr_magics.task import Task
 
 Consume = Callable[[pl.DataFrame], None]
+NewSink = Callable[[Program, Task], Sink]
 
 
 @dataclass(frozen=True)
@@ -52,7 +53,7 @@ def step_by_step(attempt: Attempt, code: TaskCode, inputs: Sequence[MapInput]) -
         place = min(early)[1]
         first, *rest = inputs[place].links
         spool = spool_for(attempt.task(first.step))
-        Chain(attempt, code, [first], spool.append, grouped=False).run(inputs[place].splits)
+        Chain(attempt, code, [first], to_frames(spool.append)).run(inputs[place].splits)
         inputs[place] = MapInput([_Spooled(spool)], rest)
     return inputs
 
@@ -60,17 +61,14 @@ def step_by_step(attempt: Attempt, code: TaskCode, inputs: Sequence[MapInput]) -
 class Chain:
     """Each mapper's sink feeds the next mapper."""
 
-    def __init__(
-        self, attempt: Attempt, code: TaskCode, links: Sequence[Link], output: Consume, grouped: bool
-    ) -> None:
+    def __init__(self, attempt: Attempt, code: TaskCode, links: Sequence[Link], new_sink: NewSink) -> None:
         self._attempt, self._code, self._first = attempt, code, links[0]
         self._tasks = [attempt.task(link.step) for link in links]
         self._counted = [task.counters[counters.MAP_OUTPUT_RECORDS] for task in self._tasks]
         self._sinks: list[Sink] = []
         for link, task in reversed(list(zip(links, self._tasks, strict=True))):
-            sink = Sink(_counting_bytes(output, task), task, grouped)
-            self._sinks.insert(0, sink)
-            output, grouped = _feeding(_mapper(code, link), sink, task), False
+            self._sinks.insert(0, sink := new_sink(mapper := _mapper(code, link), task))
+            new_sink = to_frames(_feeding(mapper, sink, task))
 
     def run(self, splits: Sequence[Split], after_progress: Callable[[], None] = lambda: None) -> None:
         task, sink = self._tasks[0], self._sinks[0]
@@ -149,12 +147,15 @@ def _mapper(code: TaskCode, link: Link) -> Mapper:
     return code.programs[link.programs].mapper or PassingMapper()
 
 
-def _counting_bytes(consume: Consume, task: Task) -> Consume:
-    def counted(pairs: pl.DataFrame) -> None:
-        task.counters[counters.MAP_OUTPUT_BYTES] += columns.size_of(pairs)
-        consume(pairs)
+def to_frames(consume: Consume, grouped: bool = False) -> NewSink:
+    def new_sink(program: Program, task: Task) -> Sink:
+        def counted(pairs: pl.DataFrame) -> None:
+            task.counters[counters.MAP_OUTPUT_BYTES] += columns.size_of(pairs)
+            consume(pairs)
 
-    return counted
+        return program.new_sink(counted, task, grouped)
+
+    return new_sink
 
 
 def _feeding(mapper: Mapper, sink: Sink, task: Task) -> Consume:

@@ -4,17 +4,17 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import polars as pl
 
 from mr_magics import columns, counters
-from mr_magics.batch import Groups
+from mr_magics.batch import Groups, GroupTally
 from mr_magics.engine.code.task_code import TaskCode
 from mr_magics.engine.messages import Link
 from mr_magics.engine.worker.attempt import Attempt
 from mr_magics.engine.worker.part_output import Part, PartOutput, PartSpec
 from mr_magics.errors import brief
-from mr_magics.programs.sink import Sink
 from mr_magics.shuffle.blocks import BlockFile, BlockWriter
 from mr_magics.shuffle.fold import record_counts
 from mr_magics.shuffle.grouping import groups
@@ -33,6 +33,7 @@ class Reduce:
     ranges: Sequence[tuple[KeyRange, int]]  # with the bytes that the driver expects; several if in order
     link: Link
     part: PartSpec
+    is_folded: bool
 
     def run(self, attempt: Attempt) -> list[Part]:
         with attempt.code() as code:
@@ -43,9 +44,12 @@ class Reduce:
         programs, task = code.programs[self.link.programs], attempt.task(self.link.step)
         assert programs.reducer
         keys, size = self.ranges[number]
-        runs = self._runs(keys, programs.shuffle, task)
-        reading = _Reading(attempt, code, task, size / max(1, sum(run.size for run in runs)))
-        batches = groups(merge(runs, programs.shuffle.order, task), programs.shuffle.grouping, task)
+        files = read_manifest(self.manifest)
+        if programs.grouping:
+            batches, found = programs.grouping.groups(files, keys, self.is_folded, task)
+        else:
+            batches, found = _sorted_groups(files, keys, programs.shuffle, task)
+        reading = _Reading(attempt, code, task, size / max(1, found))
         with BlockWriter(self.part.folder / f"part-{attempt.id}-{number}") as blocks:
             output = PartOutput(self.part, blocks, task)
 
@@ -54,7 +58,7 @@ class Reduce:
                 task.counters[counters.REDUCE_OUTPUT_BYTES] += columns.size_of(pairs)
                 output.add(pairs)
 
-            sink = Sink(consume, task)
+            sink = programs.reducer.new_sink(consume, task)
             counted = reading.counted(batches)
             programs.reducer.run(counted, sink, task)
             for _ in counted:  # an external program may stop reading early
@@ -62,13 +66,25 @@ class Reduce:
             sink.flush()
             return replace(output.finish(), records_in=reading.rows, largest_group=reading.largest)
 
-    def _runs(self, keys: KeyRange, spec: ShuffleSpec, task: Task) -> list[Run]:
-        def runs_of(file: BlockFile) -> list[Run]:
-            task.check()
-            return runs_in_range(file, keys, spec, task.limits)
 
-        each = map if self.manifest.location.is_local else concurrently
-        return [run for runs in each(runs_of, read_manifest(self.manifest)) for run in runs]
+def _sorted_groups(
+    files: list[BlockFile], keys: KeyRange, spec: ShuffleSpec, task: Task
+) -> tuple[Iterator[Any], int]:
+    def runs_of(file: BlockFile) -> list[Run]:
+        task.check()
+        return runs_in_range(file, keys, spec, task.limits)
+
+    each = map if not files or files[0].location.is_local else concurrently
+    runs = [run for runs in each(runs_of, files) for run in runs]
+    return groups(merge(runs, spec.order, task), spec.grouping, task), sum(run.size for run in runs)
+
+
+def _tally(batch: Groups) -> GroupTally:
+    records, rows, first = record_counts(batch), int(batch.sizes.sum()), batch.frames[0]
+    row, size = records.arg_max() or 0, columns.size_of(first) * rows // first.height
+    return GroupTally(
+        len(batch), int(records.sum()), rows, size, (columns.value_at(batch.keys, row), records[row])
+    )
 
 
 class _Reading:
@@ -79,16 +95,17 @@ class _Reading:
         self.largest: tuple[str, int] | None = None
         self._attempt, self._code, self._task, self._scale = attempt, code, task, scale
 
-    def counted(self, batches: Iterable[Groups]) -> Iterator[Groups]:
+    def counted(self, batches: Iterable[Any]) -> Iterator[Any]:
         attempt, task = self._attempt, self._task
         for batch in batches:
-            records, rows = record_counts(batch), int(batch.sizes.sum())
-            first = batch.frames[0]
-            size = columns.size_of(first) * rows // first.height
+            group_count, records, rows, size, (key, most) = (
+                _tally(batch) if isinstance(batch, Groups) else batch.tally()
+            )
             self.rows += rows
-            self._note_largest(batch.keys, records)
-            task.counters[counters.REDUCE_INPUT_GROUPS] += len(batch)
-            task.counters[counters.REDUCE_INPUT_RECORDS] += int(records.sum())
+            if self.largest is None or most > self.largest[1]:
+                self.largest = brief(key), most
+            task.counters[counters.REDUCE_INPUT_GROUPS] += group_count
+            task.counters[counters.REDUCE_INPUT_RECORDS] += records
             task.counters[counters.SHUFFLE_BYTES] += size
 
             def advance(share: float, before: int = attempt.bytes_done, size: int = size) -> None:
@@ -98,8 +115,3 @@ class _Reading:
             task.on_progress = advance
             yield batch
             task.reached(1.0)
-
-    def _note_largest(self, keys: pl.Series, records: pl.Series) -> None:
-        row = records.arg_max() or 0
-        if self.largest is None or records[row] > self.largest[1]:
-            self.largest = brief(columns.value_at(keys, row)), records[row]

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
+from mr_magics.compiler import host
 from mr_magics.engine.messages import StepSpec
 from mr_magics.engine.worker.attempt import Attempt
 from mr_magics.task import Task
@@ -15,6 +16,10 @@ from mr_magics.task import Task
 class Scan:
     call: Callable[[Task], Any]
     step: StepSpec
+    may_compile: bool
 
     def run(self, attempt: Attempt) -> Any:
-        return self.call(attempt.task(self.step))
+        task = attempt.task(self.step)
+        if self.may_compile:
+            host.lend_scanner(task)
+        return self.call(task)

@@ -2,42 +2,31 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 import polars as pl
 
 from mr_magics import columns, counters
-from mr_magics.errors import TaskAbort
-from mr_magics.programs.program import Combiner, Programs
+from mr_magics.engine.worker.chain import to_frames
+from mr_magics.programs.program import Combiner, Program, Programs
+from mr_magics.programs.sink import Sink
 from mr_magics.shuffle import ordering
-from mr_magics.shuffle.blocks import BlockFile, BlockWriter
+from mr_magics.shuffle.blocks import BlockWriter
 from mr_magics.shuffle.buffer import FrameBuffer
-from mr_magics.shuffle.fold import Fold
-from mr_magics.shuffle.ranges import Sample
-from mr_magics.shuffle.runs import RunWriter
+from mr_magics.shuffle.fold import ColumnFold
+from mr_magics.shuffle.runs import UNFOLDED, CannotFold, Runs, RunWriter
 from mr_magics.task import Task
 
-UNFOLDED, ABANDONED = "unfolded", "abandoned"
 _SORT_BYTES = 32  # for each row: a sort's prefixes and positions outweigh narrow rows
 
 
-class CannotFold(TaskAbort):
-    """Values that do not fold came after others were folded."""
-
-
-@dataclass(frozen=True)
-class Runs:
-    file: BlockFile | None
-    samples: list[Sample]
-    folded_as: str | None  # a `Fold.kind`, UNFOLDED or ABANDONED; `None` if there were no pairs
-
-
 class ShuffleOutput:
-    def __init__(self, programs: Programs, fold: Fold | None, blocks: BlockWriter, task: Task) -> None:
+    def __init__(self, programs: Programs, fold: ColumnFold | None, blocks: BlockWriter, task: Task) -> None:
         self._programs, self._fold, self._blocks, self._task = programs, fold, blocks, task
         self._runs = RunWriter(blocks, programs.shuffle, task.limits)
         self._pairs, self._folded = FrameBuffer(task.limits), FrameBuffer(task.limits)
         self._folded_as: str | None = None
+
+    def new_sink(self, program: Program, task: Task) -> Sink:
+        return to_frames(self.add, self._programs.groups_by_key)(program, task)
 
     def add(self, pairs: pl.DataFrame) -> None:
         self._note_kind(pairs)
@@ -71,7 +60,7 @@ class ShuffleOutput:
         else:
             self._spill_pairs()
 
-    def _fold_pairs(self, fold: Fold, last: bool) -> None:
+    def _fold_pairs(self, fold: ColumnFold, last: bool) -> None:
         room = self._task.limits.fold
         if self._pairs:
             folded = fold.apply(*self._pairs.drain())

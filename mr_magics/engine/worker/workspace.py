@@ -13,6 +13,7 @@ from collections.abc import Callable, Iterator
 
 import psutil
 
+from mr_magics.compiler import host
 from mr_magics.engine.code.parcel import Parcel
 from mr_magics.engine.environment import JobEnvironment
 from mr_magics.engine.messages import JobSpec
@@ -68,6 +69,7 @@ def release(job_id: str) -> None:
     _released.append(job_id)
     if job_id in _workspaces:
         shutil.rmtree(_workspaces.pop(job_id).folder, ignore_errors=True)
+        host.end_job()
         collect_garbage()
 
 

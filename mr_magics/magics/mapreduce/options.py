@@ -68,7 +68,7 @@ RUNNING = {
     "name": Option("TEXT", "what the card and the history call the job"),
     "background": Option("", "return the Job at once"),
     "trace": Option("[N]", "run a few records in the kernel, and show each stage", accepts=_is_count),
-    "explain": Option("", "show the steps and what is compiled; run nothing"),
+    "explain": Option("", "show the steps and what compiles; run no job"),
     "help": Option("", "show this text", "-h"),
 }
 _GROUPS = {"Input": READING, "Job": STEP, "Result": RESULT, "Running": RUNNING}

@@ -12,12 +12,12 @@ import numpy as np
 import polars as pl
 
 from mr_magics.batch import Groups
-from mr_magics.shuffle.fold import Fold, is_folded, record_counts
+from mr_magics.shuffle.fold import is_folded, record_counts
 
 _LARGEST_BUNDLE = 1024  # so that a hot key still streams
 
 
-class Bundles(Fold):
+class Bundles:
     def kind(self, pairs: pl.DataFrame) -> str | None:
         keys, values = pairs["key"].dtype, pairs["value"].dtype
         return f"integers by {keys}" if values == pl.Int64 and keys in (pl.String, pl.Int64) else None

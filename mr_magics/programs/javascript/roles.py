@@ -17,7 +17,7 @@ from mr_magics.programs.javascript.bundles import Bundles, opened
 from mr_magics.programs.javascript.script import JavaScriptError
 from mr_magics.programs.javascript.session import Function, Session
 from mr_magics.programs.program import Combiner, Mapper, Reducer
-from mr_magics.programs.sink import Sink
+from mr_magics.programs.sink import ColumnSink, Sink
 from mr_magics.shuffle.grouping import groups_by_key
 from mr_magics.task import Task
 
@@ -86,7 +86,7 @@ class _JavaScriptTrials:
         self._emitted.clear()
         try:
             session = self._idle.pop(function, None) or self._sessions.enter_context(
-                function.session(Sink(self._emitted.append, self._task), self._task)
+                function.session(ColumnSink(self._emitted.append, self._task), self._task)
             )
             session.run([Groups.of(key, values)])
         except TaskFailed as failed:

@@ -28,7 +28,7 @@ from mr_magics.programs.mrjob.protocols import (
     protocol_name,
 )
 from mr_magics.programs.signature import Function
-from mr_magics.programs.sink import Sink
+from mr_magics.programs.sink import ColumnSink, Sink
 from mr_magics.programs.values import values_of
 from mr_magics.task import Task
 
@@ -46,7 +46,7 @@ class _Wrapped(UserFunction):
 class Methods:
     def __init__(self, job: Any, step: JobStep, role: str, sink: Sink, task: Task, keeps_lines: bool) -> None:
         self._step, self._role, self._task = step, role, task
-        self._sink = Sink(partial(_add_with_lines, sink), task) if keeps_lines else sink
+        self._sink = ColumnSink(partial(_add_with_lines, sink), task) if keeps_lines else sink
         self._keeps_lines = keeps_lines
         self._methods = methods = job.steps()[step.number]
         self._passes_on = passes_on = role == "reducer" and not methods.has_explicit_reducer
@@ -75,12 +75,14 @@ class Methods:
         caller = self._caller("mapper", mapper, lambda key, value: mapper(*decode(key, value)))
         for batch in batches:
             locate = partial(self._locate_encoded if self._step.number else with_record, batch)
-            caller.run(batch.keys(), batch.values(), locate)
+            caller.run(batch.keys(), batch.values(), locate, self._task.reached)
             self.flush()
 
     def map_file(self, path: str, uri: str) -> None:
         caller = self._caller("mapper_raw", self._methods["mapper_raw"])
-        caller.run([path], [uri], lambda failure, _: replace(failure, file=self._task.input_file))
+        caller.run(
+            [path], [uri], lambda failure, _: replace(failure, file=self._task.input_file), self._task.reached
+        )
 
     def reduce(self, batches: Iterable[Groups]) -> None:
         reducer, decode = (
@@ -92,11 +94,11 @@ class Methods:
         for batch in batches:
             locate = partial(self._locate_encoded, batch)
             if self._passes_on:
-                plain.run(columns.decode(batch.keys), values_of(batch), locate)
+                plain.run(columns.decode(batch.keys), values_of(batch), locate, self._task.reached)
             elif decoded := self._decoder.json_groups(batch):
-                plain.run(*decoded, locate)
+                plain.run(*decoded, locate, self._task.reached)
             else:
-                decoding.run(columns.decode(batch.keys), values_of(batch), locate)
+                decoding.run(columns.decode(batch.keys), values_of(batch), locate, self._task.reached)
 
     def _caller(self, role: str, method: Function, through: Function | None = None) -> Caller:
         return Caller(_Wrapped(method, role, None, self._emitting(through or method)), self._sink, self._task)

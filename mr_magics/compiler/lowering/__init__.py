@@ -1,1 +1,0 @@
-"""Walks a function's syntax tree and builds its plan."""

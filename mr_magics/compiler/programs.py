@@ -1,0 +1,192 @@
+"""Python mappers, combiners and reducers as the engine runs them when the compiler is on."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
+from functools import partial
+from types import FunctionType
+from typing import Any, cast
+
+import polars as pl
+
+from mr_magics.batch import Batch, PairBatch
+from mr_magics.compiler.executor import VERIFY_SETTING, Executor, Function
+from mr_magics.compiler.folds import Residual, residual
+from mr_magics.compiler.grouping.runs import Entries
+from mr_magics.compiler.grouping.shuffle import GroupBlock, GroupedShuffle
+from mr_magics.compiler.grouping.table import GroupTable
+from mr_magics.compiler.host import lend_scanner
+from mr_magics.compiler.inputs import GroupRecords, records_of
+from mr_magics.compiler.native.lowering.source import Sources, Unsupported
+from mr_magics.compiler.native.memory import Runtime
+from mr_magics.compiler.sink import PackedSink, ToFrames
+from mr_magics.counters import PENDING
+from mr_magics.programs.calls import Caller
+from mr_magics.programs.combiner import PythonCombiner
+from mr_magics.programs.program import Combiner, Mapper, Programs, Reducer
+from mr_magics.programs.python import Interpreted, PythonMapper, PythonReducer
+from mr_magics.programs.sink import Sink
+from mr_magics.shuffle.keys import BadKey
+from mr_magics.shuffle.spec import BY_KEY
+from mr_magics.task import Task
+
+
+class CompiledProgram:
+    """A reducer that `folds` can take totals in place of values."""
+
+    folds: Residual | None = None
+
+    def __init__(self, interpreter: Interpreted) -> None:
+        self.interpreter, self._sources = interpreter, Sources()
+        self._sources.gather(interpreter.function)
+        self._executor: Executor | None = None
+        self.may_change = True
+
+    def explain(self) -> str:
+        return PENDING
+
+    def interpreted(self, reason: str) -> Any:
+        self.interpreter.note = reason
+        return self.interpreter
+
+    def new_sink(self, consume: Callable[[pl.DataFrame], None], task: Task, grouped: bool = False) -> Sink:
+        return PackedSink(ToFrames(consume, task, grouped), task)
+
+    def executor(self, sink: Sink, task: Task) -> Executor:
+        """One for as long as the sink lasts."""
+        assert isinstance(sink, PackedSink)
+        if self._executor is None or self._executor.sink is not sink:
+            function = Function(
+                self.interpreter.user, self._sources, self.interpreter.new_caller, self.may_change
+            )
+            self._executor = Executor(function, sink, task)
+        return self._executor
+
+    def rehearse(self, batches: Sequence[PairBatch], task: Task) -> list[pl.DataFrame]:
+        frames: list[pl.DataFrame] = []
+        if not self.interpreter.init:  # it may set what the function reads
+            task = replace(task, conf={**task.conf, VERIFY_SETTING: "false"}, is_rehearsal=True)
+            self._rehearse(batches, sink := PackedSink(ToFrames(frames.append, task, False), task), task)
+            sink.flush()
+        return frames
+
+    def _rehearse(self, batches: Sequence[PairBatch], sink: PackedSink, task: Task) -> None:
+        """As a combiner or a reducer."""
+
+        def reduce(run: Entries, runtime: Runtime) -> None:
+            executor = self._of_totals(sink, task) if table.fold else self.executor(sink, task)
+            executor.run(GroupBlock(run, table.fold, runtime, task).records(sink.runtime))
+
+        table = GroupTable(self.folds.fold if self.folds else None, reduce, task)
+        with contextlib.suppress(BadKey):
+            grouped = PackedSink(table, task)
+            for batch in batches:
+                grouped.add(batch.frame)
+            grouped.flush()
+            table.spill(grouped.runtime)
+
+    def _of_totals(self, sink: PackedSink, task: Task) -> Executor:
+        assert self.folds
+        user = self.interpreter.user
+        user = replace(user, function=self.folds.function(cast(FunctionType, user.function)))
+        self._sources.replace(cast(FunctionType, user.function), self.folds.definition)
+        task.note_folded(str(self.folds))
+        return Executor(Function(user, self._sources, partial(Caller, user), self.may_change), sink, task)
+
+    def residual(self) -> Residual | None:
+        """If it is a fold."""
+        try:
+            function = self.interpreter.function
+            return residual(cast(FunctionType, function), self._sources.of(function))
+        except Unsupported:
+            return None
+
+
+class CompiledMapper(CompiledProgram, Mapper):
+    interpreter: PythonMapper
+
+    def __init__(self, interpreter: PythonMapper) -> None:
+        super().__init__(interpreter)
+        self.per_split, self.is_implicit = interpreter.per_split, interpreter.is_implicit
+
+    def run(self, batches: Iterable[Batch], sink: Sink, task: Task) -> None:
+        mapper = self.interpreter
+        lend_scanner(task)
+        with mapper.hooks(sink, task):
+            executor = self.executor(sink, task)
+            for batch in filter(len, batches):
+                if executor.has_given_up:
+                    mapper.map(batch, executor.caller, task, executor.blame)
+                    task.scanner = None  # the readers' own ways suit Python better
+                else:
+                    executor.run(records_of(batch, mapper.reads_key, executor.sink.runtime))
+            executor.finish()
+
+    def _rehearse(self, batches: Sequence[PairBatch], sink: PackedSink, task: Task) -> None:
+        for batch in batches:
+            self.executor(sink, task).run(records_of(batch, self.interpreter.reads_key, sink.runtime))
+
+
+class CompiledCombiner(CompiledProgram, Combiner):
+    interpreter: PythonCombiner
+
+    def run(self, pairs: pl.DataFrame, sink: Sink, task: Task) -> None:
+        self.interpreter.note = "sort_values needs each pair apart"
+        self.interpreter.run(pairs, sink, task)
+
+    def combine_block(self, block: GroupBlock, sink: PackedSink, task: Task) -> None:
+        executor, records = self.executor(sink, task), block.records(sink.runtime)
+        records.loop.keeps_key = True
+        executor.run(records)
+        executor.finish()
+
+
+class CompiledReducer(CompiledProgram, Reducer):
+    interpreter: PythonReducer
+
+    def run(self, batches: Iterable[Any], sink: Sink, task: Task) -> None:
+        reducer, of_totals = self.interpreter, None
+        with reducer.hooks(sink, task):
+            executor = self.executor(sink, task)
+            runtime = executor.sink.runtime
+            for batch in batches:
+                if isinstance(batch, GroupBlock):
+                    if batch.fold:
+                        executor = of_totals = of_totals or self._of_totals(executor.sink, task)
+                    executor.run(batch.records(runtime))
+                elif executor.has_given_up or len(batch.frames) > 2:
+                    executor.finish()
+                    reason = executor.blame if executor.has_given_up else "a sorted group is too large"
+                    reducer.reduce(batch, executor.caller, task, reason)
+                else:
+                    executor.run(GroupRecords.of_frames(batch, runtime, task))
+            executor.finish()
+
+
+def compile_programs(programs: Programs, with_mapper: bool) -> Programs:
+    """Of Python functions. A step that groups by key alone gets the grouped shuffle."""
+    mapper, combiner, reducer = programs.mapper, programs.combiner, programs.reducer
+    if isinstance(mapper, PythonMapper) and (with_mapper or mapper.is_implicit):
+        programs = replace(programs, mapper=CompiledMapper(mapper))
+    if not isinstance(reducer, PythonReducer):
+        return programs
+    compiled = CompiledReducer(reducer)
+    compiled_combiner = CompiledCombiner(combiner) if isinstance(combiner, PythonCombiner) else None
+    programs = replace(programs, combiner=compiled_combiner, reducer=compiled)
+    if programs.shuffle != BY_KEY:
+        return programs
+    folds = compiled.residual()
+    if not compiled_combiner:
+        compiled.folds = folds
+        return replace(programs, grouping=GroupedShuffle(folds.fold if folds else None))
+    # A combiner that takes just the total that the reducer needs cannot change the answer.
+    combines = compiled_combiner.residual()
+    is_proved = (
+        folds and combines and combines.only_emits_total and folds.fold == combines.fold and not folds.counts
+    )
+    return replace(
+        programs,
+        grouping=GroupedShuffle(replace(folds.fold, is_combiner=True) if folds and is_proved else None),
+    )

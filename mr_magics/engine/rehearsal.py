@@ -1,0 +1,99 @@
+"""Tries a plan's compiled code on a sample, to tell what compiles. None of the user's Python runs."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Sequence
+from dataclasses import replace
+
+import polars as pl
+
+from mr_magics import columns, counters
+from mr_magics.batch import PairBatch
+from mr_magics.engine.messages import Link
+from mr_magics.engine.notes import as_they_ran
+from mr_magics.engine.plan import Input, Plan, Stage
+from mr_magics.errors import TaskAbort
+from mr_magics.formats.splits import read_splits
+from mr_magics.programs.passing import PassingMapper
+from mr_magics.programs.program import Program
+from mr_magics.programs.sink import ColumnSink
+from mr_magics.shuffle import ordering
+from mr_magics.shuffle.grouping import groups
+from mr_magics.task import Task
+
+SAMPLED_RECORDS = 1000
+_WHOLE = 1 << 62
+_UNDECIDED = "undecided (no sample reaches it without running Python code)"
+
+
+def rehearsed(plan: Plan) -> Plan:
+    """With each function's line as the sample has shown it."""
+    if not any(line.endswith(counters.PENDING) for step in plan.steps for line in step.functions):
+        return plan
+    rehearsal, steps = _Rehearsal(plan), []
+    for stage in plan.stages:
+        rehearsal.run(stage)
+    for step in plan.steps:
+        counts = counters.Counters(rehearsal.tasks.get(step.number, Task()).counters)
+        lines = (line.replace(counters.PENDING, _UNDECIDED) for line in as_they_ran(step.functions, counts))
+        steps.append(replace(step, functions=tuple(lines)))
+    return replace(plan, steps=steps)
+
+
+class _Rehearsal:
+    def __init__(self, plan: Plan) -> None:
+        self.tasks: dict[int, Task] = {}
+        self._plan = plan
+        self._results: dict[Stage, list[PairBatch]] = {}
+
+    def run(self, stage: Stage) -> None:
+        batches: list[PairBatch] = []
+        for feed in stage.feeds:
+            source = feed.source
+            mapped = _sample(source) if isinstance(source, Input) else self._results[source]
+            for link in feed.links:
+                if mapper := self._plan.programs[link.programs].mapper:
+                    mapped = self._through(mapper, link, mapped)
+            batches += mapped
+        if stage.shuffle:
+            programs = self._plan.programs[stage.shuffle.programs]
+            for program in filter(None, (programs.combiner, programs.reducer)):
+                batches = self._through(program, stage.shuffle, batches)
+        self._results[stage] = batches
+
+    def _through(self, program: Program, link: Link, batches: Sequence[PairBatch]) -> list[PairBatch]:
+        step, built = link.step, self._plan.built.get(link.step.number)
+        task = self.tasks.setdefault(step.number, Task(step=step.number, conf=step.conf))
+        frames: list[pl.DataFrame] = []
+        with contextlib.suppress(TaskAbort):  # the job will report it
+            if batches and not built:
+                frames = self._built_in(program, link, batches, task)
+            elif batches and built and not built.step.worker_init:
+                frames = program.rehearse(batches, task)
+        return [PairBatch(pairs[:SAMPLED_RECORDS]) for pairs in frames[:1]]
+
+    def _built_in(
+        self, program: Program, link: Link, batches: Sequence[PairBatch], task: Task
+    ) -> list[pl.DataFrame]:
+        programs, frames = self._plan.programs[link.programs], list[pl.DataFrame]()
+        sink = ColumnSink(frames.append, task)
+        if program is programs.reducer and not programs.add_sort_columns:
+            order = programs.shuffle.order
+            in_order = ordering.sort(ordering.concat([batch.frame for batch in batches], order), order)
+            programs.reducer.run(groups([in_order], programs.shuffle.grouping, task), sink, task)
+        else:
+            (programs.mapper or PassingMapper()).run(batches, sink, task)
+        sink.flush()
+        return frames
+
+
+def _sample(source: Input) -> list[PairBatch]:
+    task = Task()
+    with contextlib.suppress(TaskAbort):
+        splits = source.plan.splits(_WHOLE, lambda calls: [call(task) for call in calls])
+        for _, batches in read_splits(splits, task):
+            for batch in filter(len, batches):
+                pairs = columns.pair_frame(batch.key_column(), batch.value_column())
+                return [PairBatch(pairs[:SAMPLED_RECORDS], file=batch.file)]
+    return []
