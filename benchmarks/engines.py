@@ -167,9 +167,7 @@ def main(engine: str, *names: str) -> None:
     run(folders["seed"], *workloads.JOBS["seed"])
     results: dict[str, tuple[float, str | None]] = {"cold": (time.perf_counter() - started, None)}
     for name in names:
-        seconds, answer = best_of(
-            5 if name == "seed" else 2, partial(run, folders[name], *workloads.JOBS[name])
-        )
+        seconds, answer = best_of(2, partial(run, folders[name], *workloads.JOBS[name]))
         results[name] = seconds, None if engine == "floor" else digest(answer)
     print(json.dumps(results))
 

@@ -22,17 +22,18 @@ CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os
 ROOT = Path(__file__).resolve().parents[1]
 SHARED = ROOT.parent / "shared"
 INPUTS = Path(os.environ.get("MR_BENCH_INPUTS") or Path(tempfile.gettempdir(), "mr-magics-benchmarks"))
-_LONG_SECONDS = 30
+_SHORT_SECONDS, _LONG_SECONDS, _MOST_RUNS = 3, 30, 5
 
 
 def best_of(runs: int, call: Callable[[], T]) -> tuple[float, T]:
-    """The least time, and the last answer. A run that takes over half a minute is not repeated."""
+    """The least time, and the last answer. Short runs vary more, so there are more; a long one is enough."""
     times: list[float] = []
     while True:
         started = time.perf_counter()
         answer = call()
         times.append(time.perf_counter() - started)
-        if len(times) >= runs or times[-1] > _LONG_SECONDS:
+        wanted = max(runs, _MOST_RUNS) if runs > 1 and min(times) < _SHORT_SECONDS else runs
+        if len(times) >= wanted or times[-1] > _LONG_SECONDS:
             return min(times), answer
         del answer
 

@@ -1,7 +1,9 @@
-"""What failed guards and the job card cost: `python -m benchmarks.overheads`."""
+"""What compiling, failed guards and the job card cost: `python -m benchmarks.overheads`."""
 
 from __future__ import annotations
 
+import random
+import re
 from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
@@ -15,7 +17,7 @@ from benchmarks import workloads
 from benchmarks.measure import ROOT, Targets, best_of, made_once, print_table, same
 
 _LINES = 4_000_000
-_CARD_ROUNDS = 7
+_ROUNDS = 7
 _IN_KERNEL = """
 import time
 import mr_magics as mr
@@ -42,7 +44,7 @@ def amounts(offset: int, line: str) -> Iterator[tuple[str, int]]:
 
 
 def fill_with_odd_numbers(folder: Path) -> None:
-    """Python reads 1_000 as a number and Polars does not, so 99 records in 100 fail a guard."""
+    """Python reads 1_000 as a number and compiled code does not, so 99 records in 100 fail a guard."""
     lines = (f"a{n % 1000},{n}{'_000' if n % 100 else ''}\n" for n in range(_LINES))
     (folder / "amounts.txt").write_text("".join(lines))
 
@@ -60,6 +62,27 @@ def failed_guards() -> tuple[float, float]:
     return results[0][0], results[1][0]
 
 
+def first_run() -> tuple[float, float]:
+    """Medians over functions that differ in a constant, so that no code is found in any cache."""
+    source, pattern = mr.from_(workloads.input_for("seed")), re.compile("[a-zA-Z]+")
+
+    def seconds(level: str) -> float:
+        weight = random.randrange(10**9)
+
+        def mapper(offset: int, line: str) -> Iterator[tuple[str, int]]:
+            for word in pattern.findall(line):
+                yield word.lower(), weight
+
+        def reducer(word: str, counts: list[int]) -> Iterator[tuple[str, int]]:
+            yield word, sum(counts) // weight
+
+        mr.configure(compile=level)
+        return best_of(1, lambda: source.map_reduce(mapper=mapper, reducer=reducer).run().df)[0]
+
+    compiled, interpreted = zip(*((seconds("all"), seconds("none")) for _ in range(_ROUNDS)), strict=True)
+    return median(compiled), median(interpreted)
+
+
 def card() -> tuple[float, float]:
     """Medians in a real kernel with no browser: with the card and the history, and with neither."""
     manager, client = start_new_kernel(cwd=str(ROOT))
@@ -71,7 +94,7 @@ def card() -> tuple[float, float]:
 
     try:
         execute(_IN_KERNEL)
-        shown, hidden = zip(*((seconds(True), seconds(False)) for _ in range(_CARD_ROUNDS)), strict=True)
+        shown, hidden = zip(*((seconds(True), seconds(False)) for _ in range(_ROUNDS)), strict=True)
     finally:
         manager.shutdown_kernel()
     return median(shown), median(hidden)
@@ -80,6 +103,7 @@ def card() -> tuple[float, float]:
 def main() -> None:
     targets = Targets()
     costs = {"card and history": (*card(), 1.05), "99% of records failing a guard": (*failed_guards(), 1.2)}
+    costs["compiling a new function for the seed books"] = *first_run(), 1
     print_table(["Seconds", "With", "Without"], ([name, *cost[:2]] for name, cost in costs.items()))
     for name, (with_it, without, most) in costs.items():
         targets.at_most(f"{name}, times the job without", with_it / without, most)

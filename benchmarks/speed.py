@@ -9,7 +9,7 @@ from benchmarks import workloads
 from benchmarks.engines import ENGINES
 from benchmarks.measure import Targets, in_new_process, print_table, same
 
-SPEED_UPS = {"compiled": (3, 5), "interpreted": (1.5, 2)}  # on each workload, and in geometric mean
+SPEED_UPS = {"compiled": (6, 12), "interpreted": (1.5, 2)}  # on each workload, and in geometric mean
 
 
 def main(names: list[str]) -> None:
@@ -27,6 +27,9 @@ def main(names: list[str]) -> None:
         targets.at_least(f"{engine}, geometric mean", geometric_mean(ratios), mean)
         cold = seconds[engine]["cold"] / seconds["spark"]["cold"]
         targets.at_most(f"{engine}, import to first result, as a share of PySpark's", cold, 0.7)
+    for name in set(names) - {"seed"}:
+        ratio = seconds["duckdb"][name] / seconds["compiled"][name]
+        targets.at_least(f"compiled, {name}, times DuckDB", ratio, 1)
     targets.finish()
 
 

@@ -6,19 +6,26 @@ import importlib
 import sys
 from collections import Counter
 from pathlib import Path
+from types import ModuleType
 
 from benchmarks.measure import SHARED
 
 NAMES = ("seed", "words", "weather", "weblog", "sessions")
 
-if (SHARED / "bench").is_dir():
+IS_SHARED = (SHARED / "bench").is_dir()
+
+
+def import_shared(name: str) -> ModuleType:
+    """It leaves nothing in that folder."""
     sys.dont_write_bytecode = True
     sys.path.append(str(SHARED / "bench"))
-    module = importlib.import_module("workloads")
-    sys.dont_write_bytecode = False
-else:
-    module = importlib.import_module("benchmarks.stand_ins")
+    try:
+        return importlib.import_module(name)
+    finally:
+        sys.dont_write_bytecode = False
 
+
+module = import_shared("workloads") if IS_SHARED else importlib.import_module("benchmarks.stand_ins")
 JOBS, input_for = module.JOBS, module.input_for
 
 
