@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from mr_magics.compiler.native import jit
-from mr_magics.compiler.native.function import Lowered, Request, lower_function
+from mr_magics.compiler.native.function import CompileRequest, Lowered, lower_function
 from mr_magics.compiler.native.lowering.captures import Place
 from mr_magics.compiler.native.lowering.source import Sources, Unsupported
 from mr_magics.errors import brief
@@ -29,13 +29,13 @@ _compiling = threading.Lock()
 class Compiled:
     """One function, for one shape of input and one set of the notebook's values."""
 
-    request: Request
+    request: CompileRequest
     surroundings: object
     lowered: Lowered
     linked: jit.Linked
 
 
-def compiled(function: Any, sources: Sources, request: Request) -> tuple[Compiled, list[Place]]:
+def compiled(function: Any, sources: Sources, request: CompileRequest) -> tuple[Compiled, list[Place]]:
     """Also gives the places of this copy of the function's captures. Raises `Unsupported`."""
     surroundings = (
         request.setting,

@@ -15,7 +15,7 @@ from mr_magics import counters
 from mr_magics.compiler.code import compiled
 from mr_magics.compiler.inputs import Records
 from mr_magics.compiler.instance import Counts, Instance, StateDoesNotFit
-from mr_magics.compiler.native.function import Request
+from mr_magics.compiler.native.function import CompileRequest
 from mr_magics.compiler.native.lowering.source import Sources, Unsupported
 from mr_magics.compiler.native.memory import Runtime, address_of, padded
 from mr_magics.compiler.native.runtime import loops, packing, python
@@ -35,7 +35,7 @@ _BAIL_COST, _BYTES_FOR_ONE_CREDIT, _FIRST_CREDIT, _MOST_CREDIT = 8, 50, 4000, 20
 
 
 @dataclass(frozen=True)
-class Function:
+class SourcedFunction:
     """A user's function, with the sources that a worker could not find."""
 
     user: UserFunction
@@ -45,7 +45,7 @@ class Function:
 
 
 class Executor:
-    def __init__(self, function: Function, sink: PackedSink, task: Task) -> None:
+    def __init__(self, function: SourcedFunction, sink: PackedSink, task: Task) -> None:
         self.sink, self._function, self._task, self._runtime = sink, function, task, sink.runtime
         self.caller = function.new_caller(sink, task)
         self._instance: Instance | None = None
@@ -103,9 +103,9 @@ class Executor:
             instance.take_over()
         return instance
 
-    def _request(self, records: Records) -> Request:
+    def _request(self, records: Records) -> CompileRequest:
         user, destination = self._function.user, self.sink.outlet.destination
-        request = Request(
+        request = CompileRequest(
             records.kind,
             (),
             (),
@@ -117,7 +117,7 @@ class Executor:
         )
         return _with_examples(request, records, alone=False)
 
-    def _load(self, request: Request) -> Instance:
+    def _load(self, request: CompileRequest) -> Instance:
         if self._recompiles > _MOST_RECOMPILES:
             raise Unsupported(
                 f"{self.blame or 'it is given values of many types'}, and changes what it was compiled for"
@@ -220,12 +220,12 @@ class Executor:
         instance.catch_up(is_spoilt=has_bailed)
 
 
-def _replay(function: Function, task: Task, records: Records, count: int) -> None:
+def _replay(function: SourcedFunction, task: Task, records: Records, count: int) -> None:
     task = replace(task, counters=Counter(), on_progress=lambda share: None)
     records.interpret(count, function.new_caller(ColumnSink(lambda pairs: None, task), task), None)
 
 
-def _with_examples(request: Request, records: Records, alone: bool) -> Request:
+def _with_examples(request: CompileRequest, records: Records, alone: bool) -> CompileRequest:
     for examples in records.examples(alone):
         request = request.widened(*examples)
     return request

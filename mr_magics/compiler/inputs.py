@@ -14,9 +14,9 @@ import polars as pl
 
 from mr_magics import columns
 from mr_magics.batch import Batch, Groups
+from mr_magics.compiler.entries import Entries, GroupEntry
 from mr_magics.compiler.frames import Columns, objects_at, to_column, value_places
-from mr_magics.compiler.grouping.runs import Entries, Entry
-from mr_magics.compiler.native.function import Form, Input, Request
+from mr_magics.compiler.native.function import CompileRequest, Form, Input
 from mr_magics.compiler.native.lowering.types import LONGEST_TUPLE
 from mr_magics.compiler.native.memory import Buffer, Runtime, address_of
 from mr_magics.compiler.native.runtime import columns as column_loops
@@ -65,7 +65,7 @@ class Records(ABC):
     def position(self, position: tuple[int, int]) -> None:
         self.loop.at, self.loop.row = position
 
-    def suit(self, request: Request) -> bool:
+    def suit(self, request: CompileRequest) -> bool:
         return (request.input, request.form) == (self.kind, self.form)
 
     def keep(self) -> None:
@@ -261,7 +261,7 @@ class GroupRecords(Records):
         return keys[0]
 
     def first_values(self, address: int, count: int, most_bytes: int) -> list[Any]:
-        entry = Entry.at(address)
+        entry = GroupEntry.at(address)
         places = value_places(self.runtime, entry.values, min(entry.count, count))
         return self.runtime.unpack(
             entry.values, max(1, int(np.searchsorted(places, entry.values + most_bytes)) - 1)
@@ -269,13 +269,13 @@ class GroupRecords(Records):
 
     def spread_values(self, address: int, count: int, most_bytes: int) -> list[Any]:
         """From all over the group."""
-        entry = Entry.at(address)
+        entry = GroupEntry.at(address)
         count = max(1, min(count, max(3, most_bytes * entry.count // (entry.end - entry.values))))
         places = value_places(self.runtime, entry.values, entry.count)[: -1 : -(-entry.count // count)]
         return objects_at(self.runtime, places)
 
     def examples(self, alone: bool = False) -> Iterator[Examples]:
-        position, entry = self.position, Entry.at(self.loop.at)
+        position, entry = self.position, GroupEntry.at(self.loop.at)
         if self.kind == "groups" and entry.end - entry.values > _EXAMPLE_BYTES:
             most = (100 * _EXAMPLES, 16 * _EXAMPLE_BYTES) if alone else (_EXAMPLES, _EXAMPLE_BYTES)
             keys, values = [self.key_at(self.loop.at)], self.first_values(self.loop.at, *most)
@@ -301,7 +301,7 @@ class GroupRecords(Records):
 
     def _large_group(self) -> tuple[list[Any], list[Any]]:
         """As frames, from which the reducer gets a list, or one that stays on disk."""
-        entry, limits = Entry.at(self.loop.at), self._task.limits
+        entry, limits = GroupEntry.at(self.loop.at), self._task.limits
         frames, at, left = Spool(limits.buffer // 4, self._task.temp_folder), entry.values, entry.count
         key = columns.encode([self.key_at(self.loop.at)])
         while left:

@@ -36,7 +36,7 @@ class StateDoesNotFit(Unsupported):
 
 
 @dataclass
-class Stretch:
+class RecordSpan:
     """Records that have changed the state since its checkpoint."""
 
     records: Records
@@ -61,7 +61,7 @@ class Instance:
         self._slots = ctypes.create_string_buffer(SLOT_BYTES * self._lowered.slot_count)
         self._file: tuple[str | None, bytes] = None, runtime.pack([None])
         self._checkpoint: bytes | None = None  # while the state is here, and not in Python
-        self._history: list[Stretch] = []
+        self._history: list[RecordSpan] = []
         self.copied_bytes = 0  # of tables and state
         fixed = (
             place.get() for number, place in enumerate(places) if number not in code.lowered.captures.state
@@ -77,7 +77,7 @@ class Instance:
         start, result = records.position, self._run(records, count, table, enough)
         if self._checkpoint is not None:
             if not self._history or self._history[-1].records is not records:
-                self._history.append(Stretch(records, start, 0))
+                self._history.append(RecordSpan(records, start, 0))
             self._history[-1].count += records.loop.row - start[1]
         return result
 
@@ -218,7 +218,7 @@ class Instance:
         return is_whole
 
 
-def _rewound(history: list[Stretch]) -> Iterator[tuple[Records, int]]:
+def _rewound(history: list[RecordSpan]) -> Iterator[tuple[Records, int]]:
     for stretch in history:
         position, stretch.records.position = stretch.records.position, stretch.start
         yield stretch.records, stretch.count

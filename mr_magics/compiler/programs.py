@@ -12,9 +12,9 @@ from typing import Any, cast
 import polars as pl
 
 from mr_magics.batch import Batch, PairBatch
-from mr_magics.compiler.executor import VERIFY_SETTING, Executor, Function
+from mr_magics.compiler.entries import Entries
+from mr_magics.compiler.executor import VERIFY_SETTING, Executor, SourcedFunction
 from mr_magics.compiler.folds import Residual, residual
-from mr_magics.compiler.grouping.runs import Entries
 from mr_magics.compiler.grouping.shuffle import GroupBlock, GroupedShuffle
 from mr_magics.compiler.grouping.table import GroupTable
 from mr_magics.compiler.host import lend_scanner
@@ -58,7 +58,7 @@ class CompiledProgram:
         """One for as long as the sink lasts."""
         assert isinstance(sink, PackedSink)
         if self._executor is None or self._executor.sink is not sink:
-            function = Function(
+            function = SourcedFunction(
                 self.interpreter.user, self._sources, self.interpreter.new_caller, self.may_change
             )
             self._executor = Executor(function, sink, task)
@@ -93,7 +93,9 @@ class CompiledProgram:
         user = replace(user, function=self.folds.function(cast(FunctionType, user.function)))
         self._sources.replace(cast(FunctionType, user.function), self.folds.definition)
         task.note_folded(str(self.folds))
-        return Executor(Function(user, self._sources, partial(Caller, user), self.may_change), sink, task)
+        return Executor(
+            SourcedFunction(user, self._sources, partial(Caller, user), self.may_change), sink, task
+        )
 
     def residual(self) -> Residual | None:
         """If it is a fold."""

@@ -6,7 +6,7 @@ import ctypes
 from collections.abc import Callable
 from typing import Any
 
-from mr_magics.compiler.grouping.runs import Entries
+from mr_magics.compiler.entries import Entries
 from mr_magics.compiler.native.memory import Runtime
 from mr_magics.compiler.native.runtime import lines, python
 from mr_magics.task import Census, Task

@@ -11,8 +11,9 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import IO
 
 from mr_magics import counters
+from mr_magics.compiler.entries import Entries, GroupEntry
 from mr_magics.compiler.folds import Fold
-from mr_magics.compiler.grouping.runs import Entries, Entry, GroupRun, blocks_of
+from mr_magics.compiler.grouping.runs import GroupRun, blocks_of
 from mr_magics.compiler.native.lowering.ir import PADDING
 from mr_magics.compiler.native.memory import Buffer, Runtime, address_of
 from mr_magics.compiler.native.runtime.shuffle import merge as native
@@ -32,14 +33,17 @@ def merge(runs: Sequence[GroupRun], fold: Fold | None, runtime: Runtime, task: T
     large: _LargeGroup | None = None
     for block, open_entry in _merge_at_once(runs, fold, runtime, task):
         if large:
-            large.add(first := Entry.at(block.start))
+            large.add(first := GroupEntry.at(block.start))
             if first.is_open:
                 continue
             with large.whole() as entries:
                 yield entries
             block, large = block.between(first.end, block.end), None
         if open_entry:
-            block, large = block.between(block.start, open_entry), _LargeGroup(Entry.at(open_entry), task)
+            block, large = (
+                block.between(block.start, open_entry),
+                _LargeGroup(GroupEntry.at(open_entry), task),
+            )
         if block.size:
             yield block
 
@@ -91,14 +95,14 @@ def _read_back(file: IO[bytes], sizes: Iterable[int]) -> Iterator[Entries]:
 class _LargeGroup:
     """Gathers the entries of one group into one."""
 
-    def __init__(self, first: Entry, task: Task) -> None:
+    def __init__(self, first: GroupEntry, task: Task) -> None:
         self._head = Entries.of(first.head(0, 0, False))
         self._count, self._in_memory = 0, task.limits.buffer // 4
         self._file = tempfile.SpooledTemporaryFile(self._in_memory, dir=task.temp_folder)  # noqa: SIM115
         self._file.write(self._head.view)
         self.add(first)
 
-    def add(self, entry: Entry) -> None:
+    def add(self, entry: GroupEntry) -> None:
         self._count += entry.count
         self._file.write(Entries(None, entry.values, entry.end).view)
 
@@ -108,7 +112,7 @@ class _LargeGroup:
             size = file.tell()
             file.write(bytes(PADDING))
             file.seek(0)
-            file.write(Entry.at(self._head.start).head(self._count, size - self._head.size, False))
+            file.write(GroupEntry.at(self._head.start).head(self._count, size - self._head.size, False))
             file.seek(0)
             if size <= self._in_memory:
                 data = file.read()

@@ -5,117 +5,29 @@ A block holds whole entries. A group that is larger than a block is cut into sev
 
 from __future__ import annotations
 
-import ctypes
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from functools import cached_property
 from itertools import groupby
-from typing import Any, NamedTuple
+from typing import Any
 
 import cramjam
-import numpy as np
 
-from mr_magics.compiler.native.lowering.ir import PADDING
+from mr_magics.compiler.entries import Entries, GroupEntry, Stretch
 from mr_magics.compiler.native.memory import Runtime, address_of, readable
 from mr_magics.compiler.native.runtime.shuffle import merge
 from mr_magics.shuffle.blocks import Block, BlockFile, BlockWriter
-from mr_magics.shuffle.ranges import KEY_PREFIX, KeyRange, Sample, thin
+from mr_magics.shuffle.ranges import KeyRange, Sample, thin
 from mr_magics.task import Task
 
 _SAMPLES_OF_A_RUN = 32
 _LEAST_BLOCK = 256
 
 
-@dataclass(frozen=True)
-class Entry:
-    """Addresses of its parts."""
-
-    sort_bytes: int
-    key: int
-    values: int
-    end: int
-    count: int
-    is_open: bool  # the next entry has more of this group
-
-    @classmethod
-    def at(cls, address: int) -> Entry:
-        head, numbers, number, shift = ctypes.string_at(address, 32), [], 0, 0
-        for byte in head:
-            number, shift, address = number | (byte & 127) << shift, shift + 7, address + 1
-            if byte < 128:
-                numbers.append(number)
-                number = shift = 0
-                if len(numbers) == 4:
-                    break
-        key, values = address + numbers[0], address + numbers[0] + numbers[1]
-        return cls(address, key, values, values + numbers[3], numbers[2] >> 1, bool(numbers[2] & 1))
-
-    @property
-    def prefix(self) -> bytes:
-        """As much of its sort bytes as an index keeps."""
-        return ctypes.string_at(self.sort_bytes, min(self.key - self.sort_bytes, KEY_PREFIX))
-
-    def head(self, count: int, size: int, is_open: bool) -> bytes:
-        """All but the values of an entry for the same key. Its length does not depend on the numbers."""
-        numbers = self.key - self.sort_bytes, self.values - self.key, 2 * count + is_open, size
-        varints = bytes(
-            number >> shift & 127 | 128 * (shift < 42) for number in numbers for shift in range(0, 49, 7)
-        )
-        return varints + ctypes.string_at(self.sort_bytes, self.values - self.sort_bytes)
-
-
-@dataclass(frozen=True)
-class Entries:
-    """A stretch of a run. `owner` keeps its memory alive, and padded."""
-
-    owner: Any
-    start: int
-    end: int
-
-    @classmethod
-    def of(cls, data: bytes | memoryview) -> Entries:
-        return cls(kept := readable(data), start := address_of(kept), start + len(data))
-
-    @classmethod
-    def of_padded(cls, data: bytes) -> Entries:
-        return cls(data, start := address_of(data), start + len(data) - PADDING)
-
-    @property
-    def size(self) -> int:
-        return self.end - self.start
-
-    def between(self, start: int, end: int) -> Entries:
-        return Entries(self.owner, start, end)
-
-    @cached_property
-    def view(self) -> memoryview:
-        return memoryview((ctypes.c_char * self.size).from_address(self.start)).cast("B")
-
-    def census(self, runtime: Runtime) -> merge.Census:
-        runtime.call(merge.count_groups, self.start, self.end, ctypes.addressof(census := merge.Census()))
-        return census
-
-    def stretches(self, runtime: Runtime, size: int) -> list[Stretch]:
-        """Of at most this size, or else of one entry."""
-        edges = np.empty((2 * self.size // size + 2, 4), np.int64)
-        rows = edges[: runtime.call(merge.cut, self.start, self.end, size, address_of(edges))].tolist()
-        ends = [*(row[0] for row in rows[1:]), self.end]
-        bounded = zip(rows, ends, strict=False)
-        return [Stretch(self.between(first, end), *rest) for (first, *rest), end in bounded]
-
-
-class Stretch(NamedTuple):
-    entries: Entries
-    last: int  # the address of its last entry
-    groups: int
-    values: int
-
-
 def blocks_of(run: Entries, runtime: Runtime, size: int, is_folded: bool) -> Iterator[Stretch]:
     """Totals are never cut."""
     size = max(size, _LEAST_BLOCK)
     for stretch in run.stretches(runtime, size):
-        block, entry = stretch.entries, Entry.at(stretch.entries.start)
+        block, entry = stretch.entries, GroupEntry.at(stretch.entries.start)
         step = max(size, entry.values - block.start)
         if is_folded or entry.end - entry.values <= step:
             yield stretch
@@ -146,7 +58,7 @@ class GroupWriter:
             data: Any = block.view
             if not self._blocks.location.is_local:
                 data = memoryview(cramjam.lz4.compress_block(data))
-            keys = Entry.at(block.start).prefix, Entry.at(last).prefix
+            keys = GroupEntry.at(block.start).prefix, GroupEntry.at(last).prefix
             self._blocks.add_bytes(data, its_values, block.size, self.runs, *keys)
             self._samples.append(Sample(keys[1], block.size))
             groups, values = groups + its_groups, values + its_values

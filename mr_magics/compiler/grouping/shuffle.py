@@ -9,9 +9,10 @@ from typing import Any, Protocol
 
 from mr_magics import columns, counters
 from mr_magics.batch import GroupTally
+from mr_magics.compiler.entries import Entries
 from mr_magics.compiler.folds import Fold
 from mr_magics.compiler.grouping.merge import merge
-from mr_magics.compiler.grouping.runs import Entries, GroupWriter, runs_in_range
+from mr_magics.compiler.grouping.runs import GroupWriter, runs_in_range
 from mr_magics.compiler.grouping.table import GroupTable
 from mr_magics.compiler.inputs import GroupRecords
 from mr_magics.compiler.native.memory import Runtime

@@ -5,8 +5,8 @@ from __future__ import annotations
 import ctypes
 from collections.abc import Callable
 
+from mr_magics.compiler.entries import Entries
 from mr_magics.compiler.folds import Fold
-from mr_magics.compiler.grouping.runs import Entries
 from mr_magics.compiler.native.memory import Buffer, Runtime
 from mr_magics.compiler.native.runtime import packing
 from mr_magics.compiler.native.runtime.shuffle import folds

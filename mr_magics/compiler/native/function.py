@@ -9,10 +9,10 @@ from types import FunctionType
 from typing import Any, Literal, NamedTuple
 
 from mr_magics.compiler.native import jit
-from mr_magics.compiler.native.library import packed, rows
-from mr_magics.compiler.native.library.modules import JobContext
+from mr_magics.compiler.native.library import emitting, packed, tables
+from mr_magics.compiler.native.library.emitting import JobContext
 from mr_magics.compiler.native.lowering import ir
-from mr_magics.compiler.native.lowering.captures import Captures
+from mr_magics.compiler.native.lowering.captures import NotebookReads
 from mr_magics.compiler.native.lowering.flow import BLAME_SHIFT
 from mr_magics.compiler.native.lowering.intrinsics import SAVE_STATE
 from mr_magics.compiler.native.lowering.names import StateVariable
@@ -37,7 +37,7 @@ class Form(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Request:
+class CompileRequest:
     """`keys` and `values` are examples, which give the types. For "totals", a value is a tuple of them."""
 
     input: Input
@@ -58,7 +58,7 @@ class Request:
     def types(self) -> str:
         return repr((Facts().type_of(self.keys, "key"), Facts().type_of(self.values, "value")))
 
-    def widened(self, keys: Sequence[Any], values: Sequence[Any]) -> Request:
+    def widened(self, keys: Sequence[Any], values: Sequence[Any]) -> CompileRequest:
         """Itself, if these examples add nothing."""
         wider = replace(self, keys=[*self.keys, *keys], values=[*self.values, *values])
         return self if wider.types == self.types else wider
@@ -69,7 +69,7 @@ class Lowered:
     """`tables` and `state` are in the order that the functions which load them expect."""
 
     module: ir.Module
-    captures: Captures
+    captures: NotebookReads
     tables: list[Any]
     state: list[StateVariable]
     slot_count: int
@@ -85,7 +85,7 @@ class Lowered:
         return ["its input has a value that compiled code cannot hold", *map(str, self.blames)]
 
 
-def lower_function(function: Any, sources: Sources, request: Request) -> Lowered:
+def lower_function(function: Any, sources: Sources, request: CompileRequest) -> Lowered:
     """Raises `Unsupported` only if no path can be compiled."""
     with jit.lock:
         lowering = lower(
@@ -96,14 +96,14 @@ def lower_function(function: Any, sources: Sources, request: Request) -> Lowered
             _add_loaders,
         )
     lowering.captures.seal()
-    tables, state = (
+    constants, state = (
         [slot.content for slot in _slots(lowering, is_state).values()] for is_state in (False, True)
     )
     blames, slots = list(lowering.blames.values()), len(lowering.slots)
     return Lowered(
         lowering.code.module,
         lowering.captures,
-        tables,
+        constants,
         state,
         slots,
         blames,
@@ -112,7 +112,7 @@ def lower_function(function: Any, sources: Sources, request: Request) -> Lowered
     )
 
 
-def _run(lowering: Lowering, function: Any, request: Request) -> None:
+def _run(lowering: Lowering, function: Any, request: CompileRequest) -> None:
     destination = integer(request.destination)
     arguments, keywords = _arguments(lowering, request), {}
     if request.context:
@@ -121,7 +121,7 @@ def _run(lowering: Lowering, function: Any, request: Request) -> None:
         arguments += [keywords.pop("context")] if request.context == "positional" else []
 
     def emit(result: Value) -> None:
-        lowering.apply(packed.emit_all, result, destination)
+        lowering.apply(emitting.emit_all, result, destination)
 
     if isinstance(function, FunctionType):
         lowering.inline(lowering.closure_of(function), arguments, keywords, then=emit)
@@ -129,7 +129,7 @@ def _run(lowering: Lowering, function: Any, request: Request) -> None:
         emit(lowering.call(static(function), arguments, keywords))
 
 
-def _arguments(lowering: Lowering, request: Request) -> list[Value]:
+def _arguments(lowering: Lowering, request: CompileRequest) -> list[Value]:
     _, first, second, extent = lowering.code.parameters
     line, form = Value(STR, [second, extent]), request.form
     if request.input == "rows":
@@ -160,11 +160,11 @@ def _arguments(lowering: Lowering, request: Request) -> list[Value]:
 
 
 def _row(lowering: Lowering, names: tuple[str, ...], fields: Value) -> Value:
-    if lowering.facts.is_marked(rows.Row):
+    if lowering.facts.is_marked(tables.Row):
         listed = lowering.constant(lowering.facts.kept.setdefault("names", list(names)))
-        return lowering.apply(rows.as_dict, listed, fields)
+        return lowering.apply(tables.as_dict, listed, fields)
     places = lowering.facts.kept.setdefault("places", {name: place for place, name in enumerate(names)})
-    return record([static(places), fields], rows.Row)
+    return record([static(places), fields], tables.Row)
 
 
 def _unpacked(lowering: Lowering, at: ir.Word, kind: Type) -> tuple[Value, ir.Word]:
@@ -196,8 +196,8 @@ def _add_loaders(run: Lowering) -> None:
         ]
         lowering.apply(_save, record(state))
 
-    if tables := _slots(run, False):
-        run.beside("load_tables", _PARAMETERS).fill(lambda lowering: load(lowering, tables))
+    if constants := _slots(run, False):
+        run.beside("load_tables", _PARAMETERS).fill(lambda lowering: load(lowering, constants))
     if state := _slots(run, True):
         run.beside("load_state", _PARAMETERS).fill(lambda lowering: load(lowering, state))
         run.beside(SAVE_STATE, _PARAMETERS).fill(save)

@@ -9,7 +9,6 @@ import contextlib
 import ctypes
 import ctypes.util
 import hashlib
-import importlib
 import itertools
 import os
 import pickle
@@ -23,6 +22,7 @@ from typing import Any
 
 from filelock import FileLock
 
+from mr_magics.compiler.native import library, stdlib  # noqa: F401  # they register their rules
 from mr_magics.compiler.native.lowering import ir
 from mr_magics.compiler.native.lowering.intrinsics import CSymbol
 from mr_magics.compiler.native.lowering.rules import NATIVE, signature, symbol_of
@@ -146,22 +146,22 @@ def compile_module(module: ir.Module, level: int) -> Linked:
 
 
 def _link(code: bytes, imports: Mapping[str, object], exports: Sequence[str]) -> Linked:
-    library = _llvm().binding.JITLibraryBuilder().add_object_img(code).add_current_process()
+    builder = _llvm().binding.JITLibraryBuilder().add_object_img(code).add_current_process()
     for symbol, meaning in imports.items():
         if symbol not in exports:
-            library.import_symbol(
+            builder.import_symbol(
                 symbol, id(meaning) if symbol.startswith("object.") else _address(symbol, meaning)
             )
     for symbol in exports:
-        library.export_symbol(symbol)
-    return Linked(library.link(_llvm().engine, f"library-{next(_libraries)}"), list(imports.values()))
+        builder.export_symbol(symbol)
+    return Linked(builder.link(_llvm().engine, f"library-{next(_libraries)}"), list(imports.values()))
 
 
 def _address(symbol: str, meaning: Any) -> int:
     if not isinstance(meaning, CSymbol):
         return _unit(meaning.__module__).address(symbol)
-    library = ctypes.pythonapi if meaning.name.startswith("Py") else _c_library()
-    return ctypes.cast(getattr(library, meaning.name), ctypes.c_void_p).value or 0
+    owner = ctypes.pythonapi if meaning.name.startswith("Py") else _c_library()
+    return ctypes.cast(getattr(owner, meaning.name), ctypes.c_void_p).value or 0
 
 
 @cache
@@ -189,7 +189,6 @@ def _unit(name: str) -> Linked:
 
 
 def _compile_unit(name: str) -> bytes:
-    importlib.import_module(__package__ + ".library")
     module = ir.Module()
     for function in [function for function in NATIVE if function.__module__ == name]:
         _lower_native(function, module)

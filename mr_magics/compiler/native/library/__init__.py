@@ -1,19 +1,31 @@
-"""Python's built-ins and standard library as rules, written in the Python that the compiler reads."""
+"""Python's built-ins as rules, written in the Python that the compiler reads."""
 
-from mr_magics.compiler.native.library import (  # noqa: F401
-    addresses,
+from mr_magics.compiler.native.library import (
     comparing,
-    dates,
     dicts,
+    emitting,
     formatting,
     iteration,
     lists,
-    modules,
     numbers,
     ordering,
     packed,
-    patterns,
-    rows,
     sets,
+    tables,
     text,
 )
+
+__all__ = [
+    "comparing",
+    "dicts",
+    "emitting",
+    "formatting",
+    "iteration",
+    "lists",
+    "numbers",
+    "ordering",
+    "packed",
+    "sets",
+    "tables",
+    "text",
+]

@@ -1,16 +1,14 @@
-"""Dicts, `Counter` and `defaultdict`; and the notebook's tables that are not copied."""
+"""Dicts, `Counter` and `defaultdict`."""
 
 from __future__ import annotations
 
 import operator
 from collections import Counter, defaultdict
 from collections.abc import Iterator
-from itertools import islice
 from typing import Any
 
-from mr_magics.compiler.native.library.comparing import is_same, quick_hash
+from mr_magics.compiler.native.library.comparing import quick_hash
 from mr_magics.compiler.native.lowering.intrinsics import (
-    Anything,
     admit,
     bail,
     container,
@@ -25,16 +23,13 @@ from mr_magics.compiler.native.lowering.names import FixedDict, LargeTable
 from mr_magics.compiler.native.lowering.rules import (
     Member,
     Operation,
-    comptime,
     each,
     implements,
-    in_python,
-    intrinsic,
     merged,
 )
-from mr_magics.compiler.native.lowering.statements import Lowering
-from mr_magics.compiler.native.lowering.types import BOOL, JSON, NONE, Record, StandIn, Type, Union, cells_in
-from mr_magics.compiler.native.lowering.values import Value, static
+from mr_magics.compiler.native.lowering.types import (
+    StandIn,
+)
 from mr_magics.compiler.native.runtime.containers import (
     add_key,
     clear_hashed,
@@ -50,10 +45,9 @@ from mr_magics.compiler.native.runtime.containers import (
 )
 
 Dict = dict[Any, Any]
-_SAMPLED = 2000
 
 
-class Absent:
+class NotGiven:
     """The default of an argument for which `None` is a value like any other."""
 
 
@@ -248,19 +242,19 @@ def _update_in_place(entries: Dict, others: Dict) -> Any:
 
 
 @implements(dict.pop)
-def _pop(entries: Dict, key: Any, default: Any = Absent) -> Any:
+def _pop(entries: Dict, key: Any, default: Any = NotGiven) -> Any:
     note(entries, "changed")
     if entry := _find(entries, key, quick_hash(key)):
         remove_entry(entries, entry)
         return value_in(entries, entry)
-    if default is Absent:
+    if default is NotGiven:
         raise KeyError
     return default
 
 
 @implements(operator.delitem)
 def _delete(entries: Dict, key: Any) -> None:
-    entries.pop(key, None if isinstance(entries, Counter) else Absent)
+    entries.pop(key, None if isinstance(entries, Counter) else NotGiven)
 
 
 @implements(dict.clear)
@@ -349,117 +343,3 @@ def _most_common(counts: Counter[Any], /, n: int | None = None) -> Any:
 
 def _second(pair: Any) -> Any:
     return pair[1]
-
-
-# A notebook's dict of functions or patterns
-
-
-@implements(dict.items)
-def _fixed_items(table: FixedDict) -> Any:
-    return fields(table)
-
-
-@implements(dict.keys, each)
-def _fixed_keys(table: FixedDict) -> Iterator[Any]:
-    for key, _ in fields(table):
-        yield key
-
-
-@implements(dict.values)
-def _fixed_values(table: FixedDict) -> Iterator[Any]:
-    for _, value in fields(table):
-        yield value
-
-
-@implements(len)
-def _fixed_length(table: FixedDict) -> int:
-    return len(fields(table))
-
-
-@implements(operator.getitem)
-def _fixed_item(table: FixedDict, key: Any) -> Any:
-    return _fixed_get(table, key, Absent)
-
-
-@implements(operator.contains)
-def _fixed_contains(table: FixedDict, key: Any) -> bool:
-    quick_hash(key)
-    return key in list(_fixed_keys(table))
-
-
-@implements(dict.get)
-def _fixed_get(table: FixedDict, key: Any, default: Any = None) -> Any:
-    quick_hash(key)
-    for known, value in fields(table):
-        if is_same(known, key):
-            return value
-    if default is Absent:
-        raise KeyError
-    return default
-
-
-# A large table stays in Python, and the answers that it has given are remembered.
-
-
-@intrinsic(Anything)
-def _entry_type(lowering: Lowering, table: Value) -> Value:
-    """From a sample. An entry of another type fails a guard."""
-    thing = table.known
-    if (key := ("entries", id(thing))) not in lowering.facts.kept:
-        entries = thing.values() if isinstance(thing, dict) else thing
-        sample = list(islice(entries, 0, None, 1 + len(thing) // _SAMPLED))
-        lowering.facts.kept[key] = lowering.facts.type_of(sample, *key)
-    lowering.read_only |= cells_in(lowering.facts.kept[key]) - cells_in(JSON)
-    return static(lowering.facts.kept[key])
-
-
-@implements(len)
-def _large_length(table: LargeTable) -> int:
-    return _length_of(fields(table)[0])
-
-
-@comptime
-def _length_of(table: Any) -> int:
-    return len(table)
-
-
-@implements(operator.truth, bool)
-def _large_truth(table: LargeTable) -> bool:
-    return len(table) != 0
-
-
-@comptime
-def _asker(table: Any, name: str) -> Any:
-    return getattr(table, name)
-
-
-@implements(operator.contains)
-def _large_contains(table: LargeTable, key: Any) -> Any:
-    return in_python(_asker(fields(table)[0], "__contains__"), BOOL, (key,))
-
-
-@implements(operator.getitem)
-def _large_item(table: LargeTable, key: Any) -> Any:
-    if isinstance(fields(table)[0], defaultdict):
-        require(key in table)
-    if isinstance(key, slice) or isinstance(fields(table)[0], set | frozenset):
-        bail("is not supported for a large table")
-    return in_python(_asker(fields(table)[0], "__getitem__"), _entry_type(fields(table)[0]), (key,))
-
-
-@implements(dict.get)
-def _large_get(table: LargeTable, key: Any, default: Any = None) -> Any:
-    if not isinstance(fields(table)[0], dict):
-        raise AttributeError
-    found = in_python(_finder(fields(table)[0]), _if_found(_entry_type(fields(table)[0])), (key,))
-    return default if found is None else found[0]
-
-
-@comptime
-def _finder(table: Dict) -> Any:
-    return lambda key: (table[key],) if key in table else None
-
-
-@comptime
-def _if_found(kind: Type) -> Type:
-    return Union([NONE, Record(tuple, [kind])])

@@ -9,9 +9,9 @@ from datetime import date, datetime, timedelta
 from types import NoneType
 from typing import Any
 
-from mr_magics.compiler.native.library.dicts import Absent
+from mr_magics.compiler.native.library.dicts import NotGiven
+from mr_magics.compiler.native.library.emitting import put_key
 from mr_magics.compiler.native.library.lists import changing
-from mr_magics.compiler.native.library.packed import put_key
 from mr_magics.compiler.native.library.sets import in_any_order
 from mr_magics.compiler.native.lowering.intrinsics import (
     bail,
@@ -111,7 +111,7 @@ def _extreme(function: Any, beats: Any) -> None:
         return pick(beats(b, a), b, a) if type_of(a) is type_of(b) is INT else b if beats(b, a) else a
 
     @implements(function)
-    def of_items(items: Any, /, *, key: Any = None, default: Any = Absent) -> Any:
+    def of_items(items: Any, /, *, key: Any = None, default: Any = NotGiven) -> Any:
         best_rank: Any
         has_begun = False
         for item in in_any_order(items) if key is None and _is_total(items) else items:
@@ -120,7 +120,7 @@ def _extreme(function: Any, beats: Any) -> None:
                 best, best_rank, has_begun = item, rank, True
         if has_begun:
             return best_rank if key is None else best
-        if default is Absent:
+        if default is NotGiven:
             raise ValueError
         return default
 

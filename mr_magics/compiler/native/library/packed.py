@@ -1,4 +1,4 @@
-"""Values of any type to and from the packed format; emitting them; and a reducer's values where they lie."""
+"""Values of any type to and from the packed format, and a reducer's values where they lie."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from typing import Any
 
 from mr_magics.compiler.native import extensions
 from mr_magics.compiler.native.library import dicts, sets
-from mr_magics.compiler.native.library.comparing import Set, Tuple, instant, is_aware
+from mr_magics.compiler.native.library.comparing import Set, is_aware
 from mr_magics.compiler.native.library.iteration import Position, advance
 from mr_magics.compiler.native.lowering.intrinsics import (
     as_bytes,
@@ -31,14 +31,12 @@ from mr_magics.compiler.native.lowering.intrinsics import (
     object_address,
     require,
     size,
-    store32,
     text_at,
     type_of,
     widen,
 )
 from mr_magics.compiler.native.lowering.names import NAIVE
 from mr_magics.compiler.native.lowering.rules import (
-    Member,
     Operation,
     comptime,
     each,
@@ -50,7 +48,6 @@ from mr_magics.compiler.native.lowering.source import Unsupported
 from mr_magics.compiler.native.lowering.types import (
     JSON,
     OPAQUE,
-    Container,
     Json,
     Local,
     LongTuple,
@@ -81,11 +78,8 @@ from mr_magics.compiler.native.runtime.packing import (
     take_integer,
     take_tag,
 )
-from mr_magics.compiler.native.runtime.shuffle import keys
 
 _put, _put_member = Operation("put"), Operation("put_member")
-put_key = Operation("put_key")
-"""`put_key(at, key)` writes its sort bytes."""
 
 
 class GroupValues(StandIn):
@@ -427,126 +421,3 @@ def _next_value(values: GroupValues, cursor: Cursor) -> Any:
     value, cursor.at = unpack(cursor.at, fields(values)[0])
     cursor.index += 1
     return value
-
-
-# Sort bytes
-
-
-@implements(put_key)
-def _put_json_key(at: int, key: Json) -> int:
-    return _put_scalar_key(at, key)
-
-
-_put_scalar_key = Operation("put_scalar_key")
-
-
-@implements(put_key, _put_scalar_key)
-def _put_plain_key(at: int, key: int | float | str | bytes | None) -> int:
-    if isinstance(key, str):
-        return keys.put_text_key(at, key)
-    if isinstance(key, int):
-        return keys.put_integer_key(at, key)
-    if isinstance(key, float):
-        return keys.put_float_key(at, key)
-    return put_tag(at, keys.NONE) if key is None else keys.put_bytes_key(at, as_text(key))
-
-
-@implements(put_key)
-def _put_tuple_key(at: int, key: Tuple | list) -> int:
-    at = put_tag(at, keys.TUPLE)
-    for item in key:
-        at = put_key(at, item)
-        if isinstance(type_of(key), Container):
-            make_room(at, 0)
-    return put_tag(at, keys.END)
-
-
-@implements(put_key)
-def _put_time_key(at: int, key: date | timedelta) -> int:
-    if isinstance(key, datetime):
-        return keys.put_instant_key(at, keys.AWARE if is_aware(key) else keys.NAIVE, instant(key))
-    number = fields(key)[0]
-    return (
-        keys.put_date_key(at, number)
-        if isinstance(key, date)
-        else keys.put_instant_key(at, keys.DURATION, number)
-    )
-
-
-# Emitting
-
-_as_key, _emit_key = Operation("as_key"), Operation("emit_key")
-
-
-@comptime
-def _is_told_by_sort_bytes(kind: Type) -> bool:
-    def is_told(member: Type) -> bool:
-        if member.cls in (tuple, LongTuple, list):
-            return all(part is not JSON and _is_told_by_sort_bytes(part) for part in member.parts)
-        return member.cls in (NoneType, int, str)
-
-    return all(map(is_told, kind.members))
-
-
-@implements(_as_key)
-def _json_as_key(key: Json) -> Any:
-    return key  # a list in it has no sort bytes here
-
-
-@implements(_as_key)
-def _tuple_as_key(key: tuple[Any, ...]) -> Any:
-    items: Any = ()
-    for item in key:
-        items = (*items, _as_key(item))
-    return make(type(key), *items)
-
-
-@implements(_as_key)
-def _list_as_key(key: list | LongTuple) -> Any:
-    return tuple(_as_key(item) for item in key)
-
-
-@implements(_as_key)
-def _other_as_key(key: Member) -> Any:
-    return key
-
-
-@implements(_emit_key)
-def _emit_one_key(pair: int, key: Member, destination: int) -> tuple[int, int]:
-    """Where its packed form starts, and ends."""
-    start = packing.end_sort_bytes(pair, put_key(pair + packing.PAIR_HEADER, key))
-    is_told = destination == packing.TO_TABLE and _is_told_by_sort_bytes(type_of(key))
-    return start, start if is_told else pack(start, _as_key(key))
-
-
-def emit(key: Any, value: Any, destination: int) -> None:
-    pair = machine().pairs.at
-    if destination != packing.ANY_KEY:
-        start, middle = _emit_key(pair, key, destination)
-    else:
-        store32(pair, 0)
-        middle = pack(start := pair + packing.PAIR_HEADER, key)
-    packing.end_pair(pair, start, middle, pack(middle, value))
-
-
-emit_pair, emit_all = Operation("emit_pair"), Operation("emit_all")
-
-
-@implements(emit_pair)
-def _emit_pair(pair: Tuple | list, destination: int) -> None:
-    require(len(pair) == 2)
-    emit(pair[0], pair[1], destination)
-
-
-@implements(emit_pair)
-def _emit_no_pair(pair: Member, destination: int) -> None:
-    bail("emits something that is not a pair")
-
-
-@implements(emit_all)
-def _emit_all(result: Member, destination: int) -> None:
-    if isinstance(result, tuple | str | bytes | dict | int | float):
-        bail("returns something that is not a list of pairs")
-    if result is not None:
-        for pair in result:
-            emit_pair(pair, destination)

@@ -16,9 +16,16 @@ from typing import Any
 
 from mr_magics.compiler.native.lowering import captures, ir, rules
 from mr_magics.compiler.native.lowering.arithmetic import NUMBERS, calculate
-from mr_magics.compiler.native.lowering.captures import Captures, Place
-from mr_magics.compiler.native.lowering.flow import Handler, Label, Scope, Variable
-from mr_magics.compiler.native.lowering.names import FixedDict, Frame, Names, dialect, outline, time_fields
+from mr_magics.compiler.native.lowering.captures import NotebookReads, Place
+from mr_magics.compiler.native.lowering.flow import Handler, Label, SourceScope, Variable
+from mr_magics.compiler.native.lowering.names import (
+    CallFrame,
+    FixedDict,
+    Names,
+    dialect,
+    outline,
+    time_fields,
+)
 from mr_magics.compiler.native.lowering.rules import (
     COMPTIME,
     INTRINSICS,
@@ -38,8 +45,8 @@ from mr_magics.compiler.native.lowering.types import (
     Container,
     Facts,
     Local,
+    TaggedUnion,
     Type,
-    Union,
     cells_in,
     is_named_tuple,
     join,
@@ -65,7 +72,7 @@ class Closure(Local):
 
     definition: ast.FunctionDef
     function: FunctionType
-    parent: Frame | None = None
+    parent: CallFrame | None = None
     defaults: dict[str, Value] = field(default_factory=dict)
     is_local: bool = True
 
@@ -83,7 +90,7 @@ class Generator(Local):
 
 
 class Calls(Names, ABC):
-    def __init__(self, code: ir.Function, facts: Facts, notebook: Captures, sources: Sources) -> None:
+    def __init__(self, code: ir.Function, facts: Facts, notebook: NotebookReads, sources: Sources) -> None:
         super().__init__(code, facts, notebook)
         self.sources = sources
         self.node: ast.AST | None = None  # the innermost call, which with the site tells calls apart
@@ -97,7 +104,7 @@ class Calls(Names, ABC):
         return self._call_known(target, arguments, _NO_KEYWORDS)
 
     def call(self, callee: Value, arguments: Sequence[Value], keywords: Keywords = _NO_KEYWORDS) -> Value:
-        if isinstance(callee.type, Union):
+        if isinstance(callee.type, TaggedUnion):
             return self.split(callee, lambda one: self.call(one, arguments, keywords))
         if callee.type.cls is BoundMethod:
             return self.call(callee.items[0], [callee.items[1], *arguments], keywords)
@@ -153,7 +160,7 @@ class Calls(Names, ABC):
         if isinstance(target, captures.CACHED_FUNCTION):
             result = self.call(part("__wrapped__"), arguments, keywords)
             given = [*arguments, *keywords.values()]
-            if cells_in(result.type) or any(isinstance(value.type, Union) for value in given):
+            if cells_in(result.type) or any(isinstance(value.type, TaggedUnion) for value in given):
                 raise Unsupported("is cached, so its calls may share a result")
             return result
         if isinstance(target, type) and is_named_tuple(target):
@@ -209,7 +216,7 @@ class Calls(Names, ABC):
                 return self._call_function(rule.function, arguments, keywords)
             if isinstance(verdict, Value):
                 return self._case_by_case(target, arguments, keywords, verdict)
-        if union := next((value for value in given if isinstance(value.type, Union)), None):
+        if union := next((value for value in given if isinstance(value.type, TaggedUnion)), None):
             return self._case_by_case(target, arguments, keywords, union)
         if target in PURE:
             return self.in_python(target, rules.declared_type(PURE[target]), arguments, keywords)
@@ -235,7 +242,7 @@ class Calls(Names, ABC):
                 continue
             if isinstance(allowed, Type) or not any(issubclass(m.cls, allowed) for m in value.type.members):
                 return False
-            union = union or (value if isinstance(value.type, Union) else None)
+            union = union or (value if isinstance(value.type, TaggedUnion) else None)
         return union or True
 
     def _case_by_case(
@@ -328,7 +335,7 @@ class Calls(Names, ABC):
             self.variables[site, "<unused>"] = TRUE
             generator = static(Generator(closure, bound, (site, "<unused>")))
             return (then(generator) or NOTHING) if then else generator
-        frame = Frame(site, outline(closure.definition), closure.function, closure.parent)
+        frame = CallFrame(site, outline(closure.definition), closure.function, closure.parent)
         returned = self._enter(closure, frame, bound, self.scope.handlers)
         if then:
             self.each_edge(returned, then, done)
@@ -355,19 +362,21 @@ class Calls(Names, ABC):
 
         closure = generator.closure
         site = self.facts.site(outer.site, (node, generator.unused))
-        frame = Frame(
+        frame = CallFrame(
             site, outline(closure.definition), closure.function, closure.parent, take, frozenset(assigned)
         )
         self.land(self._enter(closure, frame, generator.arguments, (_ESCAPED_STOP, *outer.handlers)))
 
-    def _enter(self, closure: Closure, frame: Frame, bound: Keywords, handlers: tuple[Handler, ...]) -> Label:
+    def _enter(
+        self, closure: Closure, frame: CallFrame, bound: Keywords, handlers: tuple[Handler, ...]
+    ) -> Label:
         """Lowers the function's body. Returns the label that its `return`s jump to."""
         callers, node, returned = self._callers, self.node, Label()
         if callers.count(closure.definition) > (16 if frame.is_ours else 0):
             raise Unsupported("is recursive")
 
         def body() -> None:
-            self.scope = Scope(frame, frame.site, handlers, on_return=returned)
+            self.scope = SourceScope(frame, frame.site, handlers, on_return=returned)
             for name in frame.outline.locals:
                 self.variables[frame.site, name] = bound.get(name, UNBOUND)
             self.run(closure.definition.body)

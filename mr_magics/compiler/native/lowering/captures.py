@@ -87,7 +87,7 @@ class _Read:
     twin: int | None = None  # an earlier read of the same object, which the code counts on
 
 
-class Captures:
+class NotebookReads:
     """Every read from the notebook, each starting from the function itself or from an earlier read."""
 
     def __init__(self, function: Any) -> None:

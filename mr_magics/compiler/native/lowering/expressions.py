@@ -29,8 +29,8 @@ from mr_magics.compiler.native.lowering.types import (
     SCALARS,
     Record,
     Static,
+    TaggedUnion,
     Type,
-    Union,
     union_of,
 )
 from mr_magics.compiler.native.lowering.values import (
@@ -194,8 +194,8 @@ class Expressions(Calls):
         return record(self._spread(node.elts)) if isinstance(node, ast.List) else self.evaluate(node)
 
     def identical(self, a: Value, b: Value) -> Value:
-        a, b = (b, a) if isinstance(b.type, Union) else (a, b)
-        if isinstance(a.type, Union):
+        a, b = (b, a) if isinstance(b.type, TaggedUnion) else (a, b)
+        if isinstance(a.type, TaggedUnion):
             if b.type is not NONE and not isinstance(b.type, Static):
                 return self.split(a, lambda member: self.identical(member, b))
             is_member = any(member.kind == b.type.kind for member in a.type.members)
@@ -356,13 +356,13 @@ class Expressions(Calls):
         lacking = [
             m for m in owner.type.members if m.python_class in plain and not hasattr(m.python_class, name)
         ]
-        if lacking and isinstance(owner.type, Union):
+        if lacking and isinstance(owner.type, TaggedUnion):
             mask = sum(1 << self.tag(member) for member in lacking if self.tag(member) < 63)
             is_lacking = self.code.binary("and", self.code.binary("lshr", mask, self.word(owner)), 1)
             if len(self.tags) < 63:
                 self.guard(self.code.compare("eq", is_lacking, 0), AttributeError)
                 return self.narrowed(owner, lacking)
-        self.guard(not lacking or isinstance(owner.type, Union), AttributeError)
+        self.guard(not lacking or isinstance(owner.type, TaggedUnion), AttributeError)
         return owner
 
     def attribute(self, owner: Value, name: str) -> Value:
@@ -409,10 +409,10 @@ class Expressions(Calls):
     def _Call(self, node: ast.Call) -> Value:
         method = node.func if isinstance(node.func, ast.Attribute) else None
         callee = self.evaluate(method.value if method else node.func)
-        if method and isinstance(callee.type, Union):
+        if method and isinstance(callee.type, TaggedUnion):
             self.note(node)
             callee = self._having(callee, method.attr)
-        if method and not isinstance(callee.type, Union):
+        if method and not isinstance(callee.type, TaggedUnion):
             self.note(node)
             callee, method = self.attribute(self._having(callee, method.attr), method.attr), None
         arguments = self._arguments(node, callee if not method else NOTHING)
@@ -482,7 +482,7 @@ class Expressions(Calls):
 
     def iterate(self, items: Value, body: Callable[[Value], None], assigned: Iterable[Variable] = ()) -> None:
         """Lowers `body` for each item. `assigned` are variables that it is known to change."""
-        if isinstance(items.type, Union):
+        if isinstance(items.type, TaggedUnion):
             self.split(items, lambda member: self.iterate(member, body, assigned))
         elif isinstance(items.known, Generator):
             self.consume(items.known, body, assigned)

@@ -12,19 +12,19 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple, NoReturn
 
 from mr_magics.compiler.native.lowering import ir
-from mr_magics.compiler.native.lowering.ir import Block, Word
+from mr_magics.compiler.native.lowering.ir import BasicBlock, Word
 from mr_magics.compiler.native.lowering.rules import BAIL, EXCEPTIONS, MachineBase
 from mr_magics.compiler.native.lowering.source import Unsupported
 from mr_magics.compiler.native.lowering.types import (
     NEVER,
     Facts,
     Record,
+    TaggedUnion,
     Type,
-    Union,
     join,
     union_of,
 )
-from mr_magics.compiler.native.lowering.values import NOTHING, UNBOUND, Value, Values, record
+from mr_magics.compiler.native.lowering.values import NOTHING, UNBOUND, Value, ValueBuilder, record
 
 Variable = tuple[int, str]
 """The site of a call, and a name in the function that it calls."""
@@ -43,14 +43,14 @@ class TooLong(Exception):
 
 @dataclass(eq=False)
 class Phi:
-    block: Block
-    edges: list[tuple[Block, Value | Phi]]
+    block: BasicBlock
+    edges: list[tuple[BasicBlock, Value | Phi]]
     loop_key: Hashable = None  # if it heads a loop; the edge that comes back is added last
     result: Value | None = None
 
 
 class Edge(NamedTuple):
-    block: Block
+    block: BasicBlock
     variables: dict[Variable, Value | Phi]
     value: Value
     is_jump: bool
@@ -61,7 +61,7 @@ class Label:
     """A point that several paths may reach, each with a value."""
 
     edges: list[Edge] = field(default_factory=list)
-    block: Block | None = None
+    block: BasicBlock | None = None
 
 
 class Handler(NamedTuple):
@@ -71,7 +71,7 @@ class Handler(NamedTuple):
     label: Label | None
 
 
-class Scope(NamedTuple):
+class SourceScope(NamedTuple):
     """Where in the source a path is."""
 
     frame: Any = None
@@ -82,16 +82,16 @@ class Scope(NamedTuple):
     on_return: Label | None = None
 
 
-class Flow(Values):
+class Flow(ValueBuilder):
     def __init__(self, code: ir.Function, facts: Facts) -> None:
         super().__init__(code, facts)
         self.variables: dict[Variable, Value | Phi] = {}
-        self.scope = Scope()
+        self.scope = SourceScope()
         self.at: tuple[ast.AST, str] | None = None  # the user's code to blame, and the helper that it is in
         self.blames: dict[tuple[Any, str], Unsupported] = {}  # in the order of their numbers, from 1
         self.obstacles: list[Unsupported] = []
         self.exceptions: set[Variable | None] = set()  # the names that `except` binds
-        self._exits: dict[Word, Block] = {}
+        self._exits: dict[Word, BasicBlock] = {}
         self._loop_phis: list[Phi] = []
 
     # Paths
@@ -127,7 +127,7 @@ class Flow(Values):
         self.code.branch(truth, self._target(yes), self._target(no))
         raise DeadEnd
 
-    def _target(self, label: Label) -> Block:
+    def _target(self, label: Label) -> BasicBlock:
         label.edges.append(Edge(self.code.block, self.variables.copy(), NOTHING, False))
         label.block = label.block or self.code.new_block()
         return label.block
@@ -169,7 +169,7 @@ class Flow(Values):
 
     def split(self, value: Value, body: Callable[[Value], Value | None]) -> Value:
         """Lowers `body` once for each member of a union."""
-        if not isinstance(value.type, Union):
+        if not isinstance(value.type, TaggedUnion):
             return body(value) or NOTHING
         code, scope, variables, done = self.code, self.scope, self.variables, Label()
         cases = {self.tag(member): code.new_block() for member in value.type.members}
@@ -183,7 +183,7 @@ class Flow(Values):
         self.scope = scope
         return self.land(done)
 
-    def within(self, scope: Scope, label: Hashable) -> Scope:
+    def within(self, scope: SourceScope, label: Hashable) -> SourceScope:
         return scope._replace(site=self.facts.site(scope.site, label))
 
     # Loops
@@ -267,7 +267,7 @@ class Flow(Values):
             self._loop_phis.append(phi)
         return phi.result
 
-    def _merged(self, block: Block, edges: Sequence[tuple[Block, Value]]) -> Value:
+    def _merged(self, block: BasicBlock, edges: Sequence[tuple[BasicBlock, Value]]) -> Value:
         first, *others = values = [value for _, value in edges]
         if all(other is first or (other.known is first.known and first.is_known) for other in others):
             return first
@@ -282,7 +282,7 @@ class Flow(Values):
         return self.value(kind, names)
 
     def _write_phis(
-        self, block: Block, names: Sequence[Word], kind: Type, edges: Sequence[tuple[Block, Value]]
+        self, block: BasicBlock, names: Sequence[Word], kind: Type, edges: Sequence[tuple[BasicBlock, Value]]
     ) -> None:
         here, incoming = self.code.block, []
         try:
@@ -336,7 +336,7 @@ class Flow(Values):
         handlers = self.scope.handlers if exception else ()
         return next((h.label for h in handlers if exception and issubclass(exception, h.catches)), None)
 
-    def _failure(self, cause: type[BaseException] | str | None) -> Block:
+    def _failure(self, cause: type[BaseException] | str | None) -> BasicBlock:
         """The runtime passes an exception on. The user's function leaves it to the interpreter."""
         if self.at is None:
             if isinstance(cause, str):
@@ -349,7 +349,7 @@ class Flow(Values):
                 self.obstacles.append(self.blames[key])
         return self._exit(BAIL | list(self.blames).index(key) + 1 << BLAME_SHIFT)
 
-    def _exit(self, status: Word) -> Block:
+    def _exit(self, status: Word) -> BasicBlock:
         if status not in self._exits:
             here = self.code.block
             self.code.block = self._exits[status] = self.code.new_block()

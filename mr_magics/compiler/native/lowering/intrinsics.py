@@ -19,10 +19,10 @@ from mr_magics.compiler.native.lowering.types import (
     NEVER,
     OPAQUE,
     STR,
-    Cell,
     Container,
+    ItemCell,
+    TaggedUnion,
     Type,
-    Union,
 )
 from mr_magics.compiler.native.lowering.values import Value, boolean, floating, integer, record, static
 
@@ -317,7 +317,7 @@ def _is_instance(lowering: Lowering, value: Value, classes: Value) -> Value:
     ):
         return (
             lowering.split(value, lambda one: _is_instance(lowering, one, classes))
-            if isinstance(value.type, Union)
+            if isinstance(value.type, TaggedUnion)
             else lowering.throw()
         )
     matching = [
@@ -378,7 +378,7 @@ def container(lowering: Lowering, cls: Value, header: Value, factory: Value | No
     return Value(Container(cls.known, cells, factory and factory.known), lowering.words(header))
 
 
-def _cell(owner: Value, part: Value | None = None) -> Cell:
+def _cell(owner: Value, part: Value | None = None) -> ItemCell:
     kind = owner.known if isinstance(owner.known, Container) else owner.type
     assert isinstance(kind, Container)
     return kind.cells[part.known if part else 0]

@@ -47,7 +47,7 @@ def result_type(width: int) -> str:
     return "{" + ", ".join(["i64"] * (width + 1)) + "}"
 
 
-class Block:
+class BasicBlock:
     __slots__ = ("end", "label", "lines", "phis")
 
     def __init__(self, label: str) -> None:
@@ -111,7 +111,7 @@ class Function:
     def __init__(self, module: Module, name: str, parameters: int, returns: str, linkage: str = "") -> None:
         self.module, self.name, self.returns, self.linkage = module, name, returns, linkage
         self.parameters: list[Word] = [f"%p{number}" for number in range(parameters)]
-        self.blocks: list[Block] = []
+        self.blocks: list[BasicBlock] = []
         self.size = 0
         self.block = self.new_block()
         self._origins: dict[Word, str] = {}  # the `i1` or `double` that a word was made from
@@ -124,8 +124,8 @@ class Function:
             lines += [f"{block.label}:", *block.phis, *block.lines, block.end]
         return "\n".join([*lines, "}"])
 
-    def new_block(self) -> Block:
-        self.blocks.append(Block(f"b{len(self.blocks)}"))
+    def new_block(self) -> BasicBlock:
+        self.blocks.append(BasicBlock(f"b{len(self.blocks)}"))
         return self.blocks[-1]
 
     def new_name(self) -> str:
@@ -237,12 +237,12 @@ class Function:
             result = self.emit(f"insertvalue {self.returns} {result}, i64 {word}, {place}")
         self.block.end = f"ret {self.returns} {result}"
 
-    def jump(self, target: Block) -> None:
+    def jump(self, target: BasicBlock) -> None:
         self.block.end = f"br label %{target.label}"
 
-    def branch(self, truth: Word, yes: Block, no: Block) -> None:
+    def branch(self, truth: Word, yes: BasicBlock, no: BasicBlock) -> None:
         self.block.end = f"br i1 {self.flag(truth)}, label %{yes.label}, label %{no.label}"
 
-    def switch(self, word: Word, cases: dict[int, Block], otherwise: Block) -> None:
+    def switch(self, word: Word, cases: dict[int, BasicBlock], otherwise: BasicBlock) -> None:
         listed = " ".join(f"i64 {number}, label %{block.label}" for number, block in cases.items())
         self.block.end = f"switch i64 {word}, label %{otherwise.label} [{listed}]"

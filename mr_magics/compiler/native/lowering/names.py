@@ -16,7 +16,7 @@ from types import FunctionType
 from typing import Any
 
 from mr_magics.compiler.native.lowering import ir
-from mr_magics.compiler.native.lowering.captures import Captures, Place, is_large
+from mr_magics.compiler.native.lowering.captures import NotebookReads, Place, is_large
 from mr_magics.compiler.native.lowering.flow import Flow, Variable
 from mr_magics.compiler.native.lowering.source import MISSING, Unsupported, free_value
 from mr_magics.compiler.native.lowering.types import (
@@ -25,9 +25,9 @@ from mr_magics.compiler.native.lowering.types import (
     LONGEST_TUPLE,
     OPAQUE,
     STR,
-    Cell,
     Container,
     Facts,
+    ItemCell,
     StandIn,
     Type,
     cells_in,
@@ -114,13 +114,13 @@ def outline(definition: ast.FunctionDef) -> Outline:
 
 
 @dataclass(eq=False)
-class Frame:
+class CallFrame:
     """One call. `function` has the free names; an inner one was made in the frame `parent`."""
 
     site: int
     outline: Outline
     function: FunctionType
-    parent: Frame | None = None
+    parent: CallFrame | None = None
     consume: Callable[[Value, ast.AST], None] | None = None  # what a generator yields
     consumer_assigns: frozenset[Variable] = frozenset()
     is_ours: bool = field(init=False)
@@ -167,15 +167,15 @@ def zone_offset(zone: Any) -> int | None:
 
 
 class Names(Flow):
-    def __init__(self, code: ir.Function, facts: Facts, captures: Captures) -> None:
+    def __init__(self, code: ir.Function, facts: Facts, captures: NotebookReads) -> None:
         super().__init__(code, facts)
         self.captures = captures
         self.tables: dict[int, Value] = {}
-        self.read_only: set[Cell] = set()
+        self.read_only: set[ItemCell] = set()
 
     @property
-    def frame(self) -> Frame:
-        frame: Frame = self.scope.frame
+    def frame(self) -> CallFrame:
+        frame: CallFrame = self.scope.frame
         return frame
 
     def look_up(self, name: str) -> Value:
@@ -218,7 +218,7 @@ class Names(Flow):
         keys = ("assigned", place.identity), ("changed", id(found))
         return next((key for key in keys if self.facts.is_marked(*key)), None)
 
-    def _state(self, key: Any, number: int, found: object) -> tuple[Cell, Type, ir.Word]:
+    def _state(self, key: Any, number: int, found: object) -> tuple[ItemCell, Type, ir.Word]:
         self.captures.state.add(number)
         cell = self.facts.cell(key)
         if key not in self.facts.kept:

@@ -25,11 +25,11 @@ from mr_magics.compiler.native.lowering.types import (
     JSON,
     SCALARS,
     TIMES,
-    Cell,
     Container,
+    ItemCell,
     Record,
+    TaggedUnion,
     Type,
-    Union,
 )
 
 Decorated = TypeVar("Decorated", bound=Callable[..., Any])
@@ -182,11 +182,11 @@ def declared_type(hint: Any) -> Type:
     if origin is typing.Annotated:
         return JSON
     if _is_union(hint):
-        return Union(list(map(declared_type, arguments)))
+        return TaggedUnion(list(map(declared_type, arguments)))
     if origin is tuple:
         return Record(tuple, list(map(declared_type, arguments)))
     if origin:
-        return Container(origin, [Cell(declared_type(item), is_fixed=True) for item in arguments])
+        return Container(origin, [ItemCell(declared_type(item), is_fixed=True) for item in arguments])
     if isinstance(hint, Type):
         return hint
     return SCALARS.get(hint or types.NoneType) or TIMES.get(hint) or Type(hint, 1)

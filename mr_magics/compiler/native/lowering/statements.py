@@ -14,7 +14,7 @@ from typing import Any, NoReturn
 
 from mr_magics.compiler.native.lowering import captures, ir, rules
 from mr_magics.compiler.native.lowering.arithmetic import NUMBERS
-from mr_magics.compiler.native.lowering.captures import Captures, Place
+from mr_magics.compiler.native.lowering.captures import NotebookReads, Place
 from mr_magics.compiler.native.lowering.expressions import OPERATORS, Expressions
 from mr_magics.compiler.native.lowering.flow import DeadEnd, Handler, Label, TooLong, Variable
 from mr_magics.compiler.native.lowering.names import assigned_names, own_nodes
@@ -447,7 +447,7 @@ def lower(
     """Repeats until the types settle. `start` gives each pass an empty function, and `body` fills it."""
     facts = Facts()
     for _ in range(_MOST_PASSES):
-        lowering = Lowering(start(), facts, Captures(function), sources or Sources())
+        lowering = Lowering(start(), facts, NotebookReads(function), sources or Sources())
         lowering.root = function
         try:
             lowering.fill(body)

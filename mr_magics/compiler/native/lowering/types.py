@@ -1,7 +1,7 @@
 """The types of compiled values, and what lowering learns about them from one pass to the next.
 
 A value is a fixed number of words. A list, set or dict is one word, its address, and the type of its items
-is a `Cell`, which widens as the code stores more kinds of thing in it.
+is a `ItemCell`, which widens as the code stores more kinds of thing in it.
 """
 
 from __future__ import annotations
@@ -104,7 +104,7 @@ class Record(Type):
         return any(item.is_local for item in self.items)
 
 
-class Cell:
+class ItemCell:
     """The type of a container's items or keys. Containers that meet in one variable come to share it.
 
     `traits` are things that the code does to such containers, such as "changed". A fixed cell never widens.
@@ -116,10 +116,10 @@ class Cell:
         self.type: Type = type or NEVER
         self.is_fixed = is_fixed
         self.traits: set[str] = {"changed"} if is_fixed else set()
-        self._parent: Cell | None = None
+        self._parent: ItemCell | None = None
 
     @property
-    def root(self) -> Cell:
+    def root(self) -> ItemCell:
         return self._parent.root if self._parent else self
 
     def widen(self, other: Type) -> None:
@@ -133,7 +133,7 @@ class Cell:
                 raise Unsupported(f"stores {other} where only {root.type} can be")
             root.root.type = wider
 
-    def unify(self, other: Cell) -> None:
+    def unify(self, other: ItemCell) -> None:
         keeper, merged = sorted((self.root, other.root), key=lambda cell: not cell.is_fixed)
         if keeper is merged:
             return
@@ -154,7 +154,7 @@ class Container(Type):
 
     __slots__ = ("cells", "factory")
 
-    def __init__(self, cls: type, cells: Sequence[Cell], factory: Any = None) -> None:
+    def __init__(self, cls: type, cells: Sequence[ItemCell], factory: Any = None) -> None:
         super().__init__(cls, 1, (cls, id(factory)) if factory else cls)
         self.cells, self.factory = tuple(cells), factory
 
@@ -167,7 +167,7 @@ class Container(Type):
         return isinstance(self.factory, Local) and self.factory.is_local
 
 
-class Union(Type):
+class TaggedUnion(Type):
     """A word that names the member's kind, and then the member's words."""
 
     __slots__ = ("_members",)
@@ -184,7 +184,7 @@ class Union(Type):
         return "JSON" if self is JSON else " | ".join(sorted(map(repr, self._members))) or "nothing"
 
 
-NEVER = Union(())
+NEVER = TaggedUnion(())
 NONE, BOOL, INT, FLOAT = Type(NoneType, 0), Type(bool, 1), Type(int, 1), Type(float, 1)
 STR, BYTES, OPAQUE = Type(str, 2), Type(bytes, 2), Type(Opaque, 2)
 SCALARS = {scalar.cls: scalar for scalar in (NONE, BOOL, INT, FLOAT, STR, BYTES)}
@@ -194,9 +194,12 @@ TIMES: dict[type, Type] = {
     dt.timedelta: Record(dt.timedelta, [INT]),
 }
 
-_ANY_JSON = Cell(is_fixed=True)
-JSON_LIST, JSON_DICT = Container(list, [_ANY_JSON]), Container(dict, [Cell(STR, is_fixed=True), _ANY_JSON])
-JSON = _ANY_JSON.type = Union([NONE, BOOL, INT, FLOAT, STR, JSON_LIST, JSON_DICT])
+_ANY_JSON = ItemCell(is_fixed=True)
+JSON_LIST, JSON_DICT = (
+    Container(list, [_ANY_JSON]),
+    Container(dict, [ItemCell(STR, is_fixed=True), _ANY_JSON]),
+)
+JSON = _ANY_JSON.type = TaggedUnion([NONE, BOOL, INT, FLOAT, STR, JSON_LIST, JSON_DICT])
 """The one type that contains itself."""
 Json = Annotated[Any, JSON]
 
@@ -204,7 +207,7 @@ _JSON_KINDS = {member.kind for member in JSON.members}
 
 
 def union_of(members: Sequence[Type]) -> Type:
-    return members[0] if len(members) == 1 else Union(members)
+    return members[0] if len(members) == 1 else TaggedUnion(members)
 
 
 def join(a: Type, b: Type) -> Type:
@@ -246,9 +249,9 @@ def _depth(kind: Type) -> int:
     return max((1 + _depth(item) for record in records for item in record.items), default=0)
 
 
-def cells_in(kind: Type) -> set[Cell]:
+def cells_in(kind: Type) -> set[ItemCell]:
     """The cells of every container that such a value can hold, at any depth."""
-    found: set[Cell] = set()
+    found: set[ItemCell] = set()
     pending = [kind]
     while pending:
         for member in pending.pop().members:
@@ -263,7 +266,7 @@ def cells_in(kind: Type) -> set[Cell]:
 
 @dataclass(frozen=True)
 class _Look:
-    cell: Cell
+    cell: ItemCell
     trait: str | None
     answer: object
 
@@ -284,21 +287,21 @@ class Facts:
         self.kept: dict[Hashable, Any] = {}  # things that must be the same object in every pass
         self._marks: set[Hashable] = set()
         self._sites: dict[Hashable, int] = {}
-        self._cells: defaultdict[Hashable, Cell] = defaultdict(Cell)
+        self._cells: defaultdict[Hashable, ItemCell] = defaultdict(ItemCell)
         self._looks: list[_Look] = []
         self._has_learned = False
 
     def site(self, within: int, label: Hashable) -> int:
         return self._sites.setdefault((within, label), len(self._sites) + 1)
 
-    def cell(self, *place: Hashable) -> Cell:
+    def cell(self, *place: Hashable) -> ItemCell:
         return self._cells[place]
 
-    def type_in(self, cell: Cell) -> Type:
+    def type_in(self, cell: ItemCell) -> Type:
         self._looks.append(_Look(cell, None, cell.root.type))
         return cell.root.type
 
-    def has_trait(self, cell: Cell, trait: str) -> bool:
+    def has_trait(self, cell: ItemCell, trait: str) -> bool:
         self._looks.append(_Look(cell, trait, trait in cell.root.traits))
         return trait in cell.root.traits
 

@@ -22,8 +22,8 @@ from mr_magics.compiler.native.lowering.types import (
     Facts,
     Record,
     Static,
+    TaggedUnion,
     Type,
-    Union,
 )
 
 
@@ -76,7 +76,7 @@ class Slot:
     content: Any
 
 
-class Values:
+class ValueBuilder:
     """Turns values into words and back, with no branch, so that it can add to a block that has ended."""
 
     def __init__(self, code: ir.Function, facts: Facts) -> None:
@@ -136,7 +136,7 @@ class Values:
         own = value.type
         if own is kind:
             return self.words(value)
-        if isinstance(kind, Union):
+        if isinstance(kind, TaggedUnion):
             words = self._as_union(value, kind)
         elif isinstance(kind, Record) and own.kind == kind.kind:
             pairs = zip(value.items, kind.items, strict=True)
@@ -145,9 +145,9 @@ class Values:
             words = list(self.words(value))
         return [*words, *[0] * kind.width][: kind.width]
 
-    def _as_union(self, value: Value, kind: Union) -> list[Word]:
+    def _as_union(self, value: Value, kind: TaggedUnion) -> list[Word]:
         targets = {member.kind: member for member in kind.members}
-        if not isinstance(value.type, Union):
+        if not isinstance(value.type, TaggedUnion):
             return [self.tag(value.type), *self.widened(value, targets.get(value.type.kind, value.type))]
         tag, *payload = self.words(value)
         payload += [0] * kind.width

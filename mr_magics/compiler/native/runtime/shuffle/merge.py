@@ -180,7 +180,7 @@ def cut(at: int, end: int, spacing: int, edges: int) -> int:
 
 
 @struct
-class Census(ctypes.Structure):
+class GroupCensus(ctypes.Structure):
     groups: int
     values: int
     most_values: int
@@ -188,7 +188,7 @@ class Census(ctypes.Structure):
 
 
 @entry
-def count_groups(at: int, end: int, census: Census) -> None:
+def count_groups(at: int, end: int, census: GroupCensus) -> None:
     census.groups = census.values = census.most_values = 0
     while at < end:
         found = take_entry(at)

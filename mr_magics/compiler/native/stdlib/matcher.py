@@ -11,16 +11,24 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from mr_magics.compiler.native import pattern_tree as tree
 from mr_magics.compiler.native.lowering.intrinsics import mask_of_ranges
-from mr_magics.compiler.native.lowering.ir import Block, Word
+from mr_magics.compiler.native.lowering.ir import BasicBlock, Word
 from mr_magics.compiler.native.lowering.rules import intrinsic
 from mr_magics.compiler.native.lowering.statements import Lowering
 from mr_magics.compiler.native.lowering.types import STR
 from mr_magics.compiler.native.lowering.values import Value, boolean, integer
-from mr_magics.compiler.native.pattern_tree import Anchor, Characters, Choice, Group, Look, Reference, Repeat
 from mr_magics.compiler.native.runtime import text, unicode
 from mr_magics.compiler.native.runtime.machine import Machine, Region
+from mr_magics.compiler.native.stdlib import pattern_tree as tree
+from mr_magics.compiler.native.stdlib.pattern_tree import (
+    Anchor,
+    Characters,
+    Choice,
+    Group,
+    Look,
+    Reference,
+    Repeat,
+)
 
 _ENTRY = 24
 _MOST_RANGES = 5
@@ -92,7 +100,7 @@ class _Writer:
         _, self.start, self.end, self.first, self.must_advance, self.spans = self.code.parameters
         self.position, self.stack, self.a, self.b = (self.code.variable() for _ in range(4))
         self.fail = self.code.new_block()
-        self.resumes: dict[int, Block] = {}
+        self.resumes: dict[int, BasicBlock] = {}
         arena = self.add(lowering.machine, vars(Machine)["arena"].offset)
         self.bottom, self.limit = (lowering.load_field(arena, field) for field in (Region.at, Region.end))
 
@@ -142,7 +150,7 @@ class _Writer:
                 return self._takes_a_character(body) and (least > 0 or self._takes_a_character(tuple(others)))
         return False
 
-    def _backtrack(self, exhausted: Block) -> None:
+    def _backtrack(self, exhausted: BasicBlock) -> None:
         code = self.code
         code.block = self.fail
         if not self.resumes:
@@ -163,17 +171,17 @@ class _Writer:
     def at(self) -> Word:
         return self.code.get(self.position)
 
-    def here(self) -> Block:
+    def here(self) -> BasicBlock:
         """Starts a block that can be jumped to."""
         self.code.jump(block := self.code.new_block())
         self.code.block = block
         return block
 
-    def need(self, truth: Word, otherwise: Block | None = None) -> None:
+    def need(self, truth: Word, otherwise: BasicBlock | None = None) -> None:
         self.code.branch(truth, good := self.code.new_block(), otherwise or self.fail)
         self.code.block = good
 
-    def push(self, resume: Block, a: Word, b: Word = 0) -> None:
+    def push(self, resume: BasicBlock, a: Word, b: Word = 0) -> None:
         code, entry = self.code, self.code.get(self.stack)
         number = next((n for n, block in self.resumes.items() if block is resume), len(self.resumes))
         self.resumes[number] = resume
@@ -181,7 +189,7 @@ class _Writer:
         self.lowering.store(entry, [number, a, b])
         code.put(self.stack, self.add(entry, _ENTRY))
 
-    def elsewhere(self, write: Callable[[], None]) -> Block:
+    def elsewhere(self, write: Callable[[], None]) -> BasicBlock:
         """A block that does this, away from the current one."""
         here, block = self.code.block, self.code.new_block()
         self.code.block = block
@@ -246,7 +254,7 @@ class _Writer:
             code.branch(code.compare("eq", stops, 0), again, done)
         code.block = done
 
-    def character(self, characters: Characters, otherwise: Block | None = None) -> None:
+    def character(self, characters: Characters, otherwise: BasicBlock | None = None) -> None:
         code, otherwise = self.code, otherwise or self.fail
         self.need(code.compare("ult", at := self.at(), self.end), otherwise)
         byte, done = code.load(at, 8), code.new_block()
@@ -260,7 +268,7 @@ class _Writer:
         code.jump(done)
         code.block = done
 
-    def _wide(self, characters: Characters, otherwise: Block, done: Block) -> None:
+    def _wide(self, characters: Characters, otherwise: BasicBlock, done: BasicBlock) -> None:
         if characters.wide:
             self.step(1)
         else:
@@ -312,7 +320,7 @@ class _Writer:
         else:
             code.store(self.add(self.spans, offset), self.at())
 
-    def resume_at_saved_position(self, block: Block) -> None:
+    def resume_at_saved_position(self, block: BasicBlock) -> None:
         self.code.block = block
         self.code.put(self.position, self.code.get(self.a))
 
@@ -327,7 +335,7 @@ class _Writer:
         self.code.jump(done)
         self.code.block = done
 
-    def counted(self, characters: Characters, count: int, otherwise: Block | None) -> None:
+    def counted(self, characters: Characters, count: int, otherwise: BasicBlock | None) -> None:
         """This many characters, or else as many as there are and then `otherwise`."""
         if count <= 2:
             for _ in range(count):

@@ -1,4 +1,4 @@
-"""`json`, `csv` and other small parts of the standard library; and the job's `context`."""
+"""`json`, `csv` and other small parts of the standard library."""
 
 from __future__ import annotations
 
@@ -12,52 +12,23 @@ import string
 import unicodedata
 import zlib
 from collections.abc import Iterator
-from operator import index
 from typing import Any
 
-from mr_magics.compiler.native.library.packed import emit, pack, unpack
 from mr_magics.compiler.native.lowering.intrinsics import (
     bail,
     fields,
     make,
     require,
     size,
-    text_at,
 )
 from mr_magics.compiler.native.lowering.rules import (
     comptime,
-    declared_type,
     implements,
     in_python,
     pure,
 )
 from mr_magics.compiler.native.lowering.types import STR, StandIn
-from mr_magics.compiler.native.runtime import loops, parsers
-from mr_magics.compiler.native.runtime.machine import machine
-
-_OPTIONAL_TEXT = declared_type(str | None)
-
-
-class JobContext:
-    """Its fields are the step's settings, and where its pairs go."""
-
-    stands_for = object
-
-    def write(self, key: Any, value: Any) -> None:
-        emit(key, value, fields(self)[1])
-
-    def count(self, group: Any, name: Any, n: Any = 1) -> None:
-        names, amount, start = (str(group), str(name)), index(n), machine().pairs.at
-        loops.count(text_at(start, pack(start, names) - start, 0), amount)
-
-    @property
-    def conf(self) -> Any:
-        return fields(self)[0]
-
-    @property
-    def input_file(self) -> Any:
-        return unpack(machine().file, _OPTIONAL_TEXT)[0]
-
+from mr_magics.compiler.native.runtime import parsers
 
 # JSON
 

@@ -26,8 +26,10 @@ from mr_magics.compiler.native.lowering.intrinsics import (
 from mr_magics.compiler.native.lowering.rules import Member, Operation, comptime, implements, pure
 from mr_magics.compiler.native.lowering.source import Unsupported
 from mr_magics.compiler.native.lowering.types import StandIn
-from mr_magics.compiler.native.matcher import matches
-from mr_magics.compiler.native.pattern_tree import (
+from mr_magics.compiler.native.runtime import machine, text
+from mr_magics.compiler.native.runtime.containers import new_list, push
+from mr_magics.compiler.native.stdlib.matcher import matches
+from mr_magics.compiler.native.stdlib.pattern_tree import (
     Characters,
     Repeat,
     always_matched,
@@ -35,8 +37,6 @@ from mr_magics.compiler.native.pattern_tree import (
     template_parts,
     tree_of,
 )
-from mr_magics.compiler.native.runtime import machine, text
-from mr_magics.compiler.native.runtime.containers import new_list, push
 
 Pattern = re.Pattern[Any]
 
