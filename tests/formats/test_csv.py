@@ -30,9 +30,12 @@ def test_quoted_line_breaks_at_every_split_size():
         assert read(*files, format="csv", split_size=split_size) == rows * 2
 
 
-def test_a_large_file_is_cut_into_many_splits():
-    plan = plan_files([saved("id,note\n" + '1,"x\n2,y"\n' * 10_000)], ReadOptions("csv"))
-    assert len(plan.splits(10_000, run_all)) == 10
+def test_a_file_is_cut_into_many_splits_when_asked_or_worth_a_scan():
+    files = [saved("id,note\n" + '1,"x\n2,y"\n' * 10_000)]
+    assert len(plan_files(files, ReadOptions("csv", split_size=10_000)).splits(10_000, run_all)) == 10
+    assert len(plan_files(files, ReadOptions("csv")).splits(10_000, run_all)) == 1
+    large = [saved("id,note\n" + f'1,"{"x" * 1000}\n2,y"\n' * 40_000, "large")]
+    assert len(plan_files(large, ReadOptions("csv")).splits(10_000, run_all)) > 1
 
 
 def test_csv_spectrum(shared_data, either_parser):
