@@ -10,19 +10,19 @@ import logging
 from typing import TYPE_CHECKING, Any
 
 from mr_magics import job as _job
-from mr_magics import snapshot as _snapshot
-from mr_magics.errors import JobFailed
+from mr_magics.core import snapshot as _snapshot
+from mr_magics.core.errors import JobFailed
+from mr_magics.core.settings import configure
 from mr_magics.job import Job, last_job
-from mr_magics.settings import configure
 from mr_magics.version import __version__
 
 if TYPE_CHECKING:
     from mr_magics.display import chart
-    from mr_magics.engine.code.step import Step
-    from mr_magics.engine.code.streaming import Streaming
     from mr_magics.history import jobs
+    from mr_magics.languages.mrjob.importing import import_mrjob
+    from mr_magics.languages.streaming.build import Streaming
     from mr_magics.pipeline import Pipeline, from_, from_records, read
-    from mr_magics.programs.mrjob.importing import import_mrjob
+    from mr_magics.step import Step
 
 __all__ = [
     "Job",
@@ -42,9 +42,9 @@ __all__ = [
 ]
 
 _HOMES = {
-    "Step": "engine.code.step",
-    "Streaming": "engine.code.streaming",
-    "import_mrjob": "programs.mrjob.importing",
+    "Step": "step",
+    "Streaming": "languages.streaming.build",
+    "import_mrjob": "languages.mrjob.importing",
     "jobs": "history",
     **dict.fromkeys(["Pipeline", "from_", "from_records", "read"], "pipeline"),
 }
@@ -71,7 +71,7 @@ def load_ipython_extension(shell: Any) -> None:
 
 
 def _show(first: _snapshot.Snapshot, waits: bool) -> Any:
-    return _load("display.progress").observe(first, waits)
+    return _load("display.job.progress").observe(first, waits)
 
 
 def _record(first: _snapshot.Snapshot, waits: bool) -> Any:
@@ -82,7 +82,7 @@ def _record(first: _snapshot.Snapshot, waits: bool) -> Any:
     return _load("history").record(first, kill)
 
 
-def _harmless(observe: _snapshot.Observer) -> _snapshot.Observer:
+def _guarded(observe: _snapshot.Observer) -> _snapshot.Observer:
     def guarded(first: _snapshot.Snapshot, waits: bool) -> _snapshot.Watcher | None:
         try:
             return observe(first, waits)
@@ -93,5 +93,5 @@ def _harmless(observe: _snapshot.Observer) -> _snapshot.Observer:
     return guarded
 
 
-_job.observers[:] = map(_harmless, [_show, _record])  # %reload_ext runs this again
+_job.observers[:] = map(_guarded, [_show, _record])  # %reload_ext runs this again
 _snapshot.renderers["trace"] = lambda trace: _load("display.trace").render(trace)

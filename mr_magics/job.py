@@ -12,20 +12,26 @@ import weakref
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Protocol
 
-from mr_magics.counters import Counters
-from mr_magics.engine import ending
-from mr_magics.engine.failure_text import describe
-from mr_magics.errors import Failure, JobFailed, TaskCancelled, TaskFailed, UsageError, shown_as
-from mr_magics.snapshot import Observer, Snapshot, State, StepSnapshot
-from mr_magics.wording import counted
+from mr_magics.core import shutdown
+from mr_magics.core.counters import Counters
+from mr_magics.core.errors import (
+    Failure,
+    JobFailed,
+    TaskCancelled,
+    TaskFailed,
+    UsageError,
+    describe,
+    shown_as,
+)
+from mr_magics.core.snapshot import Observer, Snapshot, State, StepSnapshot
+from mr_magics.core.text import counted
 
 if TYPE_CHECKING:
     import pandas as pd
 
-    from mr_magics.engine.code.built import BuiltStep
-    from mr_magics.engine.monitor import Monitor
+    from mr_magics.engine.driver.monitor import Monitor, Stopping
+    from mr_magics.engine.plan.stages import BuiltStep
     from mr_magics.engine.result import Result
-    from mr_magics.engine.stopping import Stopping
 
 _WAIT_SECONDS = 0.05
 
@@ -138,8 +144,8 @@ class Job:
 
     def _interrupted(self) -> KeyboardInterrupt:
         self.kill()
-        ending = "was stopped" if self.state == "killed" else f"had already {self.state}"
-        return shown_as(KeyboardInterrupt(), [f"KeyboardInterrupt: {self.id} {ending}"])
+        outcome = "was stopped" if self.state == "killed" else f"had already {self.state}"
+        return shown_as(KeyboardInterrupt(), [f"KeyboardInterrupt: {self.id} {outcome}"])
 
     def _has_ended(self, timeout: float | None) -> bool:
         # In short waits: under Polars' signal handler, and on Windows, an interrupt does not end a long one.
@@ -185,7 +191,7 @@ def start(runner: Runner, wait: bool) -> Job:
     job = Job(runner)
     try:
         _newest = _jobs[job.id] = job
-        ending.at_exit(ending.JOBS, _kill_all)
+        shutdown.at_exit(shutdown.JOBS, _kill_all)
         for observe in observers:
             runner.monitor.watchers += filter(None, [observe(job.snapshot, wait)])
         threading.Thread(target=job._run, args=(runner,), name=job.id, daemon=True).start()

@@ -9,24 +9,23 @@ from functools import partial
 from itertools import groupby
 from typing import TYPE_CHECKING, Any, NoReturn
 
-from mr_magics import settings
-from mr_magics.engine import graph
-from mr_magics.engine.code.step import Step
-from mr_magics.engine.driver import Driver
-from mr_magics.engine.planner import make_plan
+from mr_magics.core import settings
+from mr_magics.core.errors import UsageError, about, brief, unknown_name
+from mr_magics.core.secrets import mask, remember
+from mr_magics.engine.driver.run import Driver
+from mr_magics.engine.driver.submission import Destination, submit
+from mr_magics.engine.plan import graph
+from mr_magics.engine.plan.planner import make_plan
 from mr_magics.engine.rehearsal import rehearsed
-from mr_magics.engine.row_order import RowOrder
-from mr_magics.engine.submission import Destination, submit
-from mr_magics.errors import UsageError, about, brief, unknown_name
-from mr_magics.formats.dataframe_input import plan_dataframe
-from mr_magics.formats.memory import plan_records
-from mr_magics.formats.options import ReadOptions
-from mr_magics.formats.output_reader import read_output
-from mr_magics.formats.schema import parse_schema
-from mr_magics.formats.writers import WriteOptions
+from mr_magics.formats.read.memory import plan_dataframe, plan_records
+from mr_magics.formats.read.options import ReadOptions
+from mr_magics.formats.read.output import read_output
+from mr_magics.formats.schema.fields import parse_schema
+from mr_magics.formats.write.parts import WriteOptions
 from mr_magics.job import Job, start
 from mr_magics.programs.join import HOWS, keyed_by
-from mr_magics.secrets import mask, remember
+from mr_magics.programs.sorting import RowOrder
+from mr_magics.step import Step
 from mr_magics.storage.listing import list_inputs
 from mr_magics.trace import Trace, trace_plan
 
@@ -203,10 +202,10 @@ def _node_of(item: Any, split_size: int | None) -> graph.Node:
     if isinstance(item, Pipeline):
         return _with_split_size(item.node, split_size) if split_size else item.node
     if isinstance(item, Job):
-        return graph.Held((), item.id, lambda: item.result, split_size)
+        return graph.InMemory((), item.id, lambda: item.result, split_size)
     if hasattr(item, "columns") and type(item).__module__.startswith(("pandas", "dask", "geopandas")):
         plan = plan_dataframe(item)
-        return graph.Held((), "DataFrame", lambda: plan, split_size)
+        return graph.InMemory((), "DataFrame", lambda: plan, split_size)
     raise UsageError(
         f"{brief(item)} is not an input; give a path, a pandas or Dask DataFrame or a job, "
         "or use mr.from_records for values in memory"
@@ -214,7 +213,7 @@ def _node_of(item: Any, split_size: int | None) -> graph.Node:
 
 
 def _with_split_size(node: graph.Node, size: int) -> graph.Node:
-    if isinstance(node, graph.Held):
+    if isinstance(node, graph.InMemory):
         return replace(node, split_size=size)
     if isinstance(node, graph.Files):
         return replace(node, options=replace(node.options, split_size=size))
@@ -227,7 +226,7 @@ def from_records(values: Iterable[Any], *, split_size: int | str | None = None) 
     """A pipeline over values in memory. Each one's key is its position."""
     plan = plan_records(values)
     size = None if split_size is None else settings.parse_size(split_size)
-    return Pipeline(graph.Held((), "records", lambda: plan, size))
+    return Pipeline(graph.InMemory((), "records", lambda: plan, size))
 
 
 def read(path: PathName, schema: str | None = None, *, encoding: str | None = None) -> pd.DataFrame:

@@ -3,17 +3,19 @@
 import atexit
 import os
 import shutil
+import signal
 import tempfile
 from pathlib import Path
 
 import pytest
 
-from mr_magics import settings
+from mr_magics.core import settings
 
 SHARED = Path(__file__).resolve().parents[2] / "shared"
 
 
 def pytest_configure(config):
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell's `&` ignores it
     for name in [name for name in os.environ if name.startswith("MR_MAGICS_")]:
         del os.environ[name]
     home = tempfile.mkdtemp(prefix="mr-magics-tests-")

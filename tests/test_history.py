@@ -11,9 +11,9 @@ import pytest
 
 import mr_magics as mr
 from mr_magics import history
+from mr_magics.core.snapshot import Snapshot
 from mr_magics.history import database
 from mr_magics.history.recording import flush
-from mr_magics.snapshot import Snapshot
 
 # Another kernel: it records jobs without running them, and leaves the last one running until told.
 OTHER_KERNEL = """
@@ -21,7 +21,7 @@ import sys, threading, time
 from dataclasses import replace
 from mr_magics import history
 from mr_magics.history.recording import flush
-from mr_magics.snapshot import Snapshot
+from mr_magics.core.snapshot import Snapshot
 
 killed = threading.Event()
 for number in range(int(sys.argv[2])):

@@ -12,22 +12,21 @@ from types import SimpleNamespace
 import pytest
 
 import mr_magics as mr
-from mr_magics import secrets, settings
-from mr_magics.counters import Counters
-from mr_magics.engine.java.failures import failure_in
-from mr_magics.engine.java.jvm import Printed
-from mr_magics.engine.java.program import Program, from_source
-from mr_magics.engine.monitor import Monitor
-from mr_magics.errors import UsageError, brief
-from mr_magics.history.database import Database
-from mr_magics.history.entry import to_json
+from mr_magics.core import secrets, settings
+from mr_magics.core.counters import Counters
+from mr_magics.core.errors import UsageError, brief
+from mr_magics.core.snapshot import Snapshot
+from mr_magics.core.task import LOG_LIMIT, Log, TaskContext
+from mr_magics.core.text import ending, shortened
+from mr_magics.engine.driver.monitor import Monitor
+from mr_magics.history.database import Database, to_json
 from mr_magics.history.recording import flush
-from mr_magics.programs.blame import failure_from
-from mr_magics.programs.javascript.script import Source
-from mr_magics.programs.streaming.reporter import Reporter
-from mr_magics.snapshot import Snapshot
-from mr_magics.task import LOG_LIMIT, Log, Task
-from mr_magics.wording import ending, shortened
+from mr_magics.languages.hadoop import Reporter
+from mr_magics.languages.java.build import JavaProgram, from_source
+from mr_magics.languages.java.jvm import Printed
+from mr_magics.languages.java.run import failure_in
+from mr_magics.languages.javascript.session import ScriptSource
+from mr_magics.programs.failures import failure_from
 from tests.magics.hadoop_line import hadoop_jars_or_skip
 from tests.magics.shell import shell  # noqa: F401
 
@@ -94,7 +93,7 @@ def logged(text):
 
 
 def stderr_tail(text):
-    reporter = Reporter("reporter:", Task())
+    reporter = Reporter("reporter:", TaskContext())
     reporter.add(f"{text} {'x' * 900}\n".encode())
     return reporter.finish()
 
@@ -102,7 +101,7 @@ def stderr_tail(text):
 def jvm_tail(text):
     printed = Printed(io.BytesIO(f"{text} {'x' * (2**16 - 100)}".encode()))
     printed.reader.join()
-    return failure_in(printed.end, "", Program([], "Main"), "ended", None).reason
+    return failure_in(printed.end, "", JavaProgram([], "Main"), "ended", None).reason
 
 
 CUTS = {
@@ -116,10 +115,10 @@ CUTS = {
     "a command's stderr": stderr_tail,
     "the JVM's stderr": jvm_tail,
     "a stack trace": lambda text: (
-        failure_in(f'Exception in thread "main" {"x" * 900} {text}', "", Program([], "M"), "", 1).reason
+        failure_in(f'Exception in thread "main" {"x" * 900} {text}', "", JavaProgram([], "M"), "", 1).reason
     ),
     "a line of JavaScript": lambda text: (
-        Source(f"{'x' * 100} {text}", "a.js")
+        ScriptSource(f"{'x' * 100} {text}", "a.js")
         .failure("    at f (mr-script:1:1)", "mapper", "map")
         .frames[0]
         .source

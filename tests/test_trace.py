@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 import mr_magics as mr
-from mr_magics.replay import replay
+from mr_magics.trace import replay
 
 
 def reading(key, line):

@@ -16,7 +16,7 @@ from mr_magics.compiler.native import jit
 from mr_magics.compiler.native.function import CompileRequest, Lowered, lower_function
 from mr_magics.compiler.native.lowering.captures import Place
 from mr_magics.compiler.native.lowering.source import Sources, Unsupported
-from mr_magics.errors import brief
+from mr_magics.core.errors import brief
 
 COMPILER_FAULT = "the compiler met"
 _MOST_KEPT = 24

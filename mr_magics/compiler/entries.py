@@ -12,7 +12,7 @@ import numpy as np
 from mr_magics.compiler.native.lowering.ir import PADDING
 from mr_magics.compiler.native.memory import Runtime, address_of, readable
 from mr_magics.compiler.native.runtime.shuffle import merge
-from mr_magics.shuffle.ranges import KEY_PREFIX
+from mr_magics.shuffle.runs import KEY_PREFIX
 
 
 @dataclass(frozen=True)

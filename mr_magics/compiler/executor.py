@@ -11,7 +11,6 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
 
-from mr_magics import counters
 from mr_magics.compiler.code import compiled
 from mr_magics.compiler.inputs import Records
 from mr_magics.compiler.instance import Counts, Instance, StateDoesNotFit
@@ -20,10 +19,10 @@ from mr_magics.compiler.native.lowering.source import Sources, Unsupported
 from mr_magics.compiler.native.memory import Runtime, address_of, padded
 from mr_magics.compiler.native.runtime import loops, packing, python
 from mr_magics.compiler.sink import Outlet, PackedSink
-from mr_magics.programs.calls import Caller, UserFunction
-from mr_magics.programs.signature import reads_first_argument
+from mr_magics.core import counters
+from mr_magics.core.task import TaskContext
+from mr_magics.programs.calls import Caller, UserFunction, reads_first_argument
 from mr_magics.programs.sink import ColumnSink, Sink
-from mr_magics.task import Task
 
 VERIFY_SETTING = "mr.compile.verify"
 _VERIFIED, _VERIFIED_BYTES = 64, 1 << 14
@@ -40,12 +39,12 @@ class SourcedFunction:
 
     user: UserFunction
     sources: Sources
-    new_caller: Callable[[Sink, Task], Caller]
+    new_caller: Callable[[Sink, TaskContext], Caller]
     may_change: bool = True  # whether, in the interpreter, it could change what compiled code has copied
 
 
 class Executor:
-    def __init__(self, function: SourcedFunction, sink: PackedSink, task: Task) -> None:
+    def __init__(self, function: SourcedFunction, sink: PackedSink, task: TaskContext) -> None:
         self.sink, self._function, self._task, self._runtime = sink, function, task, sink.runtime
         self.caller = function.new_caller(sink, task)
         self._instance: Instance | None = None
@@ -220,7 +219,7 @@ class Executor:
         instance.catch_up(is_spoilt=has_bailed)
 
 
-def _replay(function: SourcedFunction, task: Task, records: Records, count: int) -> None:
+def _replay(function: SourcedFunction, task: TaskContext, records: Records, count: int) -> None:
     task = replace(task, counters=Counter(), on_progress=lambda share: None)
     records.interpret(count, function.new_caller(ColumnSink(lambda pairs: None, task), task), None)
 

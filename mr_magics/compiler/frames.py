@@ -10,11 +10,11 @@ import numpy as np
 import numpy.typing as npt
 import polars as pl
 
-from mr_magics import columns
 from mr_magics.compiler.native.memory import Runtime, address_of, padded
 from mr_magics.compiler.native.runtime import columns as loops
 from mr_magics.compiler.native.runtime import packing
 from mr_magics.compiler.native.runtime.columns import Column
+from mr_magics.core import columns
 from mr_magics.formats.records import can_name_fields
 
 Words = npt.NDArray[np.int64]

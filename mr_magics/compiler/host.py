@@ -9,7 +9,7 @@ import sys
 import threading
 from functools import cache
 
-from mr_magics.task import Task
+from mr_magics.core.task import TaskContext
 
 
 @cache
@@ -39,7 +39,7 @@ def warm_up() -> None:
         threading.Thread(target=load, name="mr-magics-runtime", daemon=True).start()
 
 
-def lend_scanner(task: Task) -> None:
+def lend_scanner(task: TaskContext) -> None:
     if not (task.scanner or task.follows_crash or obstacle()):
         task.scanner = importlib.import_module("mr_magics.compiler.scanner").NativeScanner(task)
 

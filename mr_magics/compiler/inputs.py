@@ -12,8 +12,6 @@ from typing import Any, ClassVar
 import numpy as np
 import polars as pl
 
-from mr_magics import columns
-from mr_magics.batch import Batch, Groups
 from mr_magics.compiler.entries import Entries, GroupEntry
 from mr_magics.compiler.frames import Columns, objects_at, to_column, value_places
 from mr_magics.compiler.native.function import CompileRequest, Form, Input
@@ -22,17 +20,18 @@ from mr_magics.compiler.native.memory import Buffer, Runtime, address_of
 from mr_magics.compiler.native.runtime import columns as column_loops
 from mr_magics.compiler.native.runtime import loops
 from mr_magics.compiler.scanner import NO_QUOTE
-from mr_magics.errors import Failure
-from mr_magics.formats.chunks import Chunk
-from mr_magics.formats.csv_reader import RowLines
-from mr_magics.formats.jsonl import JsonLines, parse_json
-from mr_magics.formats.lines import Lines
-from mr_magics.formats.text import LineBatch
-from mr_magics.programs.blame import BYTES_KEPT, VALUES_KEPT, with_pair, with_record
+from mr_magics.core import columns
+from mr_magics.core.batch import Batch, Groups
+from mr_magics.core.errors import Failure
+from mr_magics.core.task import TaskContext
+from mr_magics.formats.read.csv.reader import RowLines
+from mr_magics.formats.read.jsonl import JsonLines, parse_json
+from mr_magics.formats.read.lines import Lines
+from mr_magics.formats.read.text import Chunk, LineBatch
 from mr_magics.programs.calls import Caller, Progress
+from mr_magics.programs.failures import BYTES_KEPT, VALUES_KEPT, with_pair, with_record
 from mr_magics.programs.values import values_of
-from mr_magics.shuffle.spool import Spool
-from mr_magics.task import Task
+from mr_magics.shuffle.buffers import Spool
 
 Examples = tuple[Sequence[Any], Sequence[Any]]
 """Keys and values."""
@@ -230,14 +229,14 @@ class GroupRecords(Records):
     run, skip = loops.reduce_groups, loops.skip_groups
 
     def __init__(
-        self, entries: Entries, count: int, total_count: int | None, runtime: Runtime, task: Task
+        self, entries: Entries, count: int, total_count: int | None, runtime: Runtime, task: TaskContext
     ) -> None:
         super().__init__(entries, count, runtime)
         self.kind, self._task = "groups" if total_count is None else "totals", task
         self.loop.value_count = -1 if total_count is None else total_count
 
     @classmethod
-    def of_frames(cls, batch: Groups, runtime: Runtime, task: Task) -> GroupRecords:
+    def of_frames(cls, batch: Groups, runtime: Runtime, task: TaskContext) -> GroupRecords:
         described, ends = Columns(runtime), np.cumsum(batch.sizes.to_numpy(), dtype=np.int64)
         values = columns.stacked([frame["value"] for frame in batch.frames])
         given = described.address(batch.keys), described.address(values), address_of(ends), len(batch)

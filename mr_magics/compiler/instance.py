@@ -12,7 +12,6 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cache, partial
 
-from mr_magics import counters
 from mr_magics.compiler.code import Compiled
 from mr_magics.compiler.inputs import Records
 from mr_magics.compiler.native.lowering.captures import Place
@@ -22,8 +21,9 @@ from mr_magics.compiler.native.lowering.source import Unsupported
 from mr_magics.compiler.native.memory import Buffer, Runtime, address_of, padded
 from mr_magics.compiler.native.runtime import loops, python
 from mr_magics.compiler.state import containers_in, pack_state, restore_state
-from mr_magics.programs.context import MOST_COUNTERS
-from mr_magics.task import Task
+from mr_magics.core import counters
+from mr_magics.core.task import TaskContext
+from mr_magics.programs.calls import MOST_COUNTERS
 
 _TABLE_GROWTH = 96  # at most: native bytes for each packed one
 _NEVER_ENOUGH = 2**62
@@ -52,7 +52,7 @@ class Instance:
         code: Compiled,
         places: list[Place],
         runtime: Runtime,
-        task: Task,
+        task: TaskContext,
         replay: Callable[[Records, int], None],
     ) -> None:
         self.code, self._places, self._runtime, self._task, self._replay = code, places, runtime, task, replay

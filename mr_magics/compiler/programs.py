@@ -11,7 +11,6 @@ from typing import Any, cast
 
 import polars as pl
 
-from mr_magics.batch import Batch, PairBatch
 from mr_magics.compiler.entries import Entries
 from mr_magics.compiler.executor import VERIFY_SETTING, Executor, SourcedFunction
 from mr_magics.compiler.folds import Residual, residual
@@ -22,15 +21,15 @@ from mr_magics.compiler.inputs import GroupRecords, records_of
 from mr_magics.compiler.native.lowering.source import Sources, Unsupported
 from mr_magics.compiler.native.memory import Runtime
 from mr_magics.compiler.sink import PackedSink, ToFrames
-from mr_magics.counters import PENDING
+from mr_magics.core.batch import Batch, PairBatch
+from mr_magics.core.counters import PENDING
+from mr_magics.core.task import TaskContext
 from mr_magics.programs.calls import Caller
-from mr_magics.programs.combiner import PythonCombiner
+from mr_magics.programs.interpreted import Interpreted, PythonCombiner, PythonMapper, PythonReducer
 from mr_magics.programs.program import Combiner, Mapper, Programs, Reducer
-from mr_magics.programs.python import Interpreted, PythonMapper, PythonReducer
 from mr_magics.programs.sink import Sink
 from mr_magics.shuffle.keys import BadKey
-from mr_magics.shuffle.spec import BY_KEY
-from mr_magics.task import Task
+from mr_magics.shuffle.ordering import BY_KEY
 
 
 class CompiledProgram:
@@ -51,10 +50,12 @@ class CompiledProgram:
         self.interpreter.note = reason
         return self.interpreter
 
-    def new_sink(self, consume: Callable[[pl.DataFrame], None], task: Task, grouped: bool = False) -> Sink:
+    def new_sink(
+        self, consume: Callable[[pl.DataFrame], None], task: TaskContext, grouped: bool = False
+    ) -> Sink:
         return PackedSink(ToFrames(consume, task, grouped), task)
 
-    def executor(self, sink: Sink, task: Task) -> Executor:
+    def executor(self, sink: Sink, task: TaskContext) -> Executor:
         """One for as long as the sink lasts."""
         assert isinstance(sink, PackedSink)
         if self._executor is None or self._executor.sink is not sink:
@@ -64,7 +65,7 @@ class CompiledProgram:
             self._executor = Executor(function, sink, task)
         return self._executor
 
-    def rehearse(self, batches: Sequence[PairBatch], task: Task) -> list[pl.DataFrame]:
+    def rehearse(self, batches: Sequence[PairBatch], task: TaskContext) -> list[pl.DataFrame]:
         frames: list[pl.DataFrame] = []
         if not self.interpreter.init:  # it may set what the function reads
             task = replace(task, conf={**task.conf, VERIFY_SETTING: "false"}, is_rehearsal=True)
@@ -72,7 +73,7 @@ class CompiledProgram:
             sink.flush()
         return frames
 
-    def _rehearse(self, batches: Sequence[PairBatch], sink: PackedSink, task: Task) -> None:
+    def _rehearse(self, batches: Sequence[PairBatch], sink: PackedSink, task: TaskContext) -> None:
         """As a combiner or a reducer."""
 
         def reduce(run: Entries, runtime: Runtime) -> None:
@@ -87,7 +88,7 @@ class CompiledProgram:
             grouped.flush()
             table.spill(grouped.runtime)
 
-    def _of_totals(self, sink: PackedSink, task: Task) -> Executor:
+    def _of_totals(self, sink: PackedSink, task: TaskContext) -> Executor:
         assert self.folds
         user = self.interpreter.user
         user = replace(user, function=self.folds.function(cast(FunctionType, user.function)))
@@ -113,7 +114,7 @@ class CompiledMapper(CompiledProgram, Mapper):
         super().__init__(interpreter)
         self.per_split, self.is_implicit = interpreter.per_split, interpreter.is_implicit
 
-    def run(self, batches: Iterable[Batch], sink: Sink, task: Task) -> None:
+    def run(self, batches: Iterable[Batch], sink: Sink, task: TaskContext) -> None:
         mapper = self.interpreter
         lend_scanner(task)
         with mapper.hooks(sink, task):
@@ -126,7 +127,7 @@ class CompiledMapper(CompiledProgram, Mapper):
                     executor.run(records_of(batch, mapper.reads_key, executor.sink.runtime))
             executor.finish()
 
-    def _rehearse(self, batches: Sequence[PairBatch], sink: PackedSink, task: Task) -> None:
+    def _rehearse(self, batches: Sequence[PairBatch], sink: PackedSink, task: TaskContext) -> None:
         for batch in batches:
             self.executor(sink, task).run(records_of(batch, self.interpreter.reads_key, sink.runtime))
 
@@ -134,11 +135,11 @@ class CompiledMapper(CompiledProgram, Mapper):
 class CompiledCombiner(CompiledProgram, Combiner):
     interpreter: PythonCombiner
 
-    def run(self, pairs: pl.DataFrame, sink: Sink, task: Task) -> None:
+    def run(self, pairs: pl.DataFrame, sink: Sink, task: TaskContext) -> None:
         self.interpreter.note = "sort_values needs each pair apart"
         self.interpreter.run(pairs, sink, task)
 
-    def combine_block(self, block: GroupBlock, sink: PackedSink, task: Task) -> None:
+    def combine_block(self, block: GroupBlock, sink: PackedSink, task: TaskContext) -> None:
         executor, records = self.executor(sink, task), block.records(sink.runtime)
         records.loop.keeps_key = True
         executor.run(records)
@@ -148,7 +149,7 @@ class CompiledCombiner(CompiledProgram, Combiner):
 class CompiledReducer(CompiledProgram, Reducer):
     interpreter: PythonReducer
 
-    def run(self, batches: Iterable[Any], sink: Sink, task: Task) -> None:
+    def run(self, batches: Iterable[Any], sink: Sink, task: TaskContext) -> None:
         reducer, of_totals = self.interpreter, None
         with reducer.hooks(sink, task):
             executor = self.executor(sink, task)

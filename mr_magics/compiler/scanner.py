@@ -9,13 +9,13 @@ from typing import Any
 from mr_magics.compiler.entries import Entries
 from mr_magics.compiler.native.memory import Runtime
 from mr_magics.compiler.native.runtime import lines, python
-from mr_magics.task import Census, Task
+from mr_magics.core.task import Census, TaskContext
 
 NO_QUOTE = 255
 
 
 class NativeScanner:
-    def __init__(self, task: Task) -> None:
+    def __init__(self, task: TaskContext) -> None:
         self._runtime = Runtime(task.limits.buffer // 4, task.cancelled.word)
 
     def census(self, data: bytes) -> Census:

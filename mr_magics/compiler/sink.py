@@ -8,12 +8,12 @@ from typing import IO, Any, Protocol
 
 import polars as pl
 
-from mr_magics import columns
 from mr_magics.compiler.frames import pairs_to_frame
 from mr_magics.compiler.native.memory import Runtime, address_of, padded
 from mr_magics.compiler.native.runtime import packing, python
+from mr_magics.core import columns
+from mr_magics.core.task import TaskContext
 from mr_magics.programs.sink import BadPair, Sink, as_pair
-from mr_magics.task import Task
 
 _PAIR_OVERHEAD = 64  # beyond its text
 
@@ -31,7 +31,7 @@ class Outlet(Protocol):
 
 
 class ToFrames:
-    def __init__(self, consume: Callable[[pl.DataFrame], None], task: Task, grouped: bool) -> None:
+    def __init__(self, consume: Callable[[pl.DataFrame], None], task: TaskContext, grouped: bool) -> None:
         self._consume, self.enough = consume, task.limits.chunk
         self.destination = packing.TO_SORT if grouped else packing.ANY_KEY
 
@@ -43,7 +43,7 @@ class ToFrames:
 
 
 class PackedSink(Sink):
-    def __init__(self, outlet: Outlet, task: Task) -> None:
+    def __init__(self, outlet: Outlet, task: TaskContext) -> None:
         super().__init__(task)
         self.outlet, self.runtime = outlet, Runtime(task.limits.buffer, task.cancelled.word)
         self._machine, self._pairs = self.runtime.machine, self.runtime.machine.pairs

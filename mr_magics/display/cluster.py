@@ -6,16 +6,16 @@ import os
 import shutil
 import time
 
+from mr_magics.core.errors import UsageError
+from mr_magics.core.secrets import mask
+from mr_magics.core.settings import Settings
+from mr_magics.core.text import columns, dotted, size
 from mr_magics.display import markup as m
 from mr_magics.display.view import View
 from mr_magics.engine.cluster.base import ClusterError, WorkerStatus
-from mr_magics.engine.cluster.choice import cluster_for
 from mr_magics.engine.cluster.local import LocalCluster
+from mr_magics.engine.cluster.registry import cluster_for
 from mr_magics.engine.scratch import bytes_in_scratch, scratch_root
-from mr_magics.errors import UsageError
-from mr_magics.secrets import mask
-from mr_magics.settings import Settings
-from mr_magics.wording import columns, dotted, size
 
 _TITLES = ("Worker", "State", "Threads", "Memory", "CPU")
 _START_SECONDS = 20

@@ -6,11 +6,11 @@ import json
 import re
 from collections.abc import Mapping, Sequence
 
-from mr_magics import settings
+from mr_magics.core import settings
+from mr_magics.core.secrets import HIDDEN, mask
+from mr_magics.core.text import columns, printable, size
 from mr_magics.display import markup as m
 from mr_magics.display import surface
-from mr_magics.secrets import HIDDEN, mask
-from mr_magics.wording import columns, printable, size
 
 _TITLES = ("Setting", "Value", "Meaning")
 _HARMLESS = ("account_name", "account_host", "endpoint_url", "region_name", "profile", "user", "host", "port")

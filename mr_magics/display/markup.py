@@ -9,7 +9,7 @@ from __future__ import annotations
 import html
 from collections.abc import Iterable, Sequence
 
-from mr_magics.wording import printable
+from mr_magics.core.text import printable
 
 BLUE, GREEN, RED, AMBER, GREY = "#3d84e0", "#2e9e5b", "#e0524d", "#c98600", "#858c96"
 STATE_COLOURS = {"running": BLUE, "succeeded": GREEN, "failed": RED, "killed": GREY}

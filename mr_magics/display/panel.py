@@ -13,14 +13,14 @@ from IPython.display import display
 
 from mr_magics.display.surface import bundle
 
-_HERE = Path(__file__).parent
+_ASSETS = Path(__file__).with_name("assets")
 _LINGER_SECONDS = 10
 _WIDGET_VIEW = "application/vnd.jupyter.widget-view+json"
 
 
 def asset(name: str) -> Any:
     """A file beside this one, as a trait for the browser."""
-    return traitlets.Unicode((_HERE / name).read_text(encoding="utf-8")).tag(sync=True)
+    return traitlets.Unicode((_ASSETS / name).read_text(encoding="utf-8")).tag(sync=True)
 
 
 class Widget(anywidget.AnyWidget):

@@ -6,14 +6,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import islice
 
-from mr_magics import settings
+from mr_magics.core import settings
+from mr_magics.core.errors import brief
+from mr_magics.core.secrets import mask
+from mr_magics.core.text import and_more, counted, dotted, printable, shortened
 from mr_magics.display import markup as m
 from mr_magics.display.surface import bundle
 from mr_magics.engine.tracer import Pair, TracedStep
-from mr_magics.errors import brief
-from mr_magics.secrets import mask
 from mr_magics.trace import Trace
-from mr_magics.wording import and_more, counted, dotted, printable, shortened
 
 _MOST_RECORDS, _MOST_EMITTED, _MOST_GROUPS, _MOST_ROWS = 10, 8, 15, 10
 

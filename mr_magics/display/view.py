@@ -6,12 +6,12 @@ import threading
 import time
 from abc import ABC, abstractmethod
 
-from mr_magics import settings
+from mr_magics.core import settings
+from mr_magics.core.errors import UsageError
+from mr_magics.core.secrets import mask
+from mr_magics.core.text import printable
 from mr_magics.display import markup as m
 from mr_magics.display import surface
-from mr_magics.errors import UsageError
-from mr_magics.secrets import mask
-from mr_magics.wording import printable
 
 _TICK_SECONDS = 1
 _UNSEEN_SECONDS = 600  # after which an output that was cleared, closed or hidden stops refreshing

@@ -8,19 +8,17 @@ from dataclasses import replace
 
 import polars as pl
 
-from mr_magics import columns, counters
-from mr_magics.batch import PairBatch
-from mr_magics.engine.messages import Link
-from mr_magics.engine.notes import as_they_ran
-from mr_magics.engine.plan import Input, Plan, Stage
-from mr_magics.errors import TaskAbort
-from mr_magics.formats.splits import read_splits
-from mr_magics.programs.passing import PassingMapper
-from mr_magics.programs.program import Program
+from mr_magics.core import columns, counters
+from mr_magics.core.batch import PairBatch
+from mr_magics.core.errors import TaskAbort
+from mr_magics.core.task import TaskContext
+from mr_magics.engine.driver.notes import as_they_ran
+from mr_magics.engine.plan.stages import Input, Plan, Stage, StepRef
+from mr_magics.formats.read.files import read_splits
+from mr_magics.programs.program import IdentityMapper, Program
 from mr_magics.programs.sink import ColumnSink
 from mr_magics.shuffle import ordering
-from mr_magics.shuffle.grouping import groups
-from mr_magics.task import Task
+from mr_magics.shuffle.merge import groups
 
 SAMPLED_RECORDS = 1000
 _WHOLE = 1 << 62
@@ -35,7 +33,7 @@ def rehearsed(plan: Plan) -> Plan:
     for stage in plan.stages:
         rehearsal.run(stage)
     for step in plan.steps:
-        counts = counters.Counters(rehearsal.tasks.get(step.number, Task()).counters)
+        counts = counters.Counters(rehearsal.tasks.get(step.number, TaskContext()).counters)
         lines = (line.replace(counters.PENDING, _UNDECIDED) for line in as_they_ran(step.functions, counts))
         steps.append(replace(step, functions=tuple(lines)))
     return replace(plan, steps=steps)
@@ -43,7 +41,7 @@ def rehearsed(plan: Plan) -> Plan:
 
 class _Rehearsal:
     def __init__(self, plan: Plan) -> None:
-        self.tasks: dict[int, Task] = {}
+        self.tasks: dict[int, TaskContext] = {}
         self._plan = plan
         self._results: dict[Stage, list[PairBatch]] = {}
 
@@ -62,9 +60,9 @@ class _Rehearsal:
                 batches = self._through(program, stage.shuffle, batches)
         self._results[stage] = batches
 
-    def _through(self, program: Program, link: Link, batches: Sequence[PairBatch]) -> list[PairBatch]:
+    def _through(self, program: Program, link: StepRef, batches: Sequence[PairBatch]) -> list[PairBatch]:
         step, built = link.step, self._plan.built.get(link.step.number)
-        task = self.tasks.setdefault(step.number, Task(step=step.number, conf=step.conf))
+        task = self.tasks.setdefault(step.number, TaskContext(step=step.number, conf=step.conf))
         frames: list[pl.DataFrame] = []
         with contextlib.suppress(TaskAbort):  # the job will report it
             if batches and not built:
@@ -74,7 +72,7 @@ class _Rehearsal:
         return [PairBatch(pairs[:SAMPLED_RECORDS]) for pairs in frames[:1]]
 
     def _built_in(
-        self, program: Program, link: Link, batches: Sequence[PairBatch], task: Task
+        self, program: Program, link: StepRef, batches: Sequence[PairBatch], task: TaskContext
     ) -> list[pl.DataFrame]:
         programs, frames = self._plan.programs[link.programs], list[pl.DataFrame]()
         sink = ColumnSink(frames.append, task)
@@ -83,13 +81,13 @@ class _Rehearsal:
             in_order = ordering.sort(ordering.concat([batch.frame for batch in batches], order), order)
             programs.reducer.run(groups([in_order], programs.shuffle.grouping, task), sink, task)
         else:
-            (programs.mapper or PassingMapper()).run(batches, sink, task)
+            (programs.mapper or IdentityMapper()).run(batches, sink, task)
         sink.flush()
         return frames
 
 
 def _sample(source: Input) -> list[PairBatch]:
-    task = Task()
+    task = TaskContext()
     with contextlib.suppress(TaskAbort):
         splits = source.plan.splits(_WHOLE, lambda calls: [call(task) for call in calls])
         for _, batches in read_splits(splits, task):

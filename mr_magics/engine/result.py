@@ -1,31 +1,165 @@
-"""A result: an ordered list of part files, which go when this object does."""
+"""A result: an ordered list of part files. Tasks write the parts, and any range of rows can be read back."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from itertools import accumulate, pairwise
+from math import ceil
 from types import NoneType
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import polars as pl
 import psutil
 
-from mr_magics.batch import Split
-from mr_magics.engine.rows import Rows
+from mr_magics.core import columns
+from mr_magics.core.batch import Batch, PairBatch, RunAll, Split
+from mr_magics.core.errors import Failure, TaskAbort, UsageError
+from mr_magics.core.pickling import register_class
+from mr_magics.core.task import TaskContext
 from mr_magics.engine.scratch import ScratchFolder
-from mr_magics.errors import UsageError
-from mr_magics.formats.dataframe_output import ColumnKinds, are_plain, kinds_in, to_pandas
-from mr_magics.formats.plan import RunAll
-from mr_magics.formats.schema import Schema
-from mr_magics.formats.table import to_table
-from mr_magics.pickling import register_class
+from mr_magics.formats.schema.fields import Schema
+from mr_magics.formats.schema.table import ColumnKinds, Kind, are_plain, kinds_in, to_pandas, to_table
+from mr_magics.programs.sorting import Limit
+from mr_magics.shuffle import buffers
+from mr_magics.shuffle.blocks import BlockFile, BlockWriter
+from mr_magics.shuffle.buffers import FrameBuffer
+from mr_magics.storage.location import Location
 
 if TYPE_CHECKING:
     import pandas as pd
 
+
 _OUTPUT_PART_BYTES = 128 << 20
 _PARTITION_BYTES = 64 << 20
 _TYPED_GROWTH, _OBJECT_GROWTH = 2, 7  # while loading: bytes in pandas for each of ours
+
+
+class LimitReached(TaskAbort):
+    """The task has the rows that `take` wants."""
+
+
+@dataclass(frozen=True)
+class PartSpec:
+    folder: Location
+    schema: Schema | None = None
+    head: Limit | None = None
+
+
+@dataclass(frozen=True)
+class Part:
+    file: BlockFile
+    kinds: ColumnKinds
+    records_in: int = 0
+    largest_group: tuple[str, int] | None = None
+    examples: Mapping[str, str] = field(default_factory=dict)
+    failure: Failure | None = None  # met after these rows; it counts only if `take` needs more
+
+
+class PartOutput:
+    def __init__(self, spec: PartSpec, blocks: BlockWriter, task: TaskContext) -> None:
+        self.rows = 0
+        self._spec, self._blocks, self._task = spec, blocks, task
+        self._best = spec.head.collector(task) if spec.head and spec.head.order else None
+        self._pending = FrameBuffer(task.limits)
+        self._pending_schema: pl.Schema | None = None
+        self._kinds: set[tuple[str, Kind]] = set()
+
+    @property
+    def is_full(self) -> bool:
+        return bool(self._spec.head and not self._best and self.rows >= self._spec.head.count)
+
+    def add(self, pairs: pl.DataFrame) -> None:
+        if self._best:
+            self._best.add(pairs)
+            return
+        if self._spec.head:
+            pairs = pairs[: self._spec.head.count - self.rows]
+        self.rows += pairs.height
+        # Frames of different kinds stay apart, so that typed ones are not pickled to match.
+        if pairs.schema != self._pending_schema:
+            self._flush()
+        self._pending_schema = pairs.schema
+        self._pending.add(pairs)
+        if self._pending.size >= self._task.limits.chunk // 4:
+            self._flush()
+
+    def finish(self) -> Part:
+        self._flush()
+        if self._best:
+            self._write(self._best.rows())
+        return Part(self._blocks.finish(), frozenset(self._kinds), examples=self._task.examples)
+
+    def _flush(self) -> None:
+        if self._pending:
+            self._write([columns.concat(self._pending.drain())])
+
+    def _write(self, frames: Iterable[pl.DataFrame]) -> None:
+        for frame in frames:
+            for block in buffers.slices(frame, self._task.limits.chunk):
+                table = to_table(block, self._spec.schema)  # a pair that does not fit fails the job here
+                for column in table:
+                    if (column.name, object) not in self._kinds:  # after which no value matters
+                        self._kinds.update((column.name, kind) for kind in kinds_in(column))
+                self._blocks.add(block)
+
+
+class Span(NamedTuple):
+    file: BlockFile
+    start: int
+    stop: int
+
+    def frames(self) -> Iterator[pl.DataFrame]:
+        index = self.file.index()
+        starts = [0, *accumulate(block.rows for block in index)]
+        wanted = [i for i in range(len(index)) if starts[i] < self.stop and starts[i + 1] > self.start]
+        for i, frame in zip(wanted, self.file.frames([index[i] for i in wanted]), strict=True):
+            yield frame[max(0, self.start - starts[i]) : self.stop - starts[i]]
+
+
+@dataclass(frozen=True)
+class Rows:
+    """Iterating gives frames of pairs. It is also a split, for the next step to read."""
+
+    spans: tuple[Span, ...] = ()
+    file: None = None
+
+    @classmethod
+    def of(cls, files: Iterable[BlockFile]) -> Rows:
+        return cls(tuple(Span(file, 0, file.rows) for file in files if file.rows))
+
+    @property
+    def count(self) -> int:
+        return sum(span.stop - span.start for span in self.spans)
+
+    @property
+    def size(self) -> int:
+        return sum(span.file.size * (span.stop - span.start) // span.file.rows for span in self.spans)
+
+    def between(self, start: int, stop: int) -> Rows:
+        spans = []
+        for span in self.spans:
+            length = span.stop - span.start
+            if max(start, 0) < min(stop, length):
+                spans.append(Span(span.file, span.start + max(start, 0), span.start + min(stop, length)))
+            start, stop = start - length, stop - length
+        return Rows(tuple(spans))
+
+    def cut(self, pieces: int) -> list[Rows]:
+        count = self.count
+        return [self.between(*ends) for ends in pairwise(count * i // pieces for i in range(pieces + 1))]
+
+    def cut_by_size(self, size: int) -> list[Rows]:
+        return self.cut(max(1, min(self.count, ceil(self.size / size))))
+
+    def __iter__(self) -> Iterator[pl.DataFrame]:
+        for span in self.spans:
+            yield from span.frames()
+
+    def read(self, task: TaskContext) -> Iterator[Batch]:
+        size, count = self.size, self.count
+        for frame in self:
+            yield PairBatch(frame, size * frame.height // count)
 
 
 @dataclass(frozen=True, eq=False)

@@ -13,11 +13,11 @@ from pathlib import Path
 
 from filelock import BaseFileLock, FileLock
 
-from mr_magics.engine import ending
-from mr_magics.settings import Settings, cache_folder
+from mr_magics.core import shutdown
+from mr_magics.core.settings import Settings, cache_folder
+from mr_magics.storage.backends import store_of
 from mr_magics.storage.location import Location
 from mr_magics.storage.paths import locate_outside
-from mr_magics.storage.stores import store_of
 
 _PREFIX = "mr-magics-"
 _LOCK, _OWNED = "owner.lock", "owned"
@@ -63,7 +63,7 @@ def _kernel_folder(root: Location) -> Location:
             if known and known[1]:
                 known[1].release()
             _kernel_folders[root] = folder, _claim(Path(folder.path)) if root.is_local else None
-            ending.at_exit(ending.SCRATCH, _remove_all)
+            shutdown.at_exit(shutdown.SCRATCH, _remove_all)
         return _kernel_folders[root][0]
 
 
@@ -91,7 +91,7 @@ def _sweep(own: Path) -> None:
 
 
 def _remove(folder: Location) -> None:
-    if not ending.is_owner():
+    if not shutdown.is_owner():
         return
     if folder.is_local:
         shutil.rmtree(folder.path, ignore_errors=True)

@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
 import io
-from collections.abc import Callable, Iterator, Sequence
+import sys
+import tempfile
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, redirect_stderr, redirect_stdout
 from dataclasses import dataclass, field
 from itertools import islice
@@ -11,19 +14,24 @@ from typing import Any
 
 import polars as pl
 
-from mr_magics import columns, counters
-from mr_magics.batch import Batch, PairBatch
-from mr_magics.engine.code.in_kernel import KernelCode
-from mr_magics.engine.code.task_code import TaskCode
-from mr_magics.engine.messages import Link
-from mr_magics.engine.plan import Input, Plan, Stage
-from mr_magics.formats.memory import RecordPlan
-from mr_magics.formats.splits import read_splits
-from mr_magics.programs.passing import PassingMapper
+from mr_magics.core import columns, counters
+from mr_magics.core.batch import Batch, PairBatch
+from mr_magics.core.settings import Settings
+from mr_magics.core.task import TaskContext
+from mr_magics.engine.plan.stages import BuiltStep, Input, Plan, Stage, StepRef
+from mr_magics.engine.shipping.bundle import capture, pack_files, pickle_programs, unpack_files
+from mr_magics.engine.shipping.environment import SETTINGS
+from mr_magics.engine.shipping.job_state import StepUses, step_uses
+from mr_magics.engine.shipping.state import Backup
+from mr_magics.engine.shipping.task_code import PROCESS_STATE, Code, StateRules, TaskCode
+from mr_magics.engine.shipping.variables import Globals, Key, Reach
+from mr_magics.formats.read.files import read_splits
+from mr_magics.formats.read.memory import RecordPlan
+from mr_magics.programs.program import IdentityMapper, Programs
 from mr_magics.programs.sink import ColumnSink
 from mr_magics.shuffle import ordering
-from mr_magics.shuffle.grouping import groups
-from mr_magics.task import Task
+from mr_magics.shuffle.merge import groups
+from mr_magics.storage.location import Location
 
 Pair = tuple[Any, Any]
 EMITTING_RECORDS, MOST_RECORDS = 5, 10_000
@@ -67,7 +75,7 @@ class Tracer:
         self.steps = [TracedStep(step.number, step.kind, step.title) for step in plan.steps]
         self.results: dict[Stage, list[pl.DataFrame]] = {}
         self._plan, self._code, self._records = plan, code, records
-        self._tasks: dict[int, Task] = {}
+        self._tasks: dict[int, TaskContext] = {}
 
     def totals(self) -> counters.Counters:
         records = (step.record_counts() for step in self.steps if step.number in self._plan.built)
@@ -80,7 +88,7 @@ class Tracer:
             with self._phase(stage.shuffle, "reduce") as code:
                 frames = self._reduce(code, stage.shuffle, frames)
         if stage.head and stage.head.order:
-            best = stage.head.collector(Task(step=stage.step))
+            best = stage.head.collector(TaskContext(step=stage.step))
             for pairs in frames:
                 best.add(pairs)
             frames = list(best.rows())
@@ -88,12 +96,14 @@ class Tracer:
             frames = [columns.concat(frames)[: stage.head.count]]
         self.results[stage] = [pairs for pairs in frames if pairs.height]
 
-    def _task(self, link: Link) -> Task:
+    def _task(self, link: StepRef) -> TaskContext:
         step = link.step
-        fresh = Task(step=step.number, conf=step.conf, skip_bad_records=step.skip_bad_records, in_kernel=True)
+        fresh = TaskContext(
+            step=step.number, conf=step.conf, skip_bad_records=step.skip_bad_records, in_kernel=True
+        )
         return self._tasks.setdefault(step.number, fresh)
 
-    def _phase(self, link: Link, name: str) -> AbstractContextManager[TaskCode]:
+    def _phase(self, link: StepRef, name: str) -> AbstractContextManager[TaskCode]:
         return self._code.phase(link.step.number, link.programs, name)
 
     def _maps(self, stage: Stage) -> list[pl.DataFrame]:
@@ -111,7 +121,7 @@ class Tracer:
                     frames[i] = self._map(code, link, map(PairBatch, frames[i]), grouped, lambda: False)
         return [pairs for fed in frames for pairs in fed]
 
-    def _map_sample(self, code: TaskCode, source: Input, link: Link, grouped: bool) -> list[pl.DataFrame]:
+    def _map_sample(self, code: TaskCode, source: Input, link: StepRef, grouped: bool) -> list[pl.DataFrame]:
         task, counts = self._task(link), self.steps[link.step.number - 1].emitted
         first = len(counts)
 
@@ -135,7 +145,7 @@ class Tracer:
     def _map(
         self,
         code: TaskCode,
-        link: Link,
+        link: StepRef,
         batches: Iterator[Batch],
         grouped: bool,
         has_enough: Callable[[], bool],
@@ -156,12 +166,12 @@ class Tracer:
 
         if (mapper := code.programs[link.programs].mapper) and mapper.per_split:
             code.begin_split()
-        (code.programs[link.programs].mapper or PassingMapper()).run(one_by_one(), sink, task)
+        (code.programs[link.programs].mapper or IdentityMapper()).run(one_by_one(), sink, task)
         sink.flush()
         step.map_output += _pairs(frames)
         return frames
 
-    def _combine(self, link: Link, frames: list[pl.DataFrame]) -> list[pl.DataFrame]:
+    def _combine(self, link: StepRef, frames: list[pl.DataFrame]) -> list[pl.DataFrame]:
         task = self._task(link)
         with self._phase(link, "map") as code:
             programs = code.programs[link.programs]
@@ -179,7 +189,7 @@ class Tracer:
                 frames = [programs.add_sort_columns(pairs, task) for pairs in frames]
         return frames
 
-    def _reduce(self, code: TaskCode, link: Link, frames: list[pl.DataFrame]) -> list[pl.DataFrame]:
+    def _reduce(self, code: TaskCode, link: StepRef, frames: list[pl.DataFrame]) -> list[pl.DataFrame]:
         code.begin_split()
         step, task, programs = (
             self.steps[link.step.number - 1],
@@ -204,3 +214,58 @@ class Tracer:
 
 def _pairs(frames: Sequence[pl.DataFrame]) -> list[Pair]:
     return [pair for frame in frames for pair in columns.decode_pairs(frame)]
+
+
+class KernelCode:
+    """The functions are the notebook's own. While they run, their variables hold copies."""
+
+    def __init__(
+        self, programs: Sequence[Programs], steps: Mapping[int, BuiltStep], settings: Settings
+    ) -> None:
+        self._captures, self._steps, self._settings = capture(steps.values()), steps, settings
+        self._captures.imported_instead()  # refuses what the job would
+        self._code = Code(self._captures.variables, pickle_programs(programs, steps, self._captures))
+        self._code.copies_large = self._code.is_the_notebooks = True
+
+    @contextlib.contextmanager
+    def entered(self) -> Iterator[None]:
+        variables = self._code.variables
+        backup = Backup(
+            variables, self._is_used, lambda key: key not in variables.read_only & variables.large
+        )
+        with contextlib.ExitStack() as undo:
+            for name in PROCESS_STATE:
+                undo.callback(SETTINGS[name].ensure, SETTINGS[name].get())
+            undo.callback(backup.put_back)
+            backup.restore()
+            undo.enter_context(self._working_folder())
+            self._code.initialize(lambda step: TaskContext(step=step.number, conf=step.conf, in_kernel=True))
+            yield
+
+    @contextlib.contextmanager
+    def phase(self, step: int, programs: int, name: str) -> Iterator[TaskCode]:
+        built = self._steps.get(step)
+        found = step_uses(built, programs, name, self._captures) if built else StepUses()
+        everything = Reach(imported_from=0)
+        rules = StateRules(found.uses, in_order=True, is_last=True, later=everything, trial=found.trial)
+        code = TaskCode(self._code, rules, {name: SETTINGS[name].get() for name in PROCESS_STATE})
+        yield code
+        code.finish()
+
+    def _is_used(self, key: Key) -> bool:
+        variables = self._code.variables
+        return key in variables.used or not isinstance(variables.scopes[key[0]], Globals)
+
+    @contextlib.contextmanager
+    def _working_folder(self) -> Iterator[None]:
+        """As a task has it."""
+        files = [file for built in self._steps.values() for file in built.step.files or ()]
+        with contextlib.ExitStack() as undo:
+            if files:
+                packed = Location(undo.enter_context(tempfile.TemporaryDirectory()))
+                names, in_place = pack_files(files, packed, self._settings)
+                folder = self._settings.folder if in_place else unpack_files(names, packed, packed.path)
+                undo.enter_context(contextlib.chdir(folder))
+                undo.callback(SETTINGS["sys.path"].ensure, SETTINGS["sys.path"].get())
+                SETTINGS["sys.path"].set([folder, self._settings.folder, *sys.path])
+            yield

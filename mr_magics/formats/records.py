@@ -9,8 +9,8 @@ from typing import Any
 
 import polars as pl
 
-from mr_magics import columns
-from mr_magics.batch import Batch
+from mr_magics.core import columns
+from mr_magics.core.batch import Batch
 
 _UNFIT_IN_A_NAME = re.compile("[\0\ud800-\udfff]")
 

@@ -10,11 +10,10 @@ from datetime import datetime
 from functools import cache
 from typing import TYPE_CHECKING
 
-from mr_magics.errors import UsageError
-from mr_magics.history.database import FAULTS, Database
-from mr_magics.history.entry import Entry
+from mr_magics.core.errors import UsageError
+from mr_magics.core.snapshot import Snapshot
+from mr_magics.history.database import FAULTS, Database, HistoryEntry
 from mr_magics.history.recording import in_memory
-from mr_magics.snapshot import Snapshot
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -22,10 +21,10 @@ if TYPE_CHECKING:
 _ORPHANED = "its kernel ended or crashed before the job did"
 
 
-def entries() -> list[Entry]:
+def entries() -> list[HistoryEntry]:
     """The newest first."""
     database = Database()
-    ours = {job_id: Entry.of(snapshot) for job_id, snapshot in in_memory(database).items()}
+    ours = {job_id: HistoryEntry.of(snapshot) for job_id, snapshot in in_memory(database).items()}
     stored = []
     with _tolerating_faults(database):
         stored = [entry for entry in database.entries() if entry.id not in ours]

@@ -8,10 +8,9 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 
-from mr_magics.engine import ending
-from mr_magics.history.database import FAULTS, Database
-from mr_magics.history.entry import Entry
-from mr_magics.snapshot import Snapshot, Watcher
+from mr_magics.core import shutdown
+from mr_magics.core.snapshot import Snapshot, Watcher
+from mr_magics.history.database import FAULTS, Database, HistoryEntry
 
 _PROGRESS_SECONDS = 2
 _MOST_UNSAVED = 100  # finished jobs that memory holds while the file cannot be written
@@ -45,7 +44,7 @@ def record(first: Snapshot, kill: Callable[[], None]) -> Watcher:
         if _writer is None:
             _writer = threading.Thread(target=_write_for_ever, name="mr-magics-history", daemon=True)
             _writer.start()
-            ending.at_exit(ending.CLUSTERS, flush)  # after the jobs have been stopped
+            shutdown.at_exit(shutdown.CLUSTERS, flush)  # after the jobs have been stopped
     _changed.set()
     return recording.watch
 
@@ -79,7 +78,7 @@ def flush() -> None:
 
 def _save(recordings: list[Recording]) -> None:
     snapshots = [recording.snapshot for recording in recordings]
-    doomed = recordings[0].database.save([(Entry.of(snapshot), snapshot) for snapshot in snapshots])
+    doomed = recordings[0].database.save([(HistoryEntry.of(snapshot), snapshot) for snapshot in snapshots])
     for recording, snapshot in zip(recordings, snapshots, strict=True):
         recording.saved = snapshot
         if snapshot.id in doomed:

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 
 from IPython.core.completer import CompletionContext, SimpleCompletion, SimpleMatcherResult, context_matcher
 
-from mr_magics import settings
+from mr_magics.core import settings
 from mr_magics.magics.mapreduce.options import OPTIONS, spelled
 
 _MAGIC = re.compile(r"\s*(?:\w+\s*=\s*)?%%?(mapreduce|hdfs|hadoop|mr) +(.*)")
@@ -31,8 +31,8 @@ def complete(context: CompletionContext) -> SimpleMatcherResult:
 
 def _candidates(magic: str, line: str, before: list[str], typed: str) -> list[str]:
     from mr_magics.magics import console
-    from mr_magics.magics.files.hdfs import complete_hdfs
     from mr_magics.magics.hadoop import command as hadoop
+    from mr_magics.magics.hdfs.command import complete_hdfs
     from mr_magics.magics.mapreduce.request import CHOICES
 
     words: Iterable[str]

@@ -8,9 +8,10 @@ from typing import TYPE_CHECKING, Any
 
 from IPython.core.magic import Magics, line_cell_magic, line_magic, magics_class, no_var_expand
 
-from mr_magics import settings
-from mr_magics.engine.cluster.choice import warm_up
-from mr_magics.errors import UsageError
+from mr_magics.core import settings
+from mr_magics.core.errors import UsageError
+from mr_magics.core.secrets import masked_command
+from mr_magics.engine.cluster.registry import warm_up
 from mr_magics.magics.completion import complete
 from mr_magics.magics.line import (
     Word,
@@ -21,7 +22,6 @@ from mr_magics.magics.line import (
 )
 from mr_magics.magics.mapreduce import options
 from mr_magics.magics.tracebacks import one_line_errors
-from mr_magics.secrets import masked_command
 
 if TYPE_CHECKING:
     from IPython.core.interactiveshell import InteractiveShell
@@ -96,8 +96,8 @@ class MapReduceMagics(Magics):
 
         $name and ${name} come from the notebook, else the environment; single quotes protect a $.
         """
-        from mr_magics.magics.files.hdfs import run_hdfs
-        from mr_magics.magics.files.syntax import file_arguments
+        from mr_magics.magics.hdfs.command import run_hdfs
+        from mr_magics.magics.hdfs.syntax import file_arguments
 
         with one_line_errors():
             return run_hdfs(file_arguments(self._split(line)))

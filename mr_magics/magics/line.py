@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from pathlib import PurePath
 from typing import Any
 
-from mr_magics.errors import UsageError
+from mr_magics.core.errors import UsageError
 
 _TOKEN = re.compile(
     r"""(?P<gap>\s+(?:\#[ ].*|\\$)?)|'(?P<protected>[^']*)'|"(?P<quoted>[^"]*)"

@@ -7,9 +7,9 @@ from contextlib import contextmanager, suppress
 from types import TracebackType
 from typing import TYPE_CHECKING
 
-from mr_magics import settings
-from mr_magics.errors import UsageError, shown_as
-from mr_magics.secrets import mask
+from mr_magics.core import settings
+from mr_magics.core.errors import UsageError, shown_as
+from mr_magics.core.secrets import mask
 
 if TYPE_CHECKING:
     from IPython.core.interactiveshell import InteractiveShell

@@ -1,22 +1,31 @@
-"""Calls a user's function for record after record, and sends what it emits to a sink."""
+"""Calls a user's Python function for record after record, and sends what it emits to a sink."""
 
 from __future__ import annotations
 
+import dis
 import inspect
+import operator
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import chain
 from operator import length_hint
-from typing import Any
+from types import FunctionType, MappingProxyType
+from typing import Any, Literal
 
-from mr_magics.errors import Failure, TaskAbort, brief
-from mr_magics.programs.blame import failure_from
-from mr_magics.programs.context import Context
-from mr_magics.programs.signature import ContextStyle, Function, context_style
+from mr_magics.core.counters import ENGINE_GROUPS
+from mr_magics.core.errors import Failure, TaskAbort, UsageError, brief
+from mr_magics.core.task import TaskContext
+from mr_magics.programs.failures import failure_from
 from mr_magics.programs.sink import BadPair, ColumnSink, Sink
-from mr_magics.task import Task
+
+Function = Callable[..., Any]
+ContextStyle = Literal["positional", "keyword"] | None
+
+
+MOST_COUNTERS = 10_000
+
 
 _SLICE_SECONDS = 0.1
 _LONGEST_SLICE = 1024  # a quick function may turn slow
@@ -24,6 +33,77 @@ _LONGEST_SLICE = 1024  # a quick function may turn slow
 Locate = Callable[[Failure, int], Failure]
 """Adds the record at this position to a failure."""
 Progress = Callable[[float], None]
+
+
+def context_style(function: Function, role: str, arguments: tuple[str, ...]) -> ContextStyle:
+    """How the function takes a context after these arguments. One that cannot be called so is refused."""
+    if not callable(function):
+        raise UsageError(f"{role} must be a function, not {brief(function)}")
+    if inspect.iscoroutinefunction(function) or inspect.isasyncgenfunction(function):
+        raise UsageError(f"{role} must be a plain function; remove its `async`")
+    try:
+        signature = _signature(function)
+    except ValueError:  # some built-in functions describe no parameters
+        return None
+    style = _style(list(signature.parameters.values()), len(arguments))
+    given = [*arguments, "context"] if style == "positional" else arguments
+    try:
+        signature.bind(*given, **({"context": None} if style == "keyword" else {}))
+    except TypeError:
+        plain, full = ", ".join(arguments), ", ".join([*arguments, "context"])
+        raise UsageError(f"{role} must take ({plain}) or ({full}), but it takes {signature}") from None
+    return style
+
+
+def _signature(function: Function) -> inspect.Signature:
+    """A decorator's wrapper has its own parameters, unless it passes on whatever it is given."""
+    if isinstance(function, FunctionType) and not function.__code__.co_flags & inspect.CO_VARARGS:
+        return inspect.signature(function, follow_wrapped=False)
+    return inspect.signature(function)
+
+
+def _style(parameters: list[inspect.Parameter], position: int) -> ContextStyle:
+    positional = [p for p in parameters if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
+    if len(positional) > position:
+        extra = positional[position]
+        if extra.default is extra.empty or extra.name == "context":
+            return "positional"
+    return "keyword" if any(p.name == "context" for p in parameters[position:]) else None
+
+
+def reads_first_argument(function: Function) -> bool:
+    """False only when the function certainly ignores it."""
+    if not isinstance(function, FunctionType) or not function.__code__.co_argcount:
+        return True
+    code = function.__code__
+    name = code.co_varnames[0]
+    if name in code.co_cellvars or {"locals", "vars", "eval", "exec", "f_locals"} & set(code.co_names):
+        return True
+    loads = (step.argval for step in dis.get_instructions(code) if "LOAD_FAST" in step.opname)
+    return any(name in loaded if isinstance(loaded, tuple) else name == loaded for loaded in loads)
+
+
+class Context:
+    def __init__(self, write: Callable[[Any, Any], None], task: TaskContext) -> None:
+        self.write = write
+        """`write(key, value)` emits a pair."""
+        self.input_file = task.input_file
+        self._task = task
+
+    @property
+    def conf(self) -> Mapping[str, str]:
+        """The step's `conf=` and `-D name=value` settings."""
+        return MappingProxyType(self._task.conf)
+
+    def count(self, group: str, name: str, n: int = 1) -> None:
+        counters = self._task.counters
+        counters[str(group), str(name)] += operator.index(n)
+        if (
+            len(counters) > MOST_COUNTERS
+            and sum(name[0] not in ENGINE_GROUPS for name in counters) > MOST_COUNTERS
+        ):
+            del counters[str(group), str(name)]
+            raise ValueError(f"a task may have {MOST_COUNTERS:,} counters; to count more things, emit pairs")
 
 
 @dataclass(frozen=True)
@@ -51,7 +131,7 @@ def emitted(result: Any) -> Iterable[Any]:
     return result
 
 
-def run_worker_init(user: UserFunction, task: Task) -> None:
+def run_worker_init(user: UserFunction, task: TaskContext) -> None:
     """What it emitted or counted would depend on the number of workers."""
 
     def refuse(*_: object) -> None:
@@ -66,7 +146,7 @@ def run_worker_init(user: UserFunction, task: Task) -> None:
 
 
 class Caller:
-    def __init__(self, user: UserFunction, sink: Sink, task: Task) -> None:
+    def __init__(self, user: UserFunction, sink: Sink, task: TaskContext) -> None:
         self._user, self._sink, self._task = user, sink, task
         self.context = Context(sink.write, task)
         self._call = user.bound(self.context)

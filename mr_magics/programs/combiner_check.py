@@ -19,14 +19,14 @@ from typing import Any, Protocol
 import numpy as np
 import polars as pl
 
-from mr_magics import columns
-from mr_magics.errors import Failure, TaskAbort, brief
-from mr_magics.pickling import freeze
-from mr_magics.programs.blame import definition_of, with_pair
+from mr_magics.core import columns
+from mr_magics.core.errors import Failure, TaskAbort, brief
+from mr_magics.core.pickling import freeze
+from mr_magics.core.task import TaskContext
+from mr_magics.programs.calls import Function
+from mr_magics.programs.failures import definition_of, with_pair
 from mr_magics.programs.likeness import Likeness
-from mr_magics.programs.signature import Function
 from mr_magics.shuffle.keys import sort_bytes
-from mr_magics.task import Task
 
 CHECK_SETTING = "mr.combiner.check"
 MOST_PAIRS = 5000  # from one trial call
@@ -78,7 +78,7 @@ class Functions(Protocol):
     @property
     def combiner(self) -> object: ...
 
-    def trials(self, task: Task, budget: Budget) -> contextlib.AbstractContextManager[Trials]: ...
+    def trials(self, task: TaskContext, budget: Budget) -> contextlib.AbstractContextManager[Trials]: ...
 
 
 @dataclass
@@ -87,15 +87,15 @@ class CombinerCheck:
     sort_values: bool | Function | None = None
     _samples: list[pl.DataFrame] = field(default_factory=list)
 
-    def is_watching(self, task: Task) -> bool:
+    def is_watching(self, task: TaskContext) -> bool:
         return len(self._samples) < _BUFFERS and task.is_on(CHECK_SETTING)
 
-    def watch(self, pairs: pl.DataFrame, task: Task) -> None:
+    def watch(self, pairs: pl.DataFrame, task: TaskContext) -> None:
         """Given each buffer before it is combined."""
         if pairs.height and self.is_watching(task):
             self._samples.append(_sample(pairs, _effort(task) / (1 + len(self._samples))))
 
-    def run(self, reload: Callable[[], CombinerCheck | None], task: Task) -> None:
+    def run(self, reload: Callable[[], CombinerCheck | None], task: TaskContext) -> None:
         """`reload` gives this check with the user's code loaded afresh. The caller drops what is printed."""
         groups = _in_turns([_groups_in(sample) for sample in self._samples])
         first = next(groups, None)
@@ -128,7 +128,7 @@ class CombinerCheck:
         )
 
 
-def _effort(task: Task) -> float:
+def _effort(task: TaskContext) -> float:
     return 1 if task.index < _THOROUGH_TASKS else 1 / 8
 
 
@@ -165,7 +165,7 @@ def _in_turns(groups: list[Iterator[Pair]]) -> Iterator[Pair]:
 class _Afresh:
     """Trials that each run on a new copy of the code."""
 
-    def __init__(self, reload: Callable[[], CombinerCheck | None], task: Task, budget: Budget) -> None:
+    def __init__(self, reload: Callable[[], CombinerCheck | None], task: TaskContext, budget: Budget) -> None:
         self._reload, self._task, self._budget = reload, task, budget
         self._keeps_order = True
 

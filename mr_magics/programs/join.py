@@ -13,15 +13,15 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from mr_magics import columns, counters
-from mr_magics.batch import Batch, Groups
-from mr_magics.errors import Failure, brief
-from mr_magics.programs.blame import with_record
+from mr_magics.core import columns, counters
+from mr_magics.core.batch import Batch, Groups
+from mr_magics.core.errors import Failure, brief
+from mr_magics.core.task import TaskContext
+from mr_magics.programs.failures import with_record
 from mr_magics.programs.program import Mapper, Reducer
 from mr_magics.programs.sink import Sink
 from mr_magics.shuffle.keys import BadKey, normal_key
 from mr_magics.shuffle.ordering import Rows
-from mr_magics.task import Task
 
 HOWS = ("inner", "left", "right", "outer")
 
@@ -36,7 +36,7 @@ class JoinSide(Mapper):
     is_right: bool
     field: str | tuple[str, ...] | None  # several make a composite key
 
-    def run(self, batches: Iterable[Batch], sink: Sink, task: Task) -> None:
+    def run(self, batches: Iterable[Batch], sink: Sink, task: TaskContext) -> None:
         for batch in batches:
             records = batch.value_column()
             absent = pl.repeat(None, len(batch), eager=True)
@@ -51,7 +51,7 @@ class JoinSide(Mapper):
     def _names(self) -> tuple[str, ...]:
         return (self.field,) if isinstance(self.field, str) else self.field or ()
 
-    def _keys(self, batch: Batch, records: pl.Series, task: Task) -> pl.Series:
+    def _keys(self, batch: Batch, records: pl.Series, task: TaskContext) -> pl.Series:
         names = [f"{columns.FIELD_PREFIX}{name}" for name in self._names]
         if not names:
             keys = batch.key_column()
@@ -77,7 +77,7 @@ class JoinSide(Mapper):
         fields = tuple(record[name] for name in self._names)
         return fields if fields[1:] else fields[0]
 
-    def _checked(self, batch: Batch, keys: Iterable[Any], task: Task) -> pl.Series:
+    def _checked(self, batch: Batch, keys: Iterable[Any], task: TaskContext) -> pl.Series:
         checked = []
         try:
             for key in keys:
@@ -94,7 +94,7 @@ class JoinSide(Mapper):
 class JoinReducer(Reducer):
     how: str
 
-    def run(self, batches: Iterable[Groups], sink: Sink, task: Task) -> None:
+    def run(self, batches: Iterable[Groups], sink: Sink, task: TaskContext) -> None:
         task.counters.update(
             {counters.UNMATCHED_LEFT: 0, counters.UNMATCHED_RIGHT: 0, counters.MATCHED_KEYS: 0}
         )
@@ -106,7 +106,7 @@ class JoinReducer(Reducer):
     def explain(self) -> str:
         return "built-in"
 
-    def _kept(self, lefts: Rows, rights: Rows, keys: pl.Series, task: Task) -> Rows:
+    def _kept(self, lefts: Rows, rights: Rows, keys: pl.Series, task: TaskContext) -> Rows:
         """How many rows each group gives."""
         for name, own, other in (
             (counters.UNMATCHED_LEFT, lefts, rights),
@@ -121,7 +121,7 @@ class JoinReducer(Reducer):
         rights = np.maximum(rights, 1) if self.how in ("left", "outer") else rights
         return lefts * rights
 
-    def _small(self, batch: Groups, task: Task) -> Iterator[pl.DataFrame]:
+    def _small(self, batch: Groups, task: TaskContext) -> Iterator[pl.DataFrame]:
         is_right, left, right = batch.frames[0]["value"].struct.unnest()
         sizes = batch.sizes.to_numpy()
         starts = np.cumsum(sizes) - sizes
@@ -138,7 +138,7 @@ class JoinReducer(Reducer):
                 _pick(right, starts[group] + lefts[group] + nth_right, rights[group] > 0),
             )
 
-    def _large(self, batch: Groups, task: Task) -> Iterator[pl.DataFrame]:
+    def _large(self, batch: Groups, task: TaskContext) -> Iterator[pl.DataFrame]:
         """One key with more records than a frame holds: a nested loop over frames."""
         tallies = [(frame.height, int(frame["value"].struct.field("0").sum())) for frame in batch.frames]
         rights = sum(right for _, right in tallies)
@@ -164,13 +164,13 @@ def _side(frames: Sequence[pl.DataFrame], numbers: list[int], is_right: bool) ->
         yield right.filter(tags) if is_right else left.filter(~tags)
 
 
-def _product(key: pl.Series, left: pl.Series, right: pl.Series, task: Task) -> Iterator[pl.DataFrame]:
+def _product(key: pl.Series, left: pl.Series, right: pl.Series, task: TaskContext) -> Iterator[pl.DataFrame]:
     for outputs in _stretches(len(left) * len(right), _pairs(key, left[:1], right[:1]), task):
         nth_left, nth_right = np.divmod(outputs, len(right))
         yield _pairs(key.gather(outputs * 0), left.gather(nth_left), right.gather(nth_right))
 
 
-def _stretches(count: int, like: pl.DataFrame, task: Task) -> Iterator[Rows]:
+def _stretches(count: int, like: pl.DataFrame, task: TaskContext) -> Iterator[Rows]:
     """The numbers of the output rows, a chunk's worth at a time."""
     step = max(1, task.limits.chunk * like.height // columns.size_of(like))
     return (np.arange(start, min(count, start + step)) for start in range(0, count, step))

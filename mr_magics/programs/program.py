@@ -12,15 +12,17 @@ from typing import Any, Protocol
 
 import polars as pl
 
-from mr_magics.batch import Batch, Groups, PairBatch
+from mr_magics.core import columns
+from mr_magics.core.batch import Batch, Groups, PairBatch
+from mr_magics.core.errors import Failure
+from mr_magics.core.task import TaskContext
 from mr_magics.programs.combiner_check import CombinerCheck
 from mr_magics.programs.sink import ColumnSink, Sink
 from mr_magics.shuffle.blocks import BlockFile, BlockWriter
-from mr_magics.shuffle.fold import ColumnFold
-from mr_magics.shuffle.ranges import KeyRange
-from mr_magics.shuffle.runs import Runs
-from mr_magics.shuffle.spec import BY_KEY, ShuffleSpec
-from mr_magics.task import Task
+from mr_magics.shuffle.keys import BadKey
+from mr_magics.shuffle.merge import ColumnFold
+from mr_magics.shuffle.ordering import BY_KEY, ShuffleSpec
+from mr_magics.shuffle.runs import KeyRange, Runs
 
 
 class Program(ABC):
@@ -37,11 +39,13 @@ class Program(ABC):
         """What runs in its place where nothing can be compiled."""
         return self
 
-    def rehearse(self, batches: Sequence[PairBatch], task: Task) -> list[pl.DataFrame]:
+    def rehearse(self, batches: Sequence[PairBatch], task: TaskContext) -> list[pl.DataFrame]:
         """What it emits for those of these pairs that need none of the user's Python."""
         return []
 
-    def new_sink(self, consume: Callable[[pl.DataFrame], None], task: Task, grouped: bool = False) -> Sink:
+    def new_sink(
+        self, consume: Callable[[pl.DataFrame], None], task: TaskContext, grouped: bool = False
+    ) -> Sink:
         """The kind that it writes to best."""
         return ColumnSink(consume, task, grouped)
 
@@ -53,7 +57,7 @@ class Mapper(Program):
     """Whether its input is keyed by offset or row number. The planner sets it."""
 
     @abstractmethod
-    def run(self, batches: Iterable[Batch], sink: Sink, task: Task) -> None: ...
+    def run(self, batches: Iterable[Batch], sink: Sink, task: TaskContext) -> None: ...
 
 
 class Reducer(Program):
@@ -61,14 +65,14 @@ class Reducer(Program):
     """If set, the engine may give it folded rows (see `shuffle.fold`) in place of values."""
 
     @abstractmethod
-    def run(self, batches: Iterable[Groups], sink: Sink, task: Task) -> None: ...
+    def run(self, batches: Iterable[Groups], sink: Sink, task: TaskContext) -> None: ...
 
 
 class Combiner(Program):
     @abstractmethod
-    def run(self, pairs: pl.DataFrame, sink: Sink, task: Task) -> None: ...
+    def run(self, pairs: pl.DataFrame, sink: Sink, task: TaskContext) -> None: ...
 
-    def combine(self, pairs: pl.DataFrame, task: Task) -> list[pl.DataFrame]:
+    def combine(self, pairs: pl.DataFrame, task: TaskContext) -> list[pl.DataFrame]:
         """Shrink one buffer of a map's output, which comes in the order that it was emitted.
 
         No group is skipped as a bad record, and the task's progress stays that of its mapper.
@@ -81,7 +85,7 @@ class Combiner(Program):
 
 
 class MapOutput(Protocol):
-    def new_sink(self, program: Program, task: Task) -> Sink: ...
+    def new_sink(self, program: Program, task: TaskContext) -> Sink: ...
 
     def finish(self) -> Runs: ...
 
@@ -93,11 +97,16 @@ class Grouping(Protocol):
     def may_fold(self) -> bool: ...
 
     def output(
-        self, combiner: Any, check: CombinerCheck | None, may_fold: bool, blocks: BlockWriter, task: Task
+        self,
+        combiner: Any,
+        check: CombinerCheck | None,
+        may_fold: bool,
+        blocks: BlockWriter,
+        task: TaskContext,
     ) -> MapOutput: ...
 
     def groups(
-        self, files: Sequence[BlockFile], keys: KeyRange, is_folded: bool, task: Task
+        self, files: Sequence[BlockFile], keys: KeyRange, is_folded: bool, task: TaskContext
     ) -> tuple[Iterator[Any], int]:
         """Batches that each have a `tally()`, and about how many bytes they are."""
 
@@ -110,7 +119,7 @@ class Programs:
     combiner: Combiner | None = None
     reducer: Reducer | None = None
     shuffle: ShuffleSpec = BY_KEY
-    add_sort_columns: Callable[[pl.DataFrame, Task], pl.DataFrame] | None = None
+    add_sort_columns: Callable[[pl.DataFrame, TaskContext], pl.DataFrame] | None = None
     """Adds the columns that `shuffle` names beside "key" and "value"."""
     reducers: int | None = None
     """How many reducers it needs when the user names no number."""
@@ -135,3 +144,25 @@ class Programs:
         return replace(
             self, grouping=None, **{role: one and one.interpreted(reason) for role, one in roles.items()}
         )
+
+
+class IdentityMapper(Mapper):
+    def run(self, batches: Iterable[Batch], sink: Sink, task: TaskContext) -> None:
+        for batch in batches:
+            try:
+                sink.add(columns.pair_frame(batch.key_column(), batch.value_column()))
+            except BadKey as error:
+                raise task.fail(Failure(str(error), file=batch.file)) from None
+
+    def explain(self) -> str:
+        return "built-in"
+
+
+class IdentityReducer(Reducer):
+    def run(self, batches: Iterable[Groups], sink: Sink, task: TaskContext) -> None:
+        for batch in batches:
+            for frame in batch.frames:
+                sink.add(frame.select("key", "value"))
+
+    def explain(self) -> str:
+        return "built-in"

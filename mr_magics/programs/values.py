@@ -16,21 +16,21 @@ from typing import Any
 
 import polars as pl
 
-from mr_magics import columns
-from mr_magics.batch import Groups
-from mr_magics.shuffle.spool import Spool
-from mr_magics.task import Task
-from mr_magics.wording import size
+from mr_magics.core import columns
+from mr_magics.core.batch import Groups
+from mr_magics.core.task import TaskContext
+from mr_magics.core.text import size
+from mr_magics.shuffle.buffers import Spool
 
 _FRAMES_SAMPLED, _VALUES_SAMPLED = 8, 64
 _POINTER = 8
 _OPEN_FRAMES = 2  # a loop's variable holds the last value of one while the next is opened
 
 
-def values_of(batch: Groups, task: Task | None = None) -> list[Any]:
+def values_of(batch: Groups, task: TaskContext | None = None) -> list[Any]:
     """One list for each group. Without a task, for a caller that only reads, a large group stays on disk."""
     if len(batch.frames) > 2:
-        stored = StoredValues(batch.frames, task or Task())
+        stored = StoredValues(batch.frames, task or TaskContext())
         if task is None or stored.list_size() > task.limits.group:
             return [stored]
     values: list[Any] = []
@@ -51,7 +51,7 @@ class StoredValues(Sequence[Any]):
     It is no subclass of `list`, since C code would then read the empty list beneath it without a word.
     """
 
-    def __init__(self, frames: Sequence[pl.DataFrame], task: Task) -> None:
+    def __init__(self, frames: Sequence[pl.DataFrame], task: TaskContext) -> None:
         heights = frames.heights if isinstance(frames, Spool) else [frame.height for frame in frames]
         self._starts = [0, *accumulate(heights)]
         self._frames, self._room = frames, task.limits.largest_group

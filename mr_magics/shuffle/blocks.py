@@ -13,9 +13,9 @@ from typing import NamedTuple
 import polars as pl
 from xxhash import xxh3_64_intdigest
 
-from mr_magics import columns
+from mr_magics.core import columns
+from mr_magics.core.task import TaskContext
 from mr_magics.storage.location import Location
-from mr_magics.task import Task
 
 _READ_AHEAD = 4 << 20
 
@@ -78,7 +78,7 @@ class BlockFile:
                 yield from self._read(request)
                 request = []
 
-    def is_intact(self, task: Task) -> bool:
+    def is_intact(self, task: TaskContext) -> bool:
         try:
             for _ in self.contents():
                 task.check()
@@ -133,3 +133,21 @@ class BlockWriter:
         self._stream.write(data)
         self._position += len(data)
         return Extent(self._position - len(data), self._position, xxh3_64_intdigest(data))
+
+
+def write_manifest(files: Sequence[BlockFile], location: Location) -> BlockFile:
+    """The files lie beside it. Only their names are stored, as a location holds credentials."""
+    rows = [(file.location.name, *file.footer, file.rows, file.size) for file in files]
+    with BlockWriter(location) as blocks:
+        if rows:
+            blocks.add(pl.DataFrame(rows, orient="row"))
+        return blocks.finish()
+
+
+def read_manifest(manifest: BlockFile) -> list[BlockFile]:
+    folder = manifest.location.parent
+    return [
+        BlockFile(folder / name, Extent(*footer), rows, size)
+        for frame in manifest.frames()
+        for name, *footer, rows, size in frame.iter_rows()
+    ]

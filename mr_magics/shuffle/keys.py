@@ -18,8 +18,8 @@ from uuid import UUID
 
 import numpy as np
 
-from mr_magics.errors import brief
-from mr_magics.pickling import class_token
+from mr_magics.core.errors import brief
+from mr_magics.core.pickling import class_token
 
 
 class Tag:

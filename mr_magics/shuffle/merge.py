@@ -1,21 +1,25 @@
-"""The stable merge of sorted runs, in bounded memory."""
+"""The stable merge of sorted runs, in bounded memory, and the batches of whole groups that come out of it."""
 
 from __future__ import annotations
 
 import heapq
 from collections.abc import Iterable, Iterator, Sequence
+from typing import Protocol
 
+import numpy as np
 import polars as pl
 
-from mr_magics import columns, counters
-from mr_magics.limits import Limits
-from mr_magics.shuffle import ordering, slicing
+from mr_magics.core import columns, counters
+from mr_magics.core.batch import Groups
+from mr_magics.core.limits import Limits
+from mr_magics.core.task import TaskContext
+from mr_magics.shuffle import buffers, ordering
+from mr_magics.shuffle.buffers import Spool
+from mr_magics.shuffle.ordering import BY_KEY
 from mr_magics.shuffle.runs import Run
-from mr_magics.shuffle.spool import Spool
-from mr_magics.task import Task
 
 
-def merge(runs: Sequence[Run], order: ordering.Order, task: Task) -> Iterator[pl.DataFrame]:
+def merge(runs: Sequence[Run], order: ordering.Order, task: TaskContext) -> Iterator[pl.DataFrame]:
     """Sorted frames. Equal rows keep the order of their runs, and their order within a run."""
     while len(sets := _mergeable_sets(runs, task.limits)) > 1:
         task.counters[counters.MERGE_PASSES] += 1
@@ -40,22 +44,22 @@ def _mergeable_sets(runs: Sequence[Run], limits: Limits) -> list[list[Run]]:
     return sets
 
 
-def _merge_to_disk(runs: Sequence[Run], order: ordering.Order, task: Task) -> Run:
+def _merge_to_disk(runs: Sequence[Run], order: ordering.Order, task: TaskContext) -> Run:
     return runs[0] if len(runs) == 1 else run_on_disk(_merge_at_once(runs, order, task), task)
 
 
-def run_on_disk(frames: Iterable[pl.DataFrame], task: Task) -> Run:
+def run_on_disk(frames: Iterable[pl.DataFrame], task: TaskContext) -> Run:
     """Sorted frames, kept in a temporary file."""
     spool, sizes = Spool(0, task.temp_folder), []
     for frame in frames:
         task.counters[counters.SPILLED_RECORDS] += frame.height
-        for block in slicing.slices(frame, task.limits.block):
+        for block in buffers.slices(frame, task.limits.block):
             spool.append(block)
             sizes.append(columns.size_of(block))
     return Run(spool, sum(sizes), max(sizes, default=0))
 
 
-def _merge_at_once(runs: Sequence[Run], order: ordering.Order, task: Task) -> Iterator[pl.DataFrame]:
+def _merge_at_once(runs: Sequence[Run], order: ordering.Order, task: TaskContext) -> Iterator[pl.DataFrame]:
     """Read on in whichever run lags, then sort all that no unread row can precede."""
     readers = [iter(run.frames) for run in runs]
     held: list[list[pl.DataFrame]] = [[] for _ in runs]
@@ -88,3 +92,68 @@ def _take_ready(
         ready += frames
         held[number] = rest
     return ready
+
+
+class _OpenGroup:
+    """The last group seen, which the next frame may continue."""
+
+    def __init__(self, rows: pl.DataFrame, grouping: ordering.Order, task: TaskContext) -> None:
+        self.identity = ordering.row_key(rows, 0, grouping)
+        self.key = rows["key"][:1]
+        self.rows = Spool(task.limits.buffer // 4, task.temp_folder)
+        self.rows.append(rows)
+
+    def close(self) -> Groups:
+        return Groups(self.key, pl.Series([sum(self.rows.heights)]), self.rows)
+
+
+def groups(frames: Iterable[pl.DataFrame], grouping: ordering.Order, task: TaskContext) -> Iterator[Groups]:
+    last: _OpenGroup | None = None
+    for frame in (piece for merged in frames for piece in buffers.slices(merged, task.limits.chunk)):
+        starts = ordering.group_starts(frame, grouping)
+        if last and ordering.row_key(frame, 0, grouping) == last.identity:
+            starts = starts[1:]
+            last.rows.append(frame[: starts[0]] if len(starts) else frame)
+        if not len(starts):
+            continue
+        if last:
+            yield last.close()
+        if len(starts) > 1:
+            whole = frame[starts[0] : starts[-1]]
+            yield Groups(frame["key"].gather(starts[:-1]), pl.Series(np.diff(starts)), [whole])
+        last = _OpenGroup(frame[starts[-1] :], grouping, task)
+    if last:
+        yield last.close()
+
+
+def groups_by_key(pairs: pl.DataFrame, task: TaskContext) -> Iterator[Groups]:
+    """Of pairs that are in no order yet."""
+    in_order = ordering.sort(ordering.sortable(pairs, BY_KEY.order), BY_KEY.order)
+    return groups([in_order], BY_KEY.grouping, task)
+
+
+def group_numbers(batch: Groups) -> pl.Series:
+    """For each row of a batch that has one frame, the position of its group."""
+    return pl.Series("group", np.repeat(np.arange(len(batch)), batch.sizes.to_numpy()))
+
+
+class ColumnFold(Protocol):
+    def kind(self, pairs: pl.DataFrame) -> str | None:
+        """What these values fold as, or `None` if they do not. Only frames of one kind fold together."""
+
+    def apply(self, *frames: pl.DataFrame) -> pl.DataFrame:
+        """Folded rows, in no order of keys. The frames are all folded, or none is."""
+
+
+def is_folded(frame: pl.DataFrame) -> bool:
+    return "value" not in frame
+
+
+def record_counts(batch: Groups) -> pl.Series:
+    """How many of the mapper's pairs each group stands for."""
+    if not is_folded(batch.frames[0]):
+        return batch.sizes
+    if len(batch.frames) > 1:
+        return pl.Series([sum(frame["count"].sum() for frame in batch.frames)])
+    counts = batch.frames[0].select("count", group_numbers(batch).set_sorted())
+    return counts.group_by("group", maintain_order=True).sum()["count"]

@@ -1,7 +1,6 @@
-"""Sorts and compares the rows of frames.
+"""What a shuffle sorts by, and how it sorts and compares the rows of frames.
 
-Polars orders a typed column as `keys.sort_bytes` orders its values. Any other column gets a companion
-that holds those bytes.
+Grouping, `order_by`, secondary sort, joins and partitioners are all specs.
 """
 
 from __future__ import annotations
@@ -9,15 +8,46 @@ from __future__ import annotations
 import bisect
 import os
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import cast
 
 import numpy as np
 import numpy.typing as npt
 import polars as pl
 
-from mr_magics import columns
+from mr_magics.core import columns
 from mr_magics.shuffle.keys import reverse_order, sort_bytes
-from mr_magics.shuffle.spec import SortColumn
+
+PARTITION = "partition"
+
+
+@dataclass(frozen=True)
+class SortColumn:
+    name: str
+    descending: bool = False
+
+
+@dataclass(frozen=True)
+class ShuffleSpec:
+    """A stable sort by `order`, whose first `group` columns make a group. Other columns are payload.
+
+    If the first column is `PARTITION`, its integer names each row's reducer; else key ranges do.
+    """
+
+    order: tuple[SortColumn, ...]
+    group: int
+
+    @property
+    def grouping(self) -> tuple[SortColumn, ...]:
+        return self.order[: self.group]
+
+    @property
+    def partitioned(self) -> bool:
+        return self.order[0].name == PARTITION
+
+
+BY_KEY = ShuffleSpec((SortColumn("key"),), group=1)
+
 
 Order = Sequence[SortColumn]
 Rows = npt.NDArray[np.int64]

@@ -9,12 +9,12 @@ import re
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
-from mr_magics.errors import UsageError
-from mr_magics.settings import Settings
+from mr_magics.core.errors import UsageError
+from mr_magics.core.settings import Settings
 from mr_magics.storage.commit.local import recover
 from mr_magics.storage.location import Location
 from mr_magics.storage.paths import PathName, locate
-from mr_magics.storage.stores.entry import Entry
+from mr_magics.storage.store import Entry
 from mr_magics.storage.tree import Tree, is_hidden, stat
 from mr_magics.storage.urls import without_credentials
 

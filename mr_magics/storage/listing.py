@@ -9,8 +9,8 @@ from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from fnmatch import fnmatchcase
 
-from mr_magics.errors import UsageError
-from mr_magics.settings import Settings
+from mr_magics.core.errors import UsageError
+from mr_magics.core.settings import Settings
 from mr_magics.storage.commit.contents import INCOMPLETE, SUCCESS
 from mr_magics.storage.globs import Globber, Match, alternatives, as_typed
 from mr_magics.storage.location import InputFile, Location

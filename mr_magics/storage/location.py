@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import errno
 import os
 import shutil
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -10,8 +11,10 @@ from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field
 from typing import IO, Any, NamedTuple, TypeVar
 
+from mr_magics.core.errors import UsageError
+from mr_magics.core.secrets import mask
+from mr_magics.core.settings import Settings
 from mr_magics.storage.drivers import connect
-from mr_magics.storage.faults import explained
 
 CONCURRENT_REQUESTS = 16
 _READ_AHEAD = 8 * 2**20
@@ -19,6 +22,10 @@ _WRITE_BLOCK = 32 * 2**20
 
 Item = TypeVar("Item")
 Answer = TypeVar("Answer")
+
+
+_BY_STATUS: dict[object, type[OSError]] = {401: PermissionError, 403: PermissionError, 404: FileNotFoundError}
+_KINDS = (FileNotFoundError, FileExistsError, NotADirectoryError, IsADirectoryError, PermissionError)
 
 
 @dataclass(frozen=True)
@@ -160,3 +167,27 @@ def concurrently(request: Callable[[Item], Answer], items: Iterable[Item]) -> li
         return list(pool.map(request, items))
     finally:
         pool.shutdown(cancel_futures=True)
+
+
+@contextmanager
+def explained(where: object, options: Mapping[str, Any]) -> Iterator[None]:
+    try:
+        yield
+    except (UsageError, MemoryError):
+        raise
+    except Exception as error:
+        if isinstance(error.__cause__, UsageError):
+            raise error.__cause__ from None
+        by_status = _BY_STATUS.get(getattr(error, "status_code", None), OSError)
+        kind = next((kind for kind in _KINDS if isinstance(error, kind)), by_status)
+        reason = (str(error).strip() or type(error).__name__).splitlines()[0]
+        if kind is PermissionError or "Credential" in type(error).__name__:
+            reason = reason.rstrip(".") + "; check the credentials in storage_options"
+        if "Unable to load lib" in reason:
+            reason += "; hdfs:// needs Java and libhdfs (JAVA_HOME, HADOOP_HOME), and webhdfs:// neither"
+        message = reason if reason.startswith(f"{where}: ") else f"{where}: {reason}"
+        raise kind(mask(message, Settings(storage_options=options, folder=""))) from None
+
+
+def is_disk_full(error: BaseException) -> bool:
+    return isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT)

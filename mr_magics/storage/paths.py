@@ -8,11 +8,11 @@ import re
 from pathlib import Path
 from urllib.parse import unquote
 
-from mr_magics.errors import UsageError
-from mr_magics.settings import Settings
+from mr_magics.core.errors import UsageError
+from mr_magics.core.settings import Settings
 from mr_magics.storage import urls
+from mr_magics.storage.backends import store_of
 from mr_magics.storage.location import Location
-from mr_magics.storage.stores import store_of
 
 PathName = str | os.PathLike[str]
 

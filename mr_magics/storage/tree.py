@@ -6,10 +6,9 @@ import os
 from collections.abc import Iterator
 from contextlib import suppress
 
+from mr_magics.storage.backends import store_of
 from mr_magics.storage.location import Location
-from mr_magics.storage.stores import store_of
-from mr_magics.storage.stores.base import Listings
-from mr_magics.storage.stores.entry import Entry
+from mr_magics.storage.store import Entry, Listings
 
 
 def is_hidden(name: str) -> bool:

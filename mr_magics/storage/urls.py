@@ -9,7 +9,7 @@ from collections.abc import Mapping
 from typing import Any
 from urllib.parse import unquote
 
-from mr_magics.errors import UsageError
+from mr_magics.core.errors import UsageError
 from mr_magics.storage.location import Location
 
 # Not `urlsplit`: `?`, `#` and `[` are ordinary in a file's name or a glob.

@@ -8,10 +8,10 @@ import zlib
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 
+from mr_magics.storage.backends import store_of
+from mr_magics.storage.backends.local import entry_of
 from mr_magics.storage.location import InputFile, Version, concurrently
-from mr_magics.storage.stores import store_of
-from mr_magics.storage.stores.entry import Entry
-from mr_magics.storage.stores.local import entry_of
+from mr_magics.storage.store import Entry
 
 _SAMPLE_BYTES = 16 << 10
 _ALWAYS_SAMPLED, _MOST_SAMPLED = 16, 1000

@@ -8,9 +8,9 @@ import weakref
 from contextlib import suppress
 from typing import Any, Self
 
+from mr_magics.storage.backends import store_of
 from mr_magics.storage.location import Location
-from mr_magics.storage.stores import store_of
-from mr_magics.storage.stores.entry import Entry
+from mr_magics.storage.store import Entry
 from mr_magics.storage.tree import file_in_the_way
 
 DRAFT = ".copying"

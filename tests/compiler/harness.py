@@ -11,12 +11,12 @@ from dataclasses import dataclass, field
 import cloudpickle
 import polars as pl
 
-from mr_magics import columns, counters
-from mr_magics.batch import Groups, PairBatch
 from mr_magics.compiler.code import COMPILER_FAULT
 from mr_magics.compiler.programs import CompiledMapper, CompiledReducer
-from mr_magics.programs.python import PythonMapper, PythonReducer
-from mr_magics.task import Task
+from mr_magics.core import columns, counters
+from mr_magics.core.batch import Groups, PairBatch
+from mr_magics.core.task import TaskContext
+from mr_magics.programs.interpreted import PythonMapper, PythonReducer
 
 IMPORTS = """
 import bisect, csv, functools, heapq, io, itertools, json, math, operator, os, re, statistics, string
@@ -94,7 +94,7 @@ def plain_loop(function, records, conf=None):
 
 def unverified_task(conf=None, **options):
     conf = {"mr.compile.verify": "false", **(conf or {})}
-    return Task(conf=conf, **{"skip_bad_records": 10**9, **options})
+    return TaskContext(conf=conf, **{"skip_bad_records": 10**9, **options})
 
 
 def run(program, batches, task):

@@ -9,15 +9,15 @@ import cloudpickle
 import pytest
 
 import mr_magics as mr
-from mr_magics import columns, counters
-from mr_magics.batch import PairBatch
 from mr_magics.compiler import host
 from mr_magics.compiler.native.lowering.rules import RULES, Rule
 from mr_magics.compiler.native.lowering.statements import Lowering
-from mr_magics.errors import TaskCancelled, TaskFailed
-from mr_magics.limits import Limits
-from mr_magics.programs.python import PythonMapper
-from mr_magics.task import Task
+from mr_magics.core import columns, counters
+from mr_magics.core.batch import PairBatch
+from mr_magics.core.errors import TaskCancelled, TaskFailed
+from mr_magics.core.limits import Limits
+from mr_magics.core.task import TaskContext
+from mr_magics.programs.interpreted import PythonMapper
 from tests.compiler.harness import (
     batch_of,
     cell,
@@ -49,7 +49,7 @@ def test_a_bad_record_fails_as_it_does_in_the_interpreter():
     failures = []
     for mapper in (program, PythonMapper(function)):
         with pytest.raises(TaskFailed) as raised:
-            run(mapper, [batch_of(["1"] * 2000 + ["x", "y"])], Task())
+            run(mapper, [batch_of(["1"] * 2000 + ["x", "y"])], TaskContext())
         failures.append(raised.value.failure)
     assert failures[0] == failures[1]
     assert failures[0].load_pair() == (2000, "x")
@@ -57,7 +57,7 @@ def test_a_bad_record_fails_as_it_does_in_the_interpreter():
 
 def test_the_safety_net_counts_nothing_twice():
     (function, program), lines = compiled(NUMBERS), ["1", "x", "1_0", "2"]
-    task = Task(skip_bad_records=1)
+    task = TaskContext(skip_bad_records=1)
     assert run(program, [batch_of(lines)], task) == plain_loop(function, enumerate(lines))
     assert (task.counters[INTERPRETED], task.counters[counters.SKIPPED_RECORDS]) == (2, 1)
 
@@ -65,7 +65,7 @@ def test_the_safety_net_counts_nothing_twice():
 def test_the_safety_net_catches_a_wrong_rule(monkeypatch):
     monkeypatch.setitem(RULES, str.upper, [Rule(RULES[str.lower][0].function, False)])
     monkeypatch.setattr("mr_magics.compiler.code._kept", [])
-    (function, program), task, lines = compiled(define("yield key, line.upper()")), Task(), ["a", "b"]
+    (function, program), task, lines = compiled(define("yield key, line.upper()")), TaskContext(), ["a", "b"]
     expected = plain_loop(function, enumerate(lines))
     assert run(program, [batch_of(lines)], task) == expected
     assert "its compiled code gave another result" in str(task.log)
@@ -75,14 +75,14 @@ def test_the_safety_net_catches_a_wrong_rule(monkeypatch):
 
 def test_a_fault_in_the_compiler_leaves_the_function_to_the_interpreter(monkeypatch):
     monkeypatch.setattr(Lowering, "_While", None.__class__, raising=True)
-    outcome = run(compiled(define("while not line: pass\nyield 1, 2"))[1], [batch_of(["a"])], Task())
+    outcome = run(compiled(define("while not line: pass\nyield 1, 2"))[1], [batch_of(["a"])], TaskContext())
     assert outcome.pairs == ["(1, 2)"]
     assert "the compiler met TypeError" in str(outcome.blames)
 
 
 def test_new_types_are_compiled_for_as_they_come():
     function, program = compiled("def mapper(key, value):\n    yield key, value + value")
-    batches, task = [["a"], [1], [0.5], [1, "a", (2,)]], Task()
+    batches, task = [["a"], [1], [0.5], [1, "a", (2,)]], TaskContext()
     records = [record for values in batches for record in enumerate(values)]
     assert run(program, map(batch_of, batches), task) == plain_loop(function, records)
     assert task.counters[INTERPRETED] == 0
@@ -91,7 +91,7 @@ def test_new_types_are_compiled_for_as_they_come():
 def test_a_new_file_gives_a_new_file_name():
     _, program = compiled("def mapper(key, line, context):\n    yield context.input_file, line")
     for name in ("a.txt", "b.txt"):
-        assert run(program, [PairBatch(batch_of(["x"]).frame, file=name)], Task()).pairs == [
+        assert run(program, [PairBatch(batch_of(["x"]).frame, file=name)], TaskContext()).pairs == [
             repr((name, "x"))
         ]
 
@@ -100,7 +100,7 @@ def test_keys_are_not_made_for_a_mapper_that_ignores_them():
     class WithoutKeys(PairBatch):
         keys = key_column = None
 
-    outcome = run(compiled(NUMBERS)[1], [WithoutKeys(batch_of(["1", "1_0"]).frame)], Task())
+    outcome = run(compiled(NUMBERS)[1], [WithoutKeys(batch_of(["1", "1_0"]).frame)], TaskContext())
     assert len(outcome.pairs) == 4
 
 
@@ -158,7 +158,7 @@ def test_an_explosion_of_pairs_stays_within_the_buffer(body):
 def test_too_many_counters_fail_at_the_same_record():
     text = "def mapper(key, line, context):\n    context.count('g', line)"
     with pytest.raises(TaskFailed) as raised:
-        run(compiled(text)[1], [batch_of(list(map(str, range(10_050))))], Task())
+        run(compiled(text)[1], [batch_of(list(map(str, range(10_050))))], TaskContext())
     assert "10,000 counters" in raised.value.failure.reason
 
 

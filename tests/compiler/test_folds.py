@@ -6,8 +6,8 @@ import pytest
 
 import mr_magics as mr
 from mr_magics.compiler.programs import CompiledReducer
-from mr_magics.errors import JobFailed
-from mr_magics.programs.python import PythonReducer
+from mr_magics.core.errors import JobFailed
+from mr_magics.programs.interpreted import PythonReducer
 from tests.compiler.harness import cell, define, pairs_of, plain_loop
 
 INTEGERS = {"a": [3, -1, 7], "b": [5], "c": [2**62] * 4}

@@ -9,14 +9,14 @@ import pytest
 
 import mr_magics as mr
 from mr_magics.compiler.scanner import NativeScanner
-from mr_magics.formats.csv_grammar import Grammar
-from mr_magics.formats.lines import Lines
-from mr_magics.task import Task
+from mr_magics.core.task import TaskContext
+from mr_magics.formats.read.csv.grammar import Grammar
+from mr_magics.formats.read.lines import Lines
 from tests.compiler.harness import THOROUGHNESS, cell, define, pairs_of
 
 
 def test_the_census_of_lines():
-    rng, scanner = random.Random(0), NativeScanner(Task())
+    rng, scanner = random.Random(0), NativeScanner(TaskContext())
     edges = [
         bytes([code])
         for code in (0x80, 0x8F, 0x90, 0x9F, 0xA0, 0xBF, 0xC1, 0xC2, 0xE0, 0xED, 0xF0, 0xF4, 0xF5)
@@ -32,7 +32,7 @@ def test_the_census_of_lines():
 
 @pytest.mark.parametrize("quoted", [True, False])
 def test_what_is_taken_for_a_regular_row_is_one(quoted):
-    rng, scanner, grammar, accepted = random.Random(0), NativeScanner(Task()), Grammar(",", quoted), 0
+    rng, scanner, grammar, accepted = random.Random(0), NativeScanner(TaskContext()), Grammar(",", quoted), 0
     for _ in range(20_000 * THOROUGHNESS):
         line = "".join(rng.choices([*',,,"" a\té', '""', '"a,b"', "x" * 17], k=rng.randrange(8)))
         if scanner.are_rows(f"{line}\n".encode(), ",", quoted, 3):

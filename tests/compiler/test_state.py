@@ -4,8 +4,8 @@
 
 import pytest
 
-from mr_magics.limits import Limits
-from mr_magics.task import Task
+from mr_magics.core.limits import Limits
+from mr_magics.core.task import TaskContext
 from tests.compiler.harness import batch_of, cell, compiled_mapper, on_a_worker, plain_loop, run
 
 LINES = [f"w{n % 37} {n}" for n in range(3000)]
@@ -14,7 +14,7 @@ ODD_LINES = [*LINES[:500], "w1 1_0", "w2 x", *LINES[500:], "w3 2_0"]
 
 def check(text, lines, verify="false", **options):
     """The hooks return lists."""
-    names, task = cell(text), Task(conf={"mr.compile.verify": verify}, skip_bad_records=9, **options)
+    names, task = cell(text), TaskContext(conf={"mr.compile.verify": verify}, skip_bad_records=9, **options)
     batches = [batch_of(lines[start : start + 1000]) for start in range(0, len(lines), 1000)]
     outcome = run(on_a_worker(compiled_mapper(names)), batches, task)
     names.get("mapper_init", list)()

@@ -5,8 +5,8 @@ import pandas as pd
 import pytest
 
 import mr_magics as mr
-from mr_magics.display import chart_fallback
-from mr_magics.errors import UsageError
+from mr_magics.core.errors import UsageError
+from mr_magics.display.chart import fallback
 
 WORDS = pd.DataFrame({"word": ["plum", "fig", "pear"], "length": [4, 3, 4], "count": [5, 9, 2]})
 
@@ -49,7 +49,7 @@ def test_each_row_is_a_category_of_its_own():
 def test_a_line_has_a_scale_only_if_that_keeps_the_order(keys, is_scale):
     figure = mr.chart.line(pd.DataFrame({"key": keys, "value": [1, 2, 3]}))
     assert (figure.layout.xaxis.type != "category") == is_scale
-    assert "<polyline" in chart_fallback.html(figure._drawn)
+    assert "<polyline" in fallback.html(figure._drawn)
 
 
 @pytest.mark.parametrize("kind", mr.chart.KINDS)
@@ -58,7 +58,7 @@ def test_labels_stay_text(kind):
         pd.DataFrame({"<i>k": ["<a href='x'>$a$ &lt;" * 5, "\udce9"], "<b>v": [1, 2]}, dtype=object)
     )
     assert not set("<$") & set(str(figure.to_dict()))
-    assert not any(tag in chart_fallback.html(figure._drawn) for tag in ("<a ", "<i>", "<b>"))
+    assert not any(tag in fallback.html(figure._drawn) for tag in ("<a ", "<i>", "<b>"))
     assert figure.to_json().encode()
 
 
@@ -68,7 +68,7 @@ def test_a_cut_is_stated_and_keeps_what_matters():
     for kind in mr.chart.KINDS:
         figure = getattr(mr.chart, kind)(frame)
         assert "of 100,000 rows" in figure.layout.title.subtitle.text
-        assert len(figure.to_json()) + len(chart_fallback.html(figure._drawn)) < 60_000
+        assert len(figure.to_json()) + len(fallback.html(figure._drawn)) < 60_000
     assert sum(mr.chart.pie(frame).data[0].values) == 100_006
     assert 54_321 in mr.chart.line(frame).data[0].x
 
@@ -76,7 +76,7 @@ def test_a_cut_is_stated_and_keeps_what_matters():
 @pytest.mark.parametrize("kind", mr.chart.KINDS)
 def test_no_rows(kind):
     drawn = getattr(mr.chart, kind)(pd.DataFrame({"key": [], "value": []}, dtype=object))._drawn
-    assert "no rows" in chart_fallback.text(drawn) and "no rows" in chart_fallback.html(drawn)
+    assert "no rows" in fallback.text(drawn) and "no rows" in fallback.html(drawn)
 
 
 @pytest.mark.parametrize(

@@ -10,8 +10,8 @@ import pyarrow.parquet
 import pytest
 
 import mr_magics as mr
-from mr_magics.display import upload
-from mr_magics.display.browser import Browser
+from mr_magics.display.files import upload
+from mr_magics.display.files.browser import Browser
 from mr_magics.storage.location import Location
 
 

@@ -7,11 +7,12 @@ from dataclasses import replace
 from html import unescape
 
 import mr_magics as mr
-from mr_magics.counters import Counters
-from mr_magics.display import job_html, progress
-from mr_magics.display.job_text import report_text
-from mr_magics.display.tracker import Tracker
-from mr_magics.snapshot import Attempt, Phase, Snapshot, StepSnapshot
+from mr_magics.core.counters import Counters
+from mr_magics.core.snapshot import AttemptSnapshot, Phase, Snapshot, StepSnapshot
+from mr_magics.display.job import html as job_html
+from mr_magics.display.job import progress
+from mr_magics.display.job.text import report_text
+from mr_magics.display.job.tracker import Tracker
 
 TAG = '<img src=x onerror="alert(1)">'
 
@@ -36,7 +37,7 @@ def test_a_running_card_tells_progress_rate_and_time_left():
 
 
 def test_the_users_text_stays_text():
-    phase = Phase("map", 1, started=1, attempts=(Attempt(0, TAG, "failed", 1, 2, TAG),))
+    phase = Phase("map", 1, started=1, attempts=(AttemptSnapshot(0, TAG, "failed", 1, 2, TAG),))
     steps = tuple(
         StepSnapshot(n, "map only", TAG, (1,) * (n - 1), (TAG,), (TAG,), phases=(phase,)) for n in (1, 2)
     )
@@ -52,9 +53,11 @@ def test_the_users_text_stays_text():
 
 
 def test_a_huge_job_has_a_small_card_that_still_shows_trouble():
-    attempts = [Attempt(n, f"worker-{n % 64}", "succeeded", 1 + n // 64, 1.9 + n // 64) for n in range(5000)]
+    attempts = [
+        AttemptSnapshot(n, f"worker-{n % 64}", "succeeded", 1 + n // 64, 1.9 + n // 64) for n in range(5000)
+    ]
     attempts[70] = replace(attempts[70], ended=60)
-    attempts.insert(0, Attempt(0, "worker-0", "failed", 1, 1.5, "worker-0 died"))
+    attempts.insert(0, AttemptSnapshot(0, "worker-0", "failed", 1, 1.5, "worker-0 died"))
     phase = Phase("map", 5000, 5000, 1, 1, 1, 80, tuple(attempts))
     counters = Counters({(f"group {n % 50}", f"name {n}"): n for n in range(1000)})
     job = snapshot(phase, "succeeded", ended=80, counters=counters, log="a line\n" * 14_000)

@@ -32,7 +32,7 @@ def has_ended(pid):
 def worker_processes(parent=None):
     def is_worker(process):
         try:
-            return "mr_magics.engine.cluster.entry" in " ".join(process.cmdline())
+            return "mr_magics.engine.cluster.worker_main" in " ".join(process.cmdline())
         except psutil.Error:
             return False
 

@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 
 import mr_magics as mr
-from mr_magics.task import LOG_LIMIT
+from mr_magics.core.task import LOG_LIMIT
 from tests.oracle import pairs_of
 
 

@@ -21,8 +21,8 @@ import pandas as pd
 import pytest
 
 import mr_magics as mr
-from mr_magics import settings
-from mr_magics.engine.cluster.choice import local_cluster
+from mr_magics.core import settings
+from mr_magics.engine.cluster.registry import local_cluster
 from tests.oracle import pairs_of
 
 

@@ -17,11 +17,11 @@ import polars as pl
 import pytest
 
 import mr_magics as mr
-from mr_magics import columns
-from mr_magics.limits import Limits
+from mr_magics.core import columns
+from mr_magics.core.limits import Limits
+from mr_magics.core.task import TaskContext
 from mr_magics.programs.values import GroupTooLarge, StoredValues
-from mr_magics.shuffle.spool import Spool
-from mr_magics.task import Task
+from mr_magics.shuffle.buffers import Spool
 from tests import oracle
 
 Point = dataclasses.make_dataclass("Point", ["n", "tags"])
@@ -139,7 +139,7 @@ def stored(values, memory=1 << 30, height=64):
     frames = Spool(0, None)
     for start in range(0, len(values), height):
         frames.append(pl.DataFrame({"value": columns.encode(values[start : start + height])}))
-    return StoredValues(frames, Task(limits=Limits(buffer=1, memory=memory)))
+    return StoredValues(frames, TaskContext(limits=Limits(buffer=1, memory=memory)))
 
 
 @pytest.mark.parametrize(("make", "use"), USES)

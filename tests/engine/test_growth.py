@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 
 import mr_magics as mr
-from mr_magics.errors import Failure
+from mr_magics.core.errors import Failure
 from tests.engine.leftovers import eventually, scratch_folders, worker_processes
 
 

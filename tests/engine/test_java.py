@@ -10,14 +10,13 @@ import psutil
 import pytest
 
 import mr_magics as mr
-from mr_magics import counters, settings
-from mr_magics.engine.java.failures import failure_in
-from mr_magics.engine.java.output import as_result
-from mr_magics.engine.java.program import Program
-from mr_magics.engine.java.toolchain import compile_java
-from mr_magics.errors import UsageError
+from mr_magics.core import counters, settings
+from mr_magics.core.errors import UsageError
+from mr_magics.core.task import TaskContext
+from mr_magics.languages.java.build import JavaProgram, compile_java
+from mr_magics.languages.java.output import as_result
+from mr_magics.languages.java.run import failure_in
 from mr_magics.magics.hadoop.java import run_java_cell
-from mr_magics.task import Task
 from tests.engine.leftovers import eventually, has_ended
 from tests.magics.hadoop_line import (
     BOOK_COUNTERS,
@@ -109,7 +108,7 @@ def test_a_running_cell_shows_counters_and_can_be_killed():
 
 def test_output_of_another_format_fails_only_when_its_rows_are_asked_for():
     files = [save("part-r-00000", b"SEQ\x06\x06my.Key\x06my.Key" + bytes(22))]
-    result = as_result(files, "\t", None, settings.current(), Task())
+    result = as_result(files, "\t", None, settings.current(), TaskContext())
     with pytest.raises(UsageError, match=r"cannot become a DataFrame\. part-r-00000: .*my\.Key"):
         result.to_pandas()
 
@@ -126,10 +125,10 @@ def test_an_exception_in_main_shows_the_cells_line():
         "\tat p.A.main(A.java:2)\nCaused by: java.io.IOException: two\nlines\n"
         "\tat org.apache.hadoop.fs.Path.<init>(Path.java:9)\n\t... 1 more\n"
     )
-    failure = failure_in(stderr, "", Program([], "p.A", "one\ntwo", "A.java"), "exited with code 1", None)
+    failure = failure_in(stderr, "", JavaProgram([], "p.A", "one\ntwo", "A.java"), "exited with code 1", None)
     assert failure.reason == "java.io.IOException: two\nlines"
     assert [(frame.function, frame.source) for frame in failure.frames] == [("A.main", "two")]
-    usage = failure_in("Usage: A in out\n", "", Program([], "A"), "exited with code 2", None)
+    usage = failure_in("Usage: A in out\n", "", JavaProgram([], "A"), "exited with code 2", None)
     assert usage.reason == "A exited with code 2\nUsage: A in out"
 
 

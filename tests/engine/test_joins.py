@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 import mr_magics as mr
-from mr_magics import counters
+from mr_magics.core import counters
 from tests import oddities, oracle
 
 

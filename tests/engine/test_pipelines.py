@@ -8,7 +8,8 @@ import pandas as pd
 import pytest
 
 import mr_magics as mr
-from mr_magics.engine import planner, result
+from mr_magics.engine import result
+from mr_magics.engine.plan import planner
 from tests.engine.leftovers import scratch_folders
 from tests.oracle import pairs_of
 

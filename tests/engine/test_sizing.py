@@ -6,12 +6,12 @@ import tracemalloc
 
 import pytest
 
-from mr_magics.engine import sizing
-from mr_magics.formats.inputs import FilePlan
-from mr_magics.formats.options import ReadOptions
-from mr_magics.limits import Limits
+from mr_magics.core.limits import Limits
+from mr_magics.engine.driver import sizing
+from mr_magics.formats.read.files import FilePlan
+from mr_magics.formats.read.options import ReadOptions
 from mr_magics.shuffle.keys import sort_bytes
-from mr_magics.shuffle.ranges import SAMPLES, Sample, balanced_ranges, size_in_ranges
+from mr_magics.shuffle.runs import SAMPLES, Sample, balanced_ranges, size_in_ranges
 from mr_magics.storage.location import InputFile, Location
 
 TB = 10**12
@@ -19,7 +19,7 @@ TB = 10**12
 
 @pytest.fixture(autouse=True)
 def _every_file_is_text(monkeypatch):
-    monkeypatch.setattr("mr_magics.formats.inputs._form", lambda options, file: "ranges")
+    monkeypatch.setattr("mr_magics.formats.read.files._form", lambda options, file: "ranges")
 
 
 def map_tasks(sizes, threads):

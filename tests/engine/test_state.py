@@ -176,7 +176,7 @@ def test_caches_and_reading_keep_all_workers(name):
     ],
 )
 def test_a_table_is_left_unchecked_only_if_the_code_surely_reads_it(body, is_read_only):
-    from mr_magics.engine.code.captures import Captures
+    from mr_magics.engine.shipping.captures import Captures
 
     tables = "flat, rows, tags = {1: 2}, {1: {'name': 'a', 'price': 2}}, {1: ['a']}"
     mapper = cell(f"{tables}\ndef mapper(_, n):\n {body}\n")["mapper"]

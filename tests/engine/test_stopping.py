@@ -12,8 +12,8 @@ import psutil
 import pytest
 
 import mr_magics as mr
-from mr_magics import settings
-from mr_magics.engine.cluster.choice import local_cluster
+from mr_magics.core import settings
+from mr_magics.engine.cluster.registry import local_cluster
 from tests.engine.leftovers import eventually, is_alive, scratch_folders, worker_processes
 from tests.oracle import pairs_of
 

@@ -5,16 +5,15 @@ from pathlib import Path
 
 import pytest
 
-from mr_magics import columns
-from mr_magics.errors import TaskFailed
-from mr_magics.formats.inputs import plan_files
-from mr_magics.formats.options import ReadOptions
-from mr_magics.formats.source import Member
-from mr_magics.formats.splits import read_splits
-from mr_magics.limits import Limits
-from mr_magics.settings import Settings
+from mr_magics.core import columns
+from mr_magics.core.errors import TaskFailed
+from mr_magics.core.limits import Limits
+from mr_magics.core.settings import Settings
+from mr_magics.core.task import TaskContext
+from mr_magics.formats.read.files import plan_files, read_splits
+from mr_magics.formats.read.options import ReadOptions
+from mr_magics.formats.read.source import Member
 from mr_magics.storage.listing import list_inputs
-from mr_magics.task import Task
 
 WHOLE = 1 << 40
 
@@ -31,11 +30,11 @@ def saved(content, name="input"):
 
 
 def small_batches(size, **settings):
-    return Task(limits=Limits(buffer=8 * size), **settings)
+    return TaskContext(limits=Limits(buffer=8 * size), **settings)
 
 
 def run_all(calls):
-    return [pickle.loads(pickle.dumps(call))(Task()) for call in calls]
+    return [pickle.loads(pickle.dumps(call))(TaskContext()) for call in calls]
 
 
 def read_plan(plan, split_size=WHOLE, task=None):
@@ -44,7 +43,7 @@ def read_plan(plan, split_size=WHOLE, task=None):
     planned = sum(split.size for split in splits)
     assert planned == plan.size or any(isinstance(getattr(split, "input", None), Member) for split in splits)
     records = []
-    for split, batches in read_splits(splits, task or Task()):
+    for split, batches in read_splits(splits, task or TaskContext()):
         size = 0
         for batch in batches:
             keys, values = list(batch.keys()), batch.values()

@@ -12,16 +12,15 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from mr_magics import settings
-from mr_magics.errors import UsageError
-from mr_magics.formats import archives, source
+from mr_magics.core import settings
+from mr_magics.core.errors import UsageError
+from mr_magics.core.task import TaskContext
 from mr_magics.formats.compression import COMPRESSIONS
-from mr_magics.formats.inputs import plan_files
-from mr_magics.formats.options import ReadOptions
-from mr_magics.formats.splits import read_splits
+from mr_magics.formats.read import archives, source
+from mr_magics.formats.read.files import plan_files, read_splits
+from mr_magics.formats.read.options import ReadOptions
 from mr_magics.storage.listing import list_inputs
 from mr_magics.storage.versions import ListedFile
-from mr_magics.task import Task
 from tests.formats.reading import WHOLE, failure, listed, read, run_all, saved, small_batches, values
 from tests.formats.test_compression import packed
 from tests.storage.places import remote  # noqa: F401
@@ -87,7 +86,7 @@ def inputs(pattern):
 
 def names(*files, split_size=WHOLE, **options):
     splits = plan_files(files, ReadOptions(**options)).splits(split_size, run_all)
-    return [split.file for split, _ in read_splits(splits, Task())]
+    return [split.file for split, _ in read_splits(splits, TaskContext())]
 
 
 @pytest.mark.parametrize("kind", PACKERS)

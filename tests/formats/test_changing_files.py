@@ -7,10 +7,10 @@ from pathlib import Path
 import pytest
 from fsspec.asyn import sync
 
-from mr_magics import settings
-from mr_magics.errors import TaskFailed
-from mr_magics.formats.inputs import plan_files
-from mr_magics.formats.options import ReadOptions
+from mr_magics.core import settings
+from mr_magics.core.errors import TaskFailed
+from mr_magics.formats.read.files import plan_files
+from mr_magics.formats.read.options import ReadOptions
 from mr_magics.storage.listing import list_inputs
 from tests.formats.reading import WHOLE, failure, listed, run_all, saved, small_batches, values
 from tests.storage.places import new_place, remote  # noqa: F401

@@ -9,9 +9,9 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
+from mr_magics.core.limits import Limits
+from mr_magics.core.task import TaskContext
 from mr_magics.formats.compression import BY_SUFFIX, COMPRESSIONS
-from mr_magics.limits import Limits
-from mr_magics.task import Task
 from tests.formats.reading import failure, listed, read, saved, small_batches, values
 
 each_codec = pytest.mark.parametrize("codec", COMPRESSIONS.values(), ids=COMPRESSIONS)
@@ -26,7 +26,7 @@ def packed(codec, data):
 def test_every_member_is_read_in_any_letter_case(codec):
     content = packed(codec, b"\xef\xbb\xbfa\r") + packed(codec, b"") + packed(codec, b"\nb\nc") + bytes(8)
     file = saved(content, "x" + codec.suffixes[0].upper())
-    for task in (Task(), small_batches(1)):
+    for task in (TaskContext(), small_batches(1)):
         assert read(file, split_size=1, task=task) == [(0, "a", 1), (6, "b", 2), (8, "c", 3)]
 
 
@@ -106,7 +106,7 @@ def test_the_content_of_a_compressed_file_is_identified_too(shared_data):
 
 def test_an_endless_line_is_refused_before_the_archive_ends():
     content = packed(COMPRESSIONS["gzip"], b"x" * 1_000_000)[:-8]
-    fault = failure(saved(content, "x.gz"), task=Task(limits=Limits(buffer=8000, record=5000)))
+    fault = failure(saved(content, "x.gz"), task=TaskContext(limits=Limits(buffer=8000, record=5000)))
     assert "max_record_size" in fault.reason
 
 

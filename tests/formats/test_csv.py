@@ -6,11 +6,12 @@ import random
 
 import pytest
 
-from mr_magics.formats import csv_reader, lines
-from mr_magics.formats.inputs import plan_files
-from mr_magics.formats.options import ReadOptions
-from mr_magics.limits import Limits
-from mr_magics.task import Task
+from mr_magics.core.limits import Limits
+from mr_magics.core.task import TaskContext
+from mr_magics.formats.read import lines
+from mr_magics.formats.read.csv import reader
+from mr_magics.formats.read.files import plan_files
+from mr_magics.formats.read.options import ReadOptions
 from tests.formats.reading import WHOLE, failure, listed, read, run_all, saved, small_batches, values
 
 CLEAN = [{"name": "Zoë", "price": "1,5", "note": ""}, {"name": "Li", "price": "2", "note": "x"}]
@@ -19,7 +20,7 @@ CLEAN = [{"name": "Zoë", "price": "1,5", "note": ""}, {"name": "Li", "price": "
 @pytest.fixture(params=["python", "polars"])
 def either_parser(request, monkeypatch):
     if request.param == "polars":
-        monkeypatch.setattr(csv_reader, "SMALL", 0)
+        monkeypatch.setattr(reader, "SMALL", 0)
         monkeypatch.setattr(lines, "SMALL", 0)
 
 
@@ -140,11 +141,11 @@ def test_each_file_has_its_own_header_separator_and_codec():
 
 
 def test_the_card_shows_header_and_separator_and_counters_what_was_left_out():
-    file, task = saved("Title\n\na;b\n1;2\n;\n3;4\n", "x.csv"), Task()
+    file, task = saved("Title\n\na;b\n1;2\n;\n3;4\n", "x.csv"), TaskContext()
     plan = plan_files([file], ReadOptions("csv"))
     assert plan.notes == ("x.csv: separator ';', header on line 3, below a title: a, b",)
     read(file, format="csv", split_size=3, task=task)
-    assert task.counters == {csv_reader.TITLE_ROWS: 1, csv_reader.EMPTY_ROWS: 1}
+    assert task.counters == {reader.TITLE_ROWS: 1, reader.EMPTY_ROWS: 1}
 
 
 def test_columns_name_a_file_without_a_header():
@@ -188,7 +189,7 @@ def test_a_very_long_field():
     file = saved(f'a,b\n"{long}",1\n{"x" * 500_000},2\n')
     found = values(file, format="csv", split_size=300_000, task=small_batches(100_000))
     assert found == [{"a": long, "b": "1"}, {"a": "x" * 500_000, "b": "2"}]
-    fault = failure(file, format="csv", task=Task(limits=Limits(80_000, record=100_000)))
+    fault = failure(file, format="csv", task=TaskContext(limits=Limits(80_000, record=100_000)))
     assert (fault.line, "max_record_size" in fault.reason) == (2, True)
 
 
@@ -227,7 +228,7 @@ def test_faults_name_the_file_and_line(content, line, message, either_parser):
 
 @pytest.mark.parametrize("split_size", [2, WHOLE])
 def test_skipped_rows_keep_their_numbers(split_size, either_parser):
-    task, file = Task(skip_bad_records=3), saved(b'a,b\n1,2\n3\n"4"x,5\n\xff,6\n7,8\n')
+    task, file = TaskContext(skip_bad_records=3), saved(b'a,b\n1,2\n3\n"4"x,5\n\xff,6\n7,8\n')
     found = read(file, format="csv", task=task, split_size=split_size)
     assert found == [(0, {"a": "1", "b": "2"}, 2), (4, {"a": "7", "b": "8"}, 6)]
     assert [bad.load_pair() for bad in task.bad_records] == [(1, "3"), (2, '"4"x,5'), (3, b"\xff,6")]

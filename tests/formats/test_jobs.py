@@ -17,8 +17,8 @@ import pyarrow.parquet as pq
 import pytest
 
 import mr_magics as mr
-from mr_magics.counters import BYTES_READ
-from mr_magics.formats.jsonl import DEEPEST
+from mr_magics.core.counters import BYTES_READ
+from mr_magics.formats.read.jsonl import DEEPEST
 from tests.formats.reading import saved
 from tests.formats.test_archives import PACKERS
 

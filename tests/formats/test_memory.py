@@ -7,10 +7,9 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from mr_magics.errors import TaskFailed, UsageError
-from mr_magics.formats.dataframe_input import plan_dataframe
-from mr_magics.formats.memory import plan_records
-from mr_magics.task import Task
+from mr_magics.core.errors import TaskFailed, UsageError
+from mr_magics.core.task import TaskContext
+from mr_magics.formats.read.memory import plan_dataframe, plan_records
 from tests.formats.reading import WHOLE, read_plan, run_all, small_batches
 
 
@@ -103,7 +102,7 @@ def test_dask_partitions_are_computed_only_when_read(tmp_path):
 
     table = dd.from_delayed([dask.delayed(partition)(n) for n in range(3)], meta={"n": "int64"})
     splits = plan_dataframe(table).splits(WHOLE, run_all)
-    assert [batch.values() for batch in splits[1].read(Task())] == [[{"n": 1}]]
+    assert [batch.values() for batch in splits[1].read(TaskContext())] == [[{"n": 1}]]
     assert [path.name for path in tmp_path.glob("computed-*")] == ["computed-1"]
 
 

@@ -2,8 +2,8 @@ from dataclasses import replace
 
 import pytest
 
-from mr_magics.errors import UsageError
-from mr_magics.formats.options import ReadOptions
+from mr_magics.core.errors import UsageError
+from mr_magics.formats.read.options import ReadOptions
 
 
 def test_takes_the_strings_of_a_magic_line():

@@ -16,13 +16,12 @@ import pandas as pd
 import pyarrow.parquet as pq
 import pytest
 
-from mr_magics import columns
-from mr_magics.errors import TaskFailed, UsageError
-from mr_magics.formats.dataframe_output import to_pandas
-from mr_magics.formats.output_reader import read_output
-from mr_magics.formats.schema import parse_schema
-from mr_magics.formats.table import to_table
-from mr_magics.formats.writers import WriteOptions, write_part
+from mr_magics.core import columns
+from mr_magics.core.errors import TaskFailed, UsageError
+from mr_magics.formats.read.output import read_output
+from mr_magics.formats.schema.fields import parse_schema
+from mr_magics.formats.schema.table import to_pandas, to_table
+from mr_magics.formats.write.parts import WriteOptions, write_part
 from tests.formats.reading import frame, listed, saved
 
 

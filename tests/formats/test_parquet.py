@@ -7,10 +7,10 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from mr_magics.formats.inputs import plan_files
-from mr_magics.formats.options import ReadOptions
-from mr_magics.formats.source import Source
-from mr_magics.task import Task
+from mr_magics.core.task import TaskContext
+from mr_magics.formats.read.files import plan_files
+from mr_magics.formats.read.options import ReadOptions
+from mr_magics.formats.read.source import Source
 from tests.formats.reading import failure, listed, read, run_all, saved, values
 
 
@@ -25,7 +25,7 @@ def test_row_groups_are_shared_out_and_rows_numbered():
     for split_size in (500, 5000, 10**9):
         assert read(file, split_size=split_size) == expected
     plan = plan_files([file], ReadOptions())
-    assert all(sum(map(len, split.read(Task()))) for split in plan.splits(file.size // 4 + 1, run_all))
+    assert all(sum(map(len, split.read(TaskContext()))) for split in plan.splits(file.size // 4 + 1, run_all))
 
 
 def test_values_are_exact():
@@ -81,4 +81,4 @@ def test_a_storage_fault_is_not_taken_for_damage(monkeypatch):
 
     monkeypatch.setattr(Source, "read", unreachable)
     with pytest.raises(ConnectionResetError):
-        list(split.read(Task()))
+        list(split.read(TaskContext()))

@@ -6,9 +6,9 @@ from pathlib import Path
 
 import pytest
 
-from mr_magics.formats.inputs import plan_files
-from mr_magics.formats.options import ReadOptions
-from mr_magics.task import Task
+from mr_magics.core.task import TaskContext
+from mr_magics.formats.read.files import plan_files
+from mr_magics.formats.read.options import ReadOptions
 from tests.formats.reading import WHOLE, failure, listed, read, run_all, saved, values
 
 JARS = ("hadoop-client-*", "slf4j-api-*", "jcl-over-slf4j-*", "snappy-java-*", "lz4-java-*")
@@ -55,7 +55,7 @@ def test_splits_of_hadoops_own_files(by_hadoop):
     for file in map(listed, paths):
         assert pairs(file) == pairs(file, split_size=file.size // 40) == expected
         splits = plan_files([file], ReadOptions()).splits(file.size // 40, run_all)
-        assert sum(any(map(len, split.read(Task()))) for split in splits) > 3
+        assert sum(any(map(len, split.read(TaskContext()))) for split in splits) > 3
 
 
 @pytest.mark.parametrize("codec", ["snappy", "lz4"])

@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from mr_magics.task import Task
+from mr_magics.core.task import TaskContext
 from tests.formats.reading import failure, read, saved, values
 
 NOISE = random.Random(0).randbytes(5000)
@@ -57,7 +57,7 @@ BINARY = {
 def test_a_binary_file_is_named_and_never_blamed_on_its_encoding(kind):
     file = saved(BINARY[kind], "x.txt")
     for options in OPTIONS[: -1 if "binary" in kind else None]:
-        fault = failure(file, split_size=1000, task=Task(skip_bad_records=9999), **options)
+        fault = failure(file, split_size=1000, task=TaskContext(skip_bad_records=9999), **options)
         assert (fault.file, kind in fault.reason, "encoding" in fault.reason) == ("x.txt", True, False)
     assert read(file, format="binary", split_size=9) == [("x.txt", BINARY[kind], None)]
 

@@ -3,8 +3,8 @@ import io
 
 import pytest
 
-from mr_magics import settings
-from mr_magics.formats.writers import WriteOptions, write_part
+from mr_magics.core import settings
+from mr_magics.formats.write.parts import WriteOptions, write_part
 from mr_magics.storage.listing import list_inputs
 from tests.formats.reading import WHOLE, frame, read, small_batches, values
 from tests.storage.places import new_place

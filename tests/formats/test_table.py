@@ -7,11 +7,10 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from mr_magics import columns
-from mr_magics.errors import TaskFailed, UsageError
-from mr_magics.formats.dataframe_output import to_pandas
-from mr_magics.formats.schema import parse_schema
-from mr_magics.formats.table import to_table
+from mr_magics.core import columns
+from mr_magics.core.errors import TaskFailed, UsageError
+from mr_magics.formats.schema.fields import parse_schema
+from mr_magics.formats.schema.table import to_pandas, to_table
 from tests.formats.reading import frame
 
 Span = namedtuple("Span", "low high")

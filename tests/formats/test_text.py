@@ -5,12 +5,12 @@ import re
 import polars as pl
 import pytest
 
-from mr_magics.formats import lines
-from mr_magics.formats.inputs import plan_files
-from mr_magics.formats.jsonl import DEEPEST
-from mr_magics.formats.options import ReadOptions
-from mr_magics.limits import Limits
-from mr_magics.task import Task
+from mr_magics.core.limits import Limits
+from mr_magics.core.task import TaskContext
+from mr_magics.formats.read import lines
+from mr_magics.formats.read.files import plan_files
+from mr_magics.formats.read.jsonl import DEEPEST
+from mr_magics.formats.read.options import ReadOptions
 from tests.formats.reading import WHOLE, failure, listed, read, run_all, saved, small_batches, values
 
 
@@ -85,7 +85,7 @@ def test_undecodable_bytes_name_the_file_the_line_and_the_option(split_size):
     ],
 )
 def test_undecodable_lines_can_be_skipped(content, codec):
-    task = Task(skip_bad_records=2)
+    task = TaskContext(skip_bad_records=2)
     assert values(saved(content), task=task, encoding=codec, split_size=3) == ["a", "b"]
     assert [bad.line for bad in task.bad_records] == [2, 4]
 
@@ -105,7 +105,7 @@ def test_encoding_errors(codec, errors):
 def test_books_in_a_mixed_folder(shared_data):
     paths = sorted((shared_data / "books").iterdir())
     plan = plan_files(list(map(listed, paths)), ReadOptions(encoding="*-8.txt=latin-1"))
-    batches = [batch for split in plan.splits(1_000_000, run_all) for batch in split.read(Task())]
+    batches = [batch for split in plan.splits(1_000_000, run_all) for batch in split.read(TaskContext())]
     expected = []
     for path in paths:
         with open(path, encoding="latin-1" if path.name.endswith("-8.txt") else "utf-8-sig") as book:
@@ -117,7 +117,7 @@ def test_books_in_a_mixed_folder(shared_data):
 @pytest.mark.parametrize("split_size", [7, 150, WHOLE])
 @pytest.mark.parametrize("buffer", [80, 1 << 20])
 def test_a_line_over_the_limit_is_refused(split_size, buffer):
-    options = {"split_size": split_size, "task": Task(limits=Limits(buffer, record=100))}
+    options = {"split_size": split_size, "task": TaskContext(limits=Limits(buffer, record=100))}
     assert values(saved("a\r\n" + "x" * 100 + "\r\nb"), **options) == ["a", "x" * 100, "b"]
     for length in (101, 5000):
         fault = failure(saved("a\r\n" + "x" * length + "\r\nb"), **options)
@@ -129,7 +129,7 @@ def test_raw_lines_are_not_decoded():
     file = saved(b"\xff\r\n\r\nb\rc")
     assert values(file, raw=True) == [b"\xff", b"", b"b", b"c"]
     (split,) = plan_files([file], ReadOptions(raw=True)).splits(WHOLE, run_all)
-    assert [batch.terminated() for batch in split.read(Task())] == [b"\xff\n\nb\nc\n"]
+    assert [batch.terminated() for batch in split.read(TaskContext())] == [b"\xff\n\nb\nc\n"]
 
 
 def test_text_that_only_starts_like_a_binary_format():
@@ -158,14 +158,14 @@ def test_a_bad_json_line_fails_or_is_skipped():
     file = saved('{"n":1}\n{oops\n{"n":2}\n')
     fault = failure(file, format="jsonl")
     assert (fault.line, fault.load_pair()) == (2, (8, "{oops"))
-    task = Task(skip_bad_records=1)
+    task = TaskContext(skip_bad_records=1)
     assert sum(record["n"] for record in values(file, format="jsonl", task=task)) == 3
     assert len(task.bad_records) == 1
 
 
 @pytest.mark.parametrize("depth", [DEEPEST + 1, 900, 100_000])
 def test_json_that_is_nested_too_deep_is_a_bad_record(depth):
-    file, task = saved(f"1\n{'[' * depth}{']' * depth}\n{{oops\n2\n"), Task(skip_bad_records=2)
+    file, task = saved(f"1\n{'[' * depth}{']' * depth}\n{{oops\n2\n"), TaskContext(skip_bad_records=2)
     assert values(file, format="jsonl", task=task) == [1, 2]
     assert [bad.line for bad in task.bad_records] == [2, 3]
     assert "nested" in failure(file, format="jsonl").reason
@@ -173,7 +173,7 @@ def test_json_that_is_nested_too_deep_is_a_bad_record(depth):
 
 def test_a_json_record_is_shown_as_it_was_read():
     (split,) = plan_files([saved('{"n":[1]}')], ReadOptions("jsonl")).splits(WHOLE, run_all)
-    (batch,) = split.read(Task())
+    (batch,) = split.read(TaskContext())
     batch.values()[0]["n"].clear()
     assert batch.pair(0) == (0, {"n": [1]})
 
@@ -183,5 +183,5 @@ def test_whole_files():
     found = read(*files, format="wholefile", split_size=1, task=small_batches(2))
     assert found == [("one", "a\r\nb\r", None), ("two", "", None)]
     assert failure(saved(b"a\n\xff"), format="wholefile").line == 2
-    too_large = failure(saved("a\n" * 99), format="wholefile", task=Task(limits=Limits(record=100)))
+    too_large = failure(saved("a\n" * 99), format="wholefile", task=TaskContext(limits=Limits(record=100)))
     assert "max_record_size" in too_large.reason

@@ -4,8 +4,8 @@ from pathlib import Path
 
 import pytest
 
-from mr_magics.engine.java.toolchain import hadoop_jars, jdk_tool
-from mr_magics.errors import UsageError
+from mr_magics.core.errors import UsageError
+from mr_magics.languages.java.build import hadoop_jars, jdk_tool
 from mr_magics.magics.hadoop.command import run_hadoop
 from mr_magics.magics.line import split
 

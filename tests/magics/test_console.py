@@ -4,8 +4,8 @@ from pathlib import Path
 import pytest
 
 import mr_magics as mr
-from mr_magics import settings
-from mr_magics.errors import UsageError
+from mr_magics.core import settings
+from mr_magics.core.errors import UsageError
 from tests.magics.shell import WORD_COUNT, shell  # noqa: F401
 
 # ruff: noqa: F811

@@ -4,9 +4,10 @@ from pathlib import Path
 
 import pytest
 
-from mr_magics import history, job, settings
-from mr_magics.errors import UsageError
-from mr_magics.snapshot import Snapshot
+from mr_magics import history, job
+from mr_magics.core import settings
+from mr_magics.core.errors import UsageError
+from mr_magics.core.snapshot import Snapshot
 from tests.magics.shell import WORD_COUNT, shell  # noqa: F401
 
 # ruff: noqa: F811

@@ -5,7 +5,7 @@ import time
 import pytest
 
 import mr_magics as mr
-from mr_magics.errors import UsageError
+from mr_magics.core.errors import UsageError
 from tests.magics.hadoop_line import hadoop
 
 

@@ -12,8 +12,8 @@ from pathlib import Path
 import pytest
 
 import mr_magics as mr
-from mr_magics import counters
-from mr_magics.errors import UsageError
+from mr_magics.core import counters
+from mr_magics.core.errors import UsageError
 from mr_magics.magics.hadoop.command import CommandFailed
 from tests.magics.hadoop_line import BOOK_COUNTERS, COUNTS_SHA256, hadoop, pairs, parts, save, streaming
 

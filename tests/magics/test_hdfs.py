@@ -12,13 +12,13 @@ from types import SimpleNamespace
 
 import pytest
 
-from mr_magics import settings
-from mr_magics.errors import UsageError
-from mr_magics.magics.files.actions import ProgressLine
-from mr_magics.magics.files.hdfs import COMMANDS, complete_hdfs, run_hdfs
-from mr_magics.magics.files.printing import MOST_PRINTED
-from mr_magics.storage.commands import transfer
-from mr_magics.storage.commands.removing import protection
+from mr_magics.core import settings
+from mr_magics.core.errors import UsageError
+from mr_magics.magics.hdfs.actions import ProgressLine
+from mr_magics.magics.hdfs.command import COMMANDS, complete_hdfs, run_hdfs
+from mr_magics.magics.hdfs.printing import MOST_PRINTED
+from mr_magics.storage.commands import cp
+from mr_magics.storage.commands.rm import protection
 from mr_magics.storage.location import Location
 from tests.storage.places import Place
 from tests.storage.trash import trash
@@ -193,7 +193,7 @@ def slow_copy(monkeypatch):
             show(line, progress)
             shown.set()
 
-    monkeypatch.setattr(transfer, "_chunks", chunks)
+    monkeypatch.setattr(cp, "_chunks", chunks)
     monkeypatch.setattr(ProgressLine, "__call__", show_and_go_on)
 
 
@@ -207,7 +207,7 @@ def test_an_interrupted_copy_leaves_nothing(disk, monkeypatch):
     def interrupt(line, progress):
         raise KeyboardInterrupt
 
-    monkeypatch.setattr(transfer, "_chunks", lambda source: iter(lambda: b"x", None))
+    monkeypatch.setattr(cp, "_chunks", lambda source: iter(lambda: b"x", None))
     monkeypatch.setattr(ProgressLine, "__call__", interrupt)
     with pytest.raises(KeyboardInterrupt):
         hdfs("cp d/big copy")
@@ -218,7 +218,7 @@ def test_browse_and_upload_open_their_views(monkeypatch):
     opened = []
     views = SimpleNamespace(browse=opened.append, upload=lambda *arguments: opened.append(arguments))
     for module in ("browser", "upload"):
-        monkeypatch.setitem(sys.modules, f"mr_magics.display.{module}", views)
+        monkeypatch.setitem(sys.modules, f"mr_magics.display.files.{module}", views)
     for line in ("browse", "browse d", "put", "put -f --to d"):
         hdfs(line)
     assert opened == [".", "d", (".", False), ("d", True)]

@@ -6,9 +6,9 @@ from datetime import datetime
 
 import pytest
 
-from mr_magics import settings
-from mr_magics.magics.files.hdfs import complete_hdfs, run_hdfs
-from mr_magics.storage.commands import transfer
+from mr_magics.core import settings
+from mr_magics.magics.hdfs.command import complete_hdfs, run_hdfs
+from mr_magics.storage.commands import cp
 from tests.storage.places import Place, new_place, place
 from tests.storage.trash import trash
 
@@ -126,7 +126,7 @@ def test_a_broken_copy_leaves_no_half_file_and_no_success_marker(place, disk, mo
             raise OSError("the line dropped")
 
     disk.write({"out/part-00000": b"0", "out/part-00001": b"1", "out/_SUCCESS": b""})
-    monkeypatch.setattr(transfer, "_chunks", failing)
+    monkeypatch.setattr(cp, "_chunks", failing)
     with pytest.raises(OSError, match="the line dropped"):
         hdfs("put out", place / "out")
     assert place.files() == {"out/part-00000": b"0"}

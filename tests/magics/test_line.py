@@ -2,7 +2,7 @@ from pathlib import Path
 
 import pytest
 
-from mr_magics.errors import UsageError
+from mr_magics.core.errors import UsageError
 from mr_magics.magics.line import join_continued_magics, split, texts
 from mr_magics.magics.mapreduce.options import parse
 

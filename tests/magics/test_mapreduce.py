@@ -5,7 +5,7 @@ import pytest
 from IPython.core.completer import provisionalcompleter
 
 import mr_magics as mr
-from mr_magics.errors import UsageError
+from mr_magics.core.errors import UsageError
 from mr_magics.magics.mapreduce.options import OPTIONS, spelled
 from tests.magics.shell import WORD_COUNT, shell  # noqa: F401
 

@@ -8,10 +8,10 @@ import pytest
 from py_mini_racer._context import context_count
 
 import mr_magics as mr
-from mr_magics.counters import RECORD_COUNTERS
-from mr_magics.engine.code.javascript import JavaScript
-from mr_magics.programs.javascript.script import JavaScriptError
-from mr_magics.programs.javascript.v8 import open_v8
+from mr_magics.core.counters import RECORD_COUNTERS
+from mr_magics.languages.javascript.build import JavaScript
+from mr_magics.languages.javascript.session import JavaScriptError
+from mr_magics.languages.javascript.v8 import open_v8
 from tests.engine.leftovers import eventually, worker_processes
 from tests.oracle import pairs_of
 

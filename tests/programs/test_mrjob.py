@@ -10,10 +10,10 @@ from pathlib import Path
 import pytest
 
 import mr_magics as mr
-from mr_magics import settings
-from mr_magics.counters import RECORD_COUNTERS
-from mr_magics.engine.planner import make_plan
-from mr_magics.replay import replay
+from mr_magics.core import settings
+from mr_magics.core.counters import RECORD_COUNTERS
+from mr_magics.engine.plan.planner import make_plan
+from mr_magics.trace import replay
 from tests.engine.leftovers import eventually
 from tests.formats.reading import saved
 from tests.formats.test_archives import tarred
@@ -409,7 +409,7 @@ def test_the_stand_ins_serve_an_import_and_then_go():
     Path("mine.py").write_text("from mrjob.job import MRJob\nfrom mrjob.compat import version_gte")
     program = """if True:
         import sys
-        from mr_magics.programs.mrjob.importing import stand_ins_for
+        from mr_magics.languages.mrjob.importing import stand_ins_for
         finders = list(sys.meta_path)
         with stand_ins_for("import mine"):
             import mine

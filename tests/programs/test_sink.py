@@ -2,16 +2,16 @@ import random
 
 import pytest
 
-from mr_magics import columns
-from mr_magics.limits import Limits
+from mr_magics.core import columns
+from mr_magics.core.limits import Limits
+from mr_magics.core.task import TaskContext
 from mr_magics.programs.sink import BadPair, ColumnSink, SinkFault
-from mr_magics.task import Task
 from tests import oddities, oracle
 
 
 def collecting(buffer=1000, **options):
     frames = []
-    return ColumnSink(frames.append, Task(limits=Limits(buffer, record=10_000)), **options), frames
+    return ColumnSink(frames.append, TaskContext(limits=Limits(buffer, record=10_000)), **options), frames
 
 
 def decoded(frames):
@@ -67,7 +67,7 @@ def test_a_pair_over_the_limit_is_refused():
 
 
 def test_a_swallowed_fault_is_raised_again():
-    sink = ColumnSink(lambda pairs: 1 / 0, Task(limits=Limits(buffer=8)))
+    sink = ColumnSink(lambda pairs: 1 / 0, TaskContext(limits=Limits(buffer=8)))
     with pytest.raises(SinkFault):
         sink.write("k", "v")
     with pytest.raises(SinkFault):

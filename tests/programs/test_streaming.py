@@ -9,8 +9,8 @@ from pathlib import Path
 import pytest
 
 import mr_magics as mr
-from mr_magics import counters
-from mr_magics.programs.streaming.aggregate import java_double
+from mr_magics.core import counters
+from mr_magics.languages.streaming.run import java_double
 from tests.engine.leftovers import eventually, has_ended
 from tests.magics.hadoop_line import pairs, parts, save, streaming
 
@@ -106,8 +106,8 @@ def test_a_failure_ends_what_the_command_left_behind():
 
 
 def test_children_end_when_their_parent_is_killed():
-    start = f"Family(['sh', '-c', {STUBBORN + 'wait'!r}]).process.wait()"
-    code = f"from mr_magics.family import Family; {start}"
+    start = f"ProcessGroup(['sh', '-c', {STUBBORN + 'wait'!r}]).process.wait()"
+    code = f"from mr_magics.core.processes import ProcessGroup; {start}"
     with subprocess.Popen([sys.executable, "-c", code]) as parent:
         pids = started_pids()
         os.kill(parent.pid, signal.SIGKILL)

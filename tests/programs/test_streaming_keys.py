@@ -10,14 +10,13 @@ import numpy as np
 import polars as pl
 import pytest
 
-from mr_magics import columns
-from mr_magics.engine.java.toolchain import jdk_tool
-from mr_magics.limits import Limits
-from mr_magics.programs.streaming.key_fields import parse_key_fields
-from mr_magics.programs.streaming.key_order import KeyOrder
-from mr_magics.programs.streaming.records import LineFormat
+from mr_magics.core import columns
+from mr_magics.core.limits import Limits
+from mr_magics.core.task import TaskContext
+from mr_magics.languages.java.build import jdk_tool
+from mr_magics.languages.streaming.keys import KeyOrder, parse_key_fields
+from mr_magics.languages.streaming.records import LineFormat
 from mr_magics.shuffle import ordering
-from mr_magics.task import Task
 from tests.magics.hadoop_line import hadoop_jars_or_skip
 
 KEYS = 24
@@ -83,7 +82,7 @@ def verdicts():
 
 def with_columns(order, keys):
     frame = columns.pair_frame(pl.Series(keys, dtype=pl.Binary), pl.Series(range(len(keys))))
-    return order.add_columns(frame, Task(limits=Limits(buffer=4000)))
+    return order.add_columns(frame, TaskContext(limits=Limits(buffer=4000)))
 
 
 def ranks(order, keys):

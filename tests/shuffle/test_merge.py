@@ -4,17 +4,15 @@ import random
 
 import pytest
 
-from mr_magics import columns, counters
-from mr_magics.limits import Limits
+from mr_magics.core import columns, counters
+from mr_magics.core.limits import Limits
+from mr_magics.core.task import TaskContext
 from mr_magics.shuffle import ordering
 from mr_magics.shuffle.blocks import BlockWriter, DamagedFile
-from mr_magics.shuffle.grouping import groups
-from mr_magics.shuffle.merge import merge
-from mr_magics.shuffle.ranges import SAMPLES, balanced_ranges
-from mr_magics.shuffle.runs import RunWriter, runs_in_range
-from mr_magics.shuffle.spec import BY_KEY, ShuffleSpec, SortColumn
+from mr_magics.shuffle.merge import groups, merge
+from mr_magics.shuffle.ordering import BY_KEY, ShuffleSpec, SortColumn
+from mr_magics.shuffle.runs import SAMPLES, RunWriter, balanced_ranges, runs_in_range
 from mr_magics.storage.location import Location
-from mr_magics.task import Task
 from tests import oddities, oracle
 
 
@@ -32,7 +30,7 @@ def test_ranges_of_merged_runs_are_one_stable_sort(seed, tmp_path):
     rng = random.Random(seed)
     descending = rng.random() < 0.3
     spec = ShuffleSpec((SortColumn("key", descending),), 1)
-    task = Task(limits=Limits(buffer=rng.choice([2000, 20_000, 10**7]), fan_in=rng.choice([2, 3, 16])))
+    task = TaskContext(limits=Limits(buffer=rng.choice([2000, 20_000, 10**7]), fan_in=rng.choice([2, 3, 16])))
     numbers, files, samples, pairs = iter(range(10**6)), [], [], []
     make_key = oddities.key_maker(rng)
     for file in range(rng.randrange(1, 5)):
@@ -70,7 +68,7 @@ def test_long_text_columns_sort_stably(descending, stem, longest):
 
 
 def test_many_runs_take_several_passes(tmp_path):
-    task = Task(limits=Limits(buffer=2000, fan_in=2))
+    task = TaskContext(limits=Limits(buffer=2000, fan_in=2))
     runs = [[(key, run) for key in range(30)] for run in range(8)]
     file, samples = write_runs(tmp_path / "runs", runs, BY_KEY, task.limits)
     (everything,) = balanced_ranges(samples, 1)

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 
 import pytest
 
-from mr_magics import settings
+from mr_magics.core import settings
+from mr_magics.storage.backends import store_of
 from mr_magics.storage.location import concurrently
 from mr_magics.storage.paths import locate_outside
-from mr_magics.storage.stores import store_of
 from mr_magics.storage.tree import Tree
 from tests.storage import servers
 

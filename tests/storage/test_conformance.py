@@ -8,8 +8,8 @@ import sys
 
 import pytest
 
-from mr_magics import settings
-from mr_magics.errors import UsageError
+from mr_magics.core import settings
+from mr_magics.core.errors import UsageError
 from mr_magics.storage.listing import list_inputs
 from mr_magics.storage.writer import AtomicWriter
 

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 import mr_magics as mr
-from mr_magics.settings import state_folder
+from mr_magics.core.settings import state_folder
 from tests.storage import servers
 from tests.storage.places import Place, new_place
 

@@ -10,13 +10,13 @@ from pathlib import Path
 
 import pytest
 
-from mr_magics import settings
-from mr_magics.errors import UsageError
+from mr_magics.core import settings
+from mr_magics.core.errors import UsageError
+from mr_magics.storage.backends import store_of
 from mr_magics.storage.commit import remote as remote_commit
+from mr_magics.storage.commit.output import OutputFolder
 from mr_magics.storage.listing import list_inputs
-from mr_magics.storage.output import OutputFolder
 from mr_magics.storage.paths import locate
-from mr_magics.storage.stores import store_of
 from tests.storage.places import Place
 
 OLD = {"part-00000": b"old 0", "part-00001": b"old 1", "_SUCCESS": b""}
@@ -160,8 +160,8 @@ def test_a_local_folder_is_claimed_from_the_start_and_has_ordinary_permissions(t
 
 KILLED = """
 import os, pickle, sys
-from mr_magics.storage.output import OutputFolder
-from mr_magics.storage.stores import store_of
+from mr_magics.storage.commit.output import OutputFolder
+from mr_magics.storage.backends import store_of
 
 folder, fatal = pickle.load(sys.stdin.buffer)
 owner, method = (os, "rename") if folder.is_local else (type(store_of(folder)), "transfer")

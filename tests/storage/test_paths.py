@@ -3,13 +3,13 @@ from pathlib import Path
 
 import pytest
 
-from mr_magics import settings
-from mr_magics.errors import UsageError
-from mr_magics.settings import Settings
+from mr_magics.core import settings
+from mr_magics.core.errors import UsageError
+from mr_magics.core.settings import Settings
+from mr_magics.storage.backends.azure import AzureStore
+from mr_magics.storage.backends.s3 import S3Store
 from mr_magics.storage.listing import list_inputs
 from mr_magics.storage.paths import find_resource, locate, locate_new, locate_outside
-from mr_magics.storage.stores.azure import AzureStore
-from mr_magics.storage.stores.s3 import S3Store
 from tests.storage.places import Place, new_place
 
 

@@ -3,10 +3,10 @@ import traceback
 
 import pytest
 
-from mr_magics import settings
-from mr_magics.errors import UsageError
-from mr_magics.secrets import mask
-from mr_magics.settings import Settings
+from mr_magics.core import settings
+from mr_magics.core.errors import UsageError
+from mr_magics.core.secrets import mask
+from mr_magics.core.settings import Settings
 from mr_magics.storage.listing import list_inputs
 from mr_magics.storage.urls import parse_url
 from tests.storage import servers

@@ -10,19 +10,21 @@ import threading
 from collections.abc import Iterable, Iterator, Sequence
 from typing import IO
 
-from mr_magics import counters
 from mr_magics.compiler.entries import Entries, GroupEntry
 from mr_magics.compiler.folds import Fold
 from mr_magics.compiler.grouping.runs import GroupRun, blocks_of
 from mr_magics.compiler.native.lowering.ir import PADDING
 from mr_magics.compiler.native.memory import Buffer, Runtime, address_of
 from mr_magics.compiler.native.runtime.shuffle import merge as native
-from mr_magics.task import Task
+from mr_magics.core import counters
+from mr_magics.core.task import TaskContext
 
 _DROP_SECONDS = 0.02
 
 
-def merge(runs: Sequence[GroupRun], fold: Fold | None, runtime: Runtime, task: Task) -> Iterator[Entries]:
+def merge(
+    runs: Sequence[GroupRun], fold: Fold | None, runtime: Runtime, task: TaskContext
+) -> Iterator[Entries]:
     """Each block is good until the next is asked for. A large group comes alone, and may be on disk."""
     fan_in = task.limits.fan_in
     while len(runs) > fan_in:
@@ -49,7 +51,7 @@ def merge(runs: Sequence[GroupRun], fold: Fold | None, runtime: Runtime, task: T
 
 
 def _merge_at_once(
-    runs: Sequence[GroupRun], fold: Fold | None, runtime: Runtime, task: Task
+    runs: Sequence[GroupRun], fold: Fold | None, runtime: Runtime, task: TaskContext
 ) -> Iterator[tuple[Entries, int]]:
     """With each block, the address of its last entry if the next block has more of that group."""
     heads = (native.Head * (1 << (len(runs) - 1).bit_length()))()
@@ -77,7 +79,9 @@ def _merge_at_once(
         yield Entries(output, output.start, merging.output.at), merging.open_entry
 
 
-def _merged_on_disk(runs: Sequence[GroupRun], fold: Fold | None, runtime: Runtime, task: Task) -> GroupRun:
+def _merged_on_disk(
+    runs: Sequence[GroupRun], fold: Fold | None, runtime: Runtime, task: TaskContext
+) -> GroupRun:
     file, sizes = tempfile.TemporaryFile(dir=task.temp_folder), []  # noqa: SIM115
     for merged, _ in _merge_at_once(runs, fold, runtime, task):
         for block in blocks_of(merged, runtime, task.limits.block, fold is not None):
@@ -95,7 +99,7 @@ def _read_back(file: IO[bytes], sizes: Iterable[int]) -> Iterator[Entries]:
 class _LargeGroup:
     """Gathers the entries of one group into one."""
 
-    def __init__(self, first: GroupEntry, task: Task) -> None:
+    def __init__(self, first: GroupEntry, task: TaskContext) -> None:
         self._head = Entries.of(first.head(0, 0, False))
         self._count, self._in_memory = 0, task.limits.buffer // 4
         self._file = tempfile.SpooledTemporaryFile(self._in_memory, dir=task.temp_folder)  # noqa: SIM115

@@ -15,9 +15,9 @@ import cramjam
 from mr_magics.compiler.entries import Entries, GroupEntry, Stretch
 from mr_magics.compiler.native.memory import Runtime, address_of, readable
 from mr_magics.compiler.native.runtime.shuffle import merge
+from mr_magics.core.task import TaskContext
 from mr_magics.shuffle.blocks import Block, BlockFile, BlockWriter
-from mr_magics.shuffle.ranges import KeyRange, Sample, thin
-from mr_magics.task import Task
+from mr_magics.shuffle.runs import KeyRange, Sample, thin
 
 _SAMPLES_OF_A_RUN = 32
 _LEAST_BLOCK = 256
@@ -42,7 +42,7 @@ def blocks_of(run: Entries, runtime: Runtime, size: int, is_folded: bool) -> Ite
 class GroupWriter:
     """Writes a map's runs to its file, and samples their keys."""
 
-    def __init__(self, blocks: BlockWriter, task: Task) -> None:
+    def __init__(self, blocks: BlockWriter, task: TaskContext) -> None:
         self.runs = 0
         self._blocks, self._task = blocks, task
         self._samples: list[Sample] = []
@@ -73,7 +73,7 @@ class GroupRun:
     size: int
 
 
-def runs_in_range(file: BlockFile, keys: KeyRange, runtime: Runtime, task: Task) -> list[GroupRun]:
+def runs_in_range(file: BlockFile, keys: KeyRange, runtime: Runtime, task: TaskContext) -> list[GroupRun]:
     wanted = (block for block in file.index() if keys.overlaps(block.first_key, block.last_key))
     runs = [list(blocks) for _, blocks in groupby(wanted, lambda block: block.run)]
     return [
@@ -83,7 +83,7 @@ def runs_in_range(file: BlockFile, keys: KeyRange, runtime: Runtime, task: Task)
 
 
 def _read_range(
-    file: BlockFile, blocks: list[Block], keys: KeyRange, runtime: Runtime, task: Task
+    file: BlockFile, blocks: list[Block], keys: KeyRange, runtime: Runtime, task: TaskContext
 ) -> Iterator[Entries]:
     def seek(entries: Entries, bound: bytes) -> int:
         kept = readable(bound)

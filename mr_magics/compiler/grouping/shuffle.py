@@ -7,8 +7,6 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Protocol
 
-from mr_magics import columns, counters
-from mr_magics.batch import GroupTally
 from mr_magics.compiler.entries import Entries
 from mr_magics.compiler.folds import Fold
 from mr_magics.compiler.grouping.merge import merge
@@ -17,14 +15,15 @@ from mr_magics.compiler.grouping.table import GroupTable
 from mr_magics.compiler.inputs import GroupRecords
 from mr_magics.compiler.native.memory import Runtime
 from mr_magics.compiler.sink import PackedSink
+from mr_magics.core import columns, counters
+from mr_magics.core.batch import GroupTally
+from mr_magics.core.task import TaskContext
 from mr_magics.programs.combiner_check import CombinerCheck
 from mr_magics.programs.program import Program
 from mr_magics.programs.sink import Sink
 from mr_magics.shuffle.blocks import BlockFile, BlockWriter
-from mr_magics.shuffle.ranges import KeyRange
-from mr_magics.shuffle.runs import UNFOLDED, Runs
+from mr_magics.shuffle.runs import UNFOLDED, KeyRange, Runs
 from mr_magics.storage.location import concurrently
-from mr_magics.task import Task
 
 _SAMPLED_GROUPS, _SAMPLED_VALUES, _SAMPLED_BYTES = 256, 2000, 1 << 16
 
@@ -36,7 +35,7 @@ class GroupBlock:
     entries: Entries
     fold: Fold | None
     runtime: Runtime
-    task: Task
+    task: TaskContext
 
     @cached_property
     def _census(self) -> Any:
@@ -68,7 +67,7 @@ class GroupBlock:
 
 
 class BlockCombiner(Protocol):
-    def combine_block(self, block: GroupBlock, sink: PackedSink, task: Task) -> None: ...
+    def combine_block(self, block: GroupBlock, sink: PackedSink, task: TaskContext) -> None: ...
 
 
 @dataclass(frozen=True)
@@ -82,7 +81,12 @@ class GroupedShuffle:
         return self.fold is not None
 
     def output(
-        self, combiner: Any, check: CombinerCheck | None, may_fold: bool, blocks: BlockWriter, task: Task
+        self,
+        combiner: Any,
+        check: CombinerCheck | None,
+        may_fold: bool,
+        blocks: BlockWriter,
+        task: TaskContext,
     ) -> GroupedOutput:
         is_needless = self.fold and self.fold.is_combiner and not combiner
         return GroupedOutput(
@@ -90,7 +94,7 @@ class GroupedShuffle:
         )
 
     def groups(
-        self, files: Sequence[BlockFile], keys: KeyRange, is_folded: bool, task: Task
+        self, files: Sequence[BlockFile], keys: KeyRange, is_folded: bool, task: TaskContext
     ) -> tuple[Iterator[GroupBlock], int]:
         runtime, fold = Runtime(task.limits.buffer, task.cancelled.word), self.fold if is_folded else None
         each = map if not files or files[0].location.is_local else concurrently
@@ -110,13 +114,13 @@ class GroupedOutput:
         combiner: BlockCombiner | None,
         check: CombinerCheck | None,
         blocks: BlockWriter,
-        task: Task,
+        task: TaskContext,
     ) -> None:
         self._combiner, self._check, self._blocks, self._task = combiner, check, blocks, task
         self._table, self._writer = GroupTable(fold, self._spill, task), GroupWriter(blocks, task)
         self._sink: PackedSink | None = None
 
-    def new_sink(self, program: Program, task: Task) -> Sink:
+    def new_sink(self, program: Program, task: TaskContext) -> Sink:
         self._sink = PackedSink(self._table, task)
         return self._sink
 

@@ -12,8 +12,8 @@ from mr_magics.compiler.native.runtime import packing
 from mr_magics.compiler.native.runtime.shuffle import folds
 from mr_magics.compiler.native.runtime.shuffle import table as native
 from mr_magics.compiler.native.runtime.sorting import ENTRY
+from mr_magics.core.task import TaskContext
 from mr_magics.shuffle.runs import CannotFold
-from mr_magics.task import Task
 
 _STAGED = 1 << 15  # pairs wait until there are this many bytes of them, which stay in the nearest cache
 _GROWTH = 8  # a new group can take this many times its pair's bytes
@@ -25,7 +25,9 @@ class GroupTable:
 
     destination = packing.TO_TABLE
 
-    def __init__(self, fold: Fold | None, spill: Callable[[Entries, Runtime], None], task: Task) -> None:
+    def __init__(
+        self, fold: Fold | None, spill: Callable[[Entries, Runtime], None], task: TaskContext
+    ) -> None:
         self.fold, self.enough = fold, min(_STAGED, task.limits.chunk)
         self._spill, self._task = spill, task
         self._table = native.Table(budget=max(task.limits.buffer, _LEAST_BUDGET))

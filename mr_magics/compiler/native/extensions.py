@@ -10,7 +10,7 @@ from typing import Any
 
 from mr_magics.compiler.native.lowering.names import MICROSECOND, NAIVE, time_fields
 from mr_magics.compiler.native.lowering.types import is_named_tuple
-from mr_magics.pickling import freeze
+from mr_magics.core.pickling import freeze
 from mr_magics.shuffle.keys import normal_key, sort_bytes
 
 DATE, NAIVE_DATETIME, AWARE_DATETIME, DURATION, WIDE_SUM, FROZENSET, SET, WRAPPED, PICKLE = range(32, 41)

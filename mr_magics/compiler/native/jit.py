@@ -29,7 +29,7 @@ from mr_magics.compiler.native.lowering.rules import NATIVE, signature, symbol_o
 from mr_magics.compiler.native.lowering.source import Unsupported
 from mr_magics.compiler.native.lowering.statements import Lowering, lower
 from mr_magics.compiler.native.lowering.values import Value
-from mr_magics.settings import cache_folder
+from mr_magics.core.settings import cache_folder
 
 _LOCK_SECONDS = 5
 MOST_CACHED = 2000

@@ -5,24 +5,66 @@ from __future__ import annotations
 import asyncio
 import contextlib
 import pickle
+import random
+import sys
+import threading
 import uuid
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Coroutine, Iterator, Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass
+from functools import cache
+from types import SimpleNamespace
 from typing import Any, TypeVar
 
-from distributed import Client, KilledWorker
+from distributed import Client, KilledWorker, get_worker
 
-from mr_magics.engine.cluster.remote import run_on_worker, spare_the_global_generator
-from mr_magics.engine.cluster.slots import Slots
-from mr_magics.engine.messages import Heartbeat, Report
+from mr_magics.core.settings import Settings
 from mr_magics.engine.worker import attempt, workspace
-from mr_magics.settings import Settings
+from mr_magics.engine.worker.attempt import Host, run_attempt
+from mr_magics.engine.worker.messages import Heartbeat, Report
 from mr_magics.storage.location import Location
+
+Wake = Callable[[], None]
+
 
 T = TypeVar("T")
 ANSWER_SECONDS = 30
+
+
+class Slots:
+    """Jobs take turns. As no task waits on a worker, a worker's death costs only the task that it ran."""
+
+    def __init__(self, capacity: Callable[[], int]) -> None:
+        self._capacity = capacity
+        self._taken = 0
+        self._waiting: dict[Wake, None] = {}
+        self._lock = threading.Lock()
+
+    def take(self, wake: Wake) -> bool:
+        """Take a slot, or join the queue for one."""
+        with self._lock:
+            self._waiting[wake] = None
+            if self._taken >= self._capacity() or next(iter(self._waiting)) != wake:
+                return False
+            self._taken += 1
+        self.leave_queue(wake)
+        return True
+
+    def leave_queue(self, wake: Wake) -> None:
+        with self._lock:
+            self._waiting.pop(wake, None)
+        self.wake_next()
+
+    def give_back(self) -> None:
+        with self._lock:
+            self._taken -= 1
+        self.wake_next()
+
+    def wake_next(self) -> None:
+        with self._lock:
+            if self._waiting and self._taken < self._capacity():
+                next(iter(self._waiting))()
 
 
 class ClusterError(Exception):
@@ -159,3 +201,23 @@ class Cluster(ABC):
 
 def task_key(launch_id: str) -> str:
     return f"mapreduce-{launch_id}"
+
+
+@cache
+def spare_the_global_generator() -> None:
+    """Dask draws from `random` at any time, as in sizing a message, and would shift the user's numbers."""
+    own = random.Random()
+    functions = {name: getattr(own, name) for name in random.__all__ if hasattr(own, name)}
+    stand_in = SimpleNamespace(**{**vars(random), **functions})
+    for name, module in sys.modules.copy().items():
+        if name.partition(".")[0] == "distributed" or name in ("dask.sizeof", "tornado.ioloop"):
+            for alias, value in vars(module).copy().items():
+                if value is random or (alias in functions and value is getattr(random, alias)):
+                    setattr(module, alias, stand_in if value is random else functions[alias])
+
+
+def run_on_worker(launch_id: str, payload: bytes, topic: str) -> bytes:
+    spare_the_global_generator()
+    worker = get_worker()
+    host = Host(str(worker.name), worker.local_directory, lambda message: worker.log_event(topic, message))
+    return run_attempt(launch_id, payload, host)

@@ -11,13 +11,13 @@ import cloudpickle
 from distributed import Client
 
 from mr_magics.compiler import host
+from mr_magics.core.errors import UsageError
+from mr_magics.core.settings import Settings
+from mr_magics.core.text import counted
 from mr_magics.engine.cluster.base import Cluster, ClusterError
-from mr_magics.engine.messages import UNLIKE_HASHING, Report
-from mr_magics.errors import UsageError
-from mr_magics.settings import Settings
+from mr_magics.engine.worker.messages import UNLIKE_HASHING, Report
 from mr_magics.storage.location import Location
 from mr_magics.version import __version__
-from mr_magics.wording import counted
 
 _CONNECT_SECONDS = 10
 _RECOUNT_SECONDS = 1

@@ -15,12 +15,12 @@ import dask
 from distributed import Client, Scheduler, SchedulerPlugin, Security
 from distributed.system import MEMORY_LIMIT
 
+from mr_magics.core.settings import Settings
+from mr_magics.core.text import counted
 from mr_magics.engine.cluster.base import ANSWER_SECONDS, Cluster, ClusterError, WorkerStatus, task_key
 from mr_magics.engine.cluster.processes import Loss, WorkerProcesses
-from mr_magics.engine.messages import Report
-from mr_magics.settings import Settings
+from mr_magics.engine.worker.messages import Report
 from mr_magics.storage.location import Location
-from mr_magics.wording import counted
 
 _THREAD = "mr-magics-scheduler"
 _MEMORY_SHARE = 0.6

@@ -18,37 +18,19 @@ from typing import IO, Any
 
 import psutil
 
-from mr_magics.family import how_it_ended, kill_family
-from mr_magics.wording import ending
+from mr_magics.core.processes import WORKER_ENVIRONMENT, how_it_ended, kill_group
+from mr_magics.core.text import ending
 
 _CHECK_SECONDS = 0.1
 _FAILED_STARTS = 3
 _KILLED = (-9, -15, *range(256))  # by a signal that another process sends, or by its own exit
 _LEAST_LIMIT = 512 * 10**6
 _SLACK = 1.25  # the limit sizes our buffers; only a worker well past it is ended
-_ENTRY = "import sys; sys.path.append(sys.argv[1]); from mr_magics.engine.cluster.entry import main; main()"
+_ENTRY = (
+    "import sys; sys.path.append(sys.argv[1]); from mr_magics.engine.cluster.worker_main import main; main()"
+)
 _LOG_BYTES = 1 << 20
 _MOST_LOSSES = 100
-
-
-def _hash_seed() -> str:
-    """The one that the kernel was started with. If it drew its own, nothing can share that."""
-    seed = ""
-    with contextlib.suppress(psutil.Error):
-        seed = psutil.Process().environ().get("PYTHONHASHSEED", "")
-    return seed if seed.isdigit() else "0"
-
-
-WORKER_ENVIRONMENT = {
-    "PYTHONHASHSEED": _hash_seed(),
-    "POLARS_MAX_THREADS": "1",
-    "OMP_NUM_THREADS": "1",
-    "OPENBLAS_NUM_THREADS": "1",
-    "MKL_NUM_THREADS": "1",
-    # glibc would hand each batch's buffers back to the system, and fault them in again for the next.
-    "MALLOC_MMAP_THRESHOLD_": str(8 << 20),
-    "MALLOC_TRIM_THRESHOLD_": str(32 << 20),
-}
 
 
 @dataclass(frozen=True)
@@ -99,7 +81,7 @@ class WorkerProcesses:
             if (process := self._processes.pop(name, None)) is not None:
                 self.losses = dict([*self.losses.items(), (name, loss)][-_MOST_LOSSES:])
                 self._logs.pop(name).close()
-                kill_family(process, group=process.pid)
+                kill_group(process, group=process.pid)
                 with contextlib.suppress(OSError):  # its last greeting may be unsent
                     if process.stdin:
                         process.stdin.close()

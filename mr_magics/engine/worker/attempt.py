@@ -14,24 +14,16 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Protocol
 
-from mr_magics.engine.code.task_code import StartOver, StateChanged, StateRules, TaskCode
-from mr_magics.engine.messages import (
-    UNLIKE_HASHING,
-    Heartbeat,
-    JobSpec,
-    Report,
-    Skipped,
-    StateLeft,
-    StepCounters,
-    StepSpec,
-)
-from mr_magics.engine.worker.capture import printing_to
+from mr_magics.core.errors import Failure, TaskCancelled, TaskFailed
+from mr_magics.core.task import BadRecords, Log, StopFlag, TaskContext
+from mr_magics.engine.plan.stages import StepSpec
+from mr_magics.engine.shipping.task_code import StartOver, StateChanged, StateLeft, StateRules, TaskCode
+from mr_magics.engine.worker.messages import UNLIKE_HASHING, Heartbeat, JobSpec, Report, Skipped, StepCounters
+from mr_magics.engine.worker.printing import printing_to
 from mr_magics.engine.worker.workspace import Workspace, workspace_for
-from mr_magics.errors import Failure, TaskCancelled, TaskFailed
 from mr_magics.programs.sink import SinkFault
 from mr_magics.shuffle.blocks import DamagedFile
-from mr_magics.storage.faults import is_disk_full
-from mr_magics.task import BadRecords, Log, StopFlag, Task
+from mr_magics.storage.location import is_disk_full
 
 _HEARTBEAT_SECONDS = 0.2
 
@@ -69,16 +61,16 @@ class Attempt:
         self.input_file: str | None = None
         self.cancelled, self._ended = StopFlag(), threading.Event()
         self._launch_id, self._assignment, self._host = launch_id, assignment, host
-        self._tasks: dict[int, Task] = {}
+        self._tasks: dict[int, TaskContext] = {}
         self._log = Log()
         self._state: StateLeft | None = None
         self._held = contextlib.ExitStack()
         self._workspace: Workspace
 
-    def task(self, step: StepSpec) -> Task:
+    def task(self, step: StepSpec) -> TaskContext:
         if step.number not in self._tasks:
             job = self._assignment.job
-            self._tasks[step.number] = Task(
+            self._tasks[step.number] = TaskContext(
                 job_id=job.id,
                 phase=self._assignment.phase,
                 index=self._assignment.index,

@@ -1,29 +1,43 @@
-"""A map task, whose output is either sorted runs or a part of a result."""
+"""A map task: its splits go through one or more mappers, into sorted runs or into a part of a result."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
-from mr_magics.engine.code.task_code import TaskCode
-from mr_magics.engine.messages import Link
+import polars as pl
+
+from mr_magics.core import columns, counters
+from mr_magics.core.batch import Batch, PairBatch, Split
+from mr_magics.core.errors import Failure, TaskFailed
+from mr_magics.core.task import TaskContext
+from mr_magics.engine.plan.stages import StepRef
+from mr_magics.engine.result import LimitReached, Part, PartOutput, PartSpec
+from mr_magics.engine.shipping.task_code import TaskCode
 from mr_magics.engine.worker.attempt import Attempt
-from mr_magics.engine.worker.capture import muted
-from mr_magics.engine.worker.chain import Chain, MapInput, spool_for, step_by_step, to_frames
-from mr_magics.engine.worker.part_output import Enough, Part, PartOutput, PartSpec
-from mr_magics.engine.worker.shuffle_output import ShuffleOutput
-from mr_magics.errors import Failure, TaskFailed
+from mr_magics.engine.worker.printing import muted
+from mr_magics.formats.read.files import read_splits
 from mr_magics.programs.combiner_check import CHECK_SETTING
-from mr_magics.programs.program import MapOutput, Programs
+from mr_magics.programs.program import Combiner, IdentityMapper, MapOutput, Mapper, Program, Programs
+from mr_magics.programs.sink import Sink
+from mr_magics.shuffle import ordering
 from mr_magics.shuffle.blocks import BlockWriter
-from mr_magics.shuffle.runs import ABANDONED, CannotFold, Runs
+from mr_magics.shuffle.buffers import FrameBuffer, Spool
+from mr_magics.shuffle.merge import ColumnFold
+from mr_magics.shuffle.runs import ABANDONED, UNFOLDED, CannotFold, Runs, RunWriter
 from mr_magics.storage.location import Location
+
+Consume = Callable[[pl.DataFrame], None]
+NewSink = Callable[[Program, TaskContext], Sink]
+
+
+_SORT_BYTES = 32  # for each row: a sort's prefixes and positions outweigh narrow rows
 
 
 @dataclass(frozen=True)
 class MapToRuns:
     inputs: Sequence[MapInput]  # several only if it runs in order
-    shuffle: Link
+    shuffle: StepRef
     folder: Location
     may_fold: bool
 
@@ -58,7 +72,7 @@ class MapToRuns:
         spool = spool_for(attempt.task(self.shuffle.step))
         for one in _last_steps(attempt, code, self.inputs):
             new_sink = to_frames(spool.append, programs.groups_by_key) if waits else output.new_sink
-            Chain(attempt, code, one.links, new_sink).run(one.splits)
+            FusedMappers(attempt, code, one.links, new_sink).run(one.splits)
         for pairs in spool:
             assert isinstance(output, ShuffleOutput)
             output.add(pairs)
@@ -74,7 +88,7 @@ class MapToPart:
         with attempt.code() as code, BlockWriter(self.part.folder / f"part-{attempt.id}") as blocks:
             output = PartOutput(self.part, blocks, attempt.task(self.inputs[0].links[-1].step))
             for one in _last_steps(attempt, code, self.inputs):
-                chain = Chain(attempt, code, one.links, to_frames(output.add))
+                chain = FusedMappers(attempt, code, one.links, to_frames(output.add))
                 if not self.stops_early:
                     chain.run(one.splits)
                 elif (failure := _take(chain, one, output)) or output.is_full:
@@ -86,17 +100,240 @@ def _last_steps(attempt: Attempt, code: TaskCode, inputs: Sequence[MapInput]) ->
     return step_by_step(attempt, code, inputs) if code.in_order else inputs
 
 
-def _take(chain: Chain, given: MapInput, output: PartOutput) -> Failure | None:
+def _take(chain: FusedMappers, given: MapInput, output: PartOutput) -> Failure | None:
     def stop_if_full() -> None:
         chain.flush()
         if output.is_full:
-            raise Enough
+            raise LimitReached
 
     try:
         chain.run(given.splits, stop_if_full)
-    except Enough:
+    except LimitReached:
         pass
     except TaskFailed as failed:
         chain.salvage()
         return failed.failure
     return None
+
+
+@dataclass(frozen=True)
+class MapInput:
+    splits: Sequence[Split]
+    links: Sequence[StepRef]
+
+
+@dataclass(frozen=True)
+class _Spooled:
+    """What one step has emitted, as a split for the next."""
+
+    frames: Spool
+    file: None = None
+    size: int = 0
+
+    def read(self, task: TaskContext) -> Iterator[Batch]:
+        return map(PairBatch, self.frames)
+
+
+def spool_for(task: TaskContext) -> Spool:
+    return Spool(0, task.temp_folder)
+
+
+def step_by_step(attempt: Attempt, code: TaskCode, inputs: Sequence[MapInput]) -> list[MapInput]:
+    """Runs all but each input's last mapper, each to its end before the next, as the plain loop does."""
+    inputs = list(inputs)
+    while early := [(one.links[0].step.number, place) for place, one in enumerate(inputs) if one.links[1:]]:
+        place = min(early)[1]
+        first, *rest = inputs[place].links
+        spool = spool_for(attempt.task(first.step))
+        FusedMappers(attempt, code, [first], to_frames(spool.append)).run(inputs[place].splits)
+        inputs[place] = MapInput([_Spooled(spool)], rest)
+    return inputs
+
+
+class FusedMappers:
+    """Each mapper's sink feeds the next mapper."""
+
+    def __init__(self, attempt: Attempt, code: TaskCode, links: Sequence[StepRef], new_sink: NewSink) -> None:
+        self._attempt, self._code, self._first = attempt, code, links[0]
+        self._tasks = [attempt.task(link.step) for link in links]
+        self._counted = [task.counters[counters.MAP_OUTPUT_RECORDS] for task in self._tasks]
+        self._sinks: list[Sink] = []
+        for link, task in reversed(list(zip(links, self._tasks, strict=True))):
+            self._sinks.insert(0, sink := new_sink(mapper := _mapper(code, link), task))
+            new_sink = to_frames(_feeding(mapper, sink, task))
+
+    def run(self, splits: Sequence[Split], after_progress: Callable[[], None] = lambda: None) -> None:
+        task, sink = self._tasks[0], self._sinks[0]
+        mapper = _mapper(self._code, self._first)
+        readings = (
+            (split, self._read(split, batches, after_progress))
+            for split, batches in read_splits(splits, task)
+        )
+        if mapper.per_split:
+            for split, batches in readings:
+                self._enter(split)
+                self._code.begin_split()
+                _mapper(self._code, self._first).run(batches, sink, task)
+        else:
+            self._code.begin_task()
+            mapper.run((batch for _, batches in readings for batch in batches), sink, task)
+        self.flush()
+
+    def flush(self) -> None:
+        for sink in self._sinks:
+            sink.flush()
+        self._count_pairs()
+
+    def salvage(self) -> None:
+        """Pass on what was emitted before a failure."""
+        for sink in self._sinks:
+            try:
+                sink.flush()
+            except TaskFailed:
+                continue
+
+    def _count_pairs(self) -> None:
+        for task, before, sink in zip(self._tasks, self._counted, self._sinks, strict=True):
+            task.counters[counters.MAP_OUTPUT_RECORDS] = before + sink.count
+
+    def _enter(self, split: Split) -> None:
+        self._attempt.input_file = self._tasks[0].input_file = split.file
+        self._tasks[0].split = split
+
+    def _read(
+        self, split: Split, batches: Iterable[Batch], after_progress: Callable[[], None]
+    ) -> Iterator[Batch]:
+        attempt, task = self._attempt, self._tasks[0]
+        self._enter(split)
+        end = attempt.bytes_done + split.size
+
+        def then() -> None:
+            self._count_pairs()
+            self._code.look()
+            after_progress()
+
+        for batch in batches:
+            task.on_progress = _progress(batch, attempt, task, then)
+            yield batch
+            task.reached(1.0)
+        task.on_progress = lambda share: None
+        attempt.bytes_done = end
+        if split.file:
+            task.counters[counters.BYTES_READ] += split.size
+
+
+def _progress(
+    batch: Batch, attempt: Attempt, task: TaskContext, then: Callable[[], None]
+) -> Callable[[float], None]:
+    bytes_before, records_before = attempt.bytes_done, task.counters[counters.MAP_INPUT_RECORDS]
+
+    def advance(share: float) -> None:
+        attempt.bytes_done = bytes_before + int(batch.size * share)
+        task.counters[counters.MAP_INPUT_RECORDS] = records_before + round(len(batch) * share)
+        then()
+
+    return advance
+
+
+def _mapper(code: TaskCode, link: StepRef) -> Mapper:
+    return code.programs[link.programs].mapper or IdentityMapper()
+
+
+def to_frames(consume: Consume, grouped: bool = False) -> NewSink:
+    def new_sink(program: Program, task: TaskContext) -> Sink:
+        def counted(pairs: pl.DataFrame) -> None:
+            task.counters[counters.MAP_OUTPUT_BYTES] += columns.size_of(pairs)
+            consume(pairs)
+
+        return program.new_sink(counted, task, grouped)
+
+    return new_sink
+
+
+def _feeding(mapper: Mapper, sink: Sink, task: TaskContext) -> Consume:
+    def feed(pairs: pl.DataFrame) -> None:
+        task.counters[counters.MAP_INPUT_RECORDS] += pairs.height
+        mapper.run([PairBatch(pairs)], sink, task)
+
+    return feed
+
+
+class ShuffleOutput:
+    def __init__(
+        self, programs: Programs, fold: ColumnFold | None, blocks: BlockWriter, task: TaskContext
+    ) -> None:
+        self._programs, self._fold, self._blocks, self._task = programs, fold, blocks, task
+        self._runs = RunWriter(blocks, programs.shuffle, task.limits)
+        self._pairs, self._folded = FrameBuffer(task.limits), FrameBuffer(task.limits)
+        self._folded_as: str | None = None
+
+    def new_sink(self, program: Program, task: TaskContext) -> Sink:
+        return to_frames(self.add, self._programs.groups_by_key)(program, task)
+
+    def add(self, pairs: pl.DataFrame) -> None:
+        self._note_kind(pairs)
+        if self._pairs.is_too_long_to_mix(pairs):
+            self._empty()
+        self._pairs.add(pairs)
+        room = self._task.limits.fold if self._fold else self._task.limits.buffer
+        needed = self._pairs.size + (0 if self._fold else self._pairs.height * _SORT_BYTES)
+        if needed >= room or (self._fold and self._pairs.is_loose):
+            self._empty()
+
+    def finish(self) -> Runs:
+        self._empty(last=True)
+        file = self._blocks.finish()
+        self._task.counters[counters.MAP_MATERIALIZED_BYTES] += file.stored_size
+        return Runs(file, self._runs.samples, self._folded_as)
+
+    def _note_kind(self, pairs: pl.DataFrame) -> None:
+        kind = (self._fold and self._fold.kind(pairs)) or UNFOLDED
+        if self._folded_as not in (None, kind):
+            if self._folded or self._runs.runs:
+                raise CannotFold
+            kind = UNFOLDED
+        self._folded_as = kind
+        if kind == UNFOLDED:
+            self._fold = None
+
+    def _empty(self, last: bool = False) -> None:
+        if self._fold:
+            self._fold_pairs(self._fold, last)
+        else:
+            self._spill_pairs()
+
+    def _fold_pairs(self, fold: ColumnFold, last: bool) -> None:
+        room = self._task.limits.fold
+        if self._pairs:
+            folded = fold.apply(*self._pairs.drain())
+            # A large one is spilled soon, and copying it would take several times its size.
+            self._folded.add(columns.compact(folded) if columns.size_of(folded) < room // 2 else folded)
+        if len(self._folded) > 1 and (last or self._folded.size >= room):
+            self._folded.add(fold.apply(*self._folded.drain()))
+        if last or (self._folded.size >= room // 2 and len(self._folded) == 1):
+            self._spill(self._folded.drain())
+
+    def _spill_pairs(self) -> None:
+        frames = self._pairs.drain()
+        if frames and self._programs.combiner:
+            frames = self._combined(self._programs.combiner, columns.concat(frames))
+        if add_columns := self._programs.add_sort_columns:
+            frames = [add_columns(frame, self._task) for frame in frames]
+        self._spill(frames)
+
+    def _combined(self, combiner: Combiner, pairs: pl.DataFrame) -> list[pl.DataFrame]:
+        if check := self._programs.combiner_check:
+            check.watch(pairs, self._task)
+        frames = combiner.combine(pairs, self._task)
+        self._task.counters[counters.COMBINE_INPUT_RECORDS] += pairs.height
+        self._task.counters[counters.COMBINE_OUTPUT_RECORDS] += sum(map(len, frames))
+        return frames
+
+    def _spill(self, frames: list[pl.DataFrame]) -> None:
+        order = self._programs.shuffle.order
+        if any(frame.height for frame in frames):
+            frame = ordering.concat(frames, order).rechunk()
+            frames.clear()
+            frame = ordering.sort(frame, order)
+            self._runs.add_run(frame)
+            self._task.counters.update({counters.SPILLS: 1, counters.SPILLED_RECORDS: frame.height})

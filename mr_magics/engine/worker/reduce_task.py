@@ -8,30 +8,26 @@ from typing import Any
 
 import polars as pl
 
-from mr_magics import columns, counters
-from mr_magics.batch import Groups, GroupTally
-from mr_magics.engine.code.task_code import TaskCode
-from mr_magics.engine.messages import Link
+from mr_magics.core import columns, counters
+from mr_magics.core.batch import Groups, GroupTally
+from mr_magics.core.errors import brief
+from mr_magics.core.task import TaskContext
+from mr_magics.engine.plan.stages import StepRef
+from mr_magics.engine.result import Part, PartOutput, PartSpec
+from mr_magics.engine.shipping.task_code import TaskCode
 from mr_magics.engine.worker.attempt import Attempt
-from mr_magics.engine.worker.part_output import Part, PartOutput, PartSpec
-from mr_magics.errors import brief
-from mr_magics.shuffle.blocks import BlockFile, BlockWriter
-from mr_magics.shuffle.fold import record_counts
-from mr_magics.shuffle.grouping import groups
-from mr_magics.shuffle.manifest import read_manifest
-from mr_magics.shuffle.merge import merge
-from mr_magics.shuffle.ranges import KeyRange
-from mr_magics.shuffle.runs import Run, runs_in_range
-from mr_magics.shuffle.spec import ShuffleSpec
+from mr_magics.shuffle.blocks import BlockFile, BlockWriter, read_manifest
+from mr_magics.shuffle.merge import groups, merge, record_counts
+from mr_magics.shuffle.ordering import ShuffleSpec
+from mr_magics.shuffle.runs import KeyRange, Run, runs_in_range
 from mr_magics.storage.location import concurrently
-from mr_magics.task import Task
 
 
 @dataclass(frozen=True)
 class Reduce:
     manifest: BlockFile
     ranges: Sequence[tuple[KeyRange, int]]  # with the bytes that the driver expects; several if in order
-    link: Link
+    link: StepRef
     part: PartSpec
     is_folded: bool
 
@@ -68,7 +64,7 @@ class Reduce:
 
 
 def _sorted_groups(
-    files: list[BlockFile], keys: KeyRange, spec: ShuffleSpec, task: Task
+    files: list[BlockFile], keys: KeyRange, spec: ShuffleSpec, task: TaskContext
 ) -> tuple[Iterator[Any], int]:
     def runs_of(file: BlockFile) -> list[Run]:
         task.check()
@@ -90,7 +86,7 @@ def _tally(batch: Groups) -> GroupTally:
 class _Reading:
     """Counts what the reducer is given."""
 
-    def __init__(self, attempt: Attempt, code: TaskCode, task: Task, scale: float) -> None:
+    def __init__(self, attempt: Attempt, code: TaskCode, task: TaskContext, scale: float) -> None:
         self.rows = 0
         self.largest: tuple[str, int] | None = None
         self._attempt, self._code, self._task, self._scale = attempt, code, task, scale

@@ -7,12 +7,12 @@ import re
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
-from mr_magics import settings
-from mr_magics.errors import UsageError, unknown_name
-from mr_magics.magics.files.syntax import file_arguments
+from mr_magics.core import settings
+from mr_magics.core.errors import UsageError, unknown_name
+from mr_magics.core.secrets import masked_command
 from mr_magics.magics.hadoop.fs import run_fs
+from mr_magics.magics.hdfs.syntax import file_arguments
 from mr_magics.magics.line import Word, as_text, refuse_empty_variables, texts
-from mr_magics.secrets import masked_command
 from mr_magics.storage.paths import find_resource
 from mr_magics.version import __version__
 
@@ -97,7 +97,7 @@ def _job(arguments: list[str]) -> None:
 
 def _classpath(arguments: list[str]) -> str:
     """It is returned too, for `!javac -cp {path}`."""
-    from mr_magics.engine.java.toolchain import hadoop_jars
+    from mr_magics.languages.java.build import hadoop_jars
 
     if arguments not in ([], ["--glob"]):
         raise UsageError("classpath takes no arguments")

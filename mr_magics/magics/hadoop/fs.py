@@ -5,15 +5,15 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable
 from dataclasses import replace
 
-from mr_magics import settings
-from mr_magics.errors import UsageError
-from mr_magics.magics.files import actions, layouts
-from mr_magics.magics.files.actions import warn
-from mr_magics.magics.files.printing import Printer
-from mr_magics.magics.files.syntax import COMMANDS, OLD_NAMES, Call, parse
-from mr_magics.secrets import mask
+from mr_magics.core import settings
+from mr_magics.core.errors import UsageError
+from mr_magics.core.secrets import mask
+from mr_magics.core.text import first_few, printable
+from mr_magics.magics.hdfs import actions, layouts
+from mr_magics.magics.hdfs.actions import warn
+from mr_magics.magics.hdfs.printing import Printer
+from mr_magics.magics.hdfs.syntax import COMMANDS, OLD_NAMES, Call, parse
 from mr_magics.storage.commands.shell import Shell
-from mr_magics.wording import first_few, printable
 
 FAILED, MISUSED = 1, 255
 

@@ -8,16 +8,16 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from mr_magics import settings
-from mr_magics.engine.java import paths
-from mr_magics.engine.java.program import code_only, from_jar, from_source
-from mr_magics.engine.java.runner import JavaCellRunner, JavaRun, JavaRunner, java_folder
-from mr_magics.errors import UsageError
-from mr_magics.formats.schema import parse_schema
+from mr_magics.core import settings
+from mr_magics.core.errors import UsageError
+from mr_magics.core.secrets import mask, masked_command, remember
+from mr_magics.formats.schema.fields import parse_schema
 from mr_magics.job import Job, start
-from mr_magics.programs.streaming.properties import as_text
-from mr_magics.secrets import mask, masked_command, remember
-from mr_magics.storage.output import OutputFolder
+from mr_magics.languages.hadoop import as_text
+from mr_magics.languages.java import paths
+from mr_magics.languages.java.build import code_only, from_jar, from_source
+from mr_magics.languages.java.run import JavaCellRunner, JavaRun, JavaRunner, java_folder
+from mr_magics.storage.commit.output import OutputFolder
 from mr_magics.storage.paths import find_resource, locate_new
 
 

@@ -5,28 +5,27 @@ from __future__ import annotations
 import glob
 import os
 import re
+from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from math import ceil
 from pathlib import Path
 from xml.etree import ElementTree
 
-from mr_magics import settings
-from mr_magics.engine import graph
-from mr_magics.engine.code.built import BuiltStep
-from mr_magics.engine.code.step import Step
-from mr_magics.engine.code.streaming import Streaming
-from mr_magics.engine.driver import Driver
-from mr_magics.engine.submission import Destination, submit
-from mr_magics.errors import UsageError
-from mr_magics.formats.inputs import HADOOP_BLOCK
-from mr_magics.formats.options import ReadOptions
-from mr_magics.formats.writers import WriteOptions
+from mr_magics.core import settings
+from mr_magics.core.errors import UsageError, unknown_name
+from mr_magics.core.settings import Settings
+from mr_magics.engine.driver.run import Driver
+from mr_magics.engine.driver.submission import Destination, submit
+from mr_magics.engine.plan import graph
+from mr_magics.engine.plan.stages import BuiltStep
+from mr_magics.formats.read.files import HADOOP_BLOCK
+from mr_magics.formats.read.options import ReadOptions
+from mr_magics.formats.write.parts import WriteOptions
 from mr_magics.job import Job, start
-from mr_magics.magics.hadoop.streaming_options import AS_PROPERTIES, IGNORED, Options, parse_options
-from mr_magics.programs.streaming.building import INPUT_FORMAT, INPUT_FORMATS
-from mr_magics.programs.streaming.properties import Properties
-from mr_magics.settings import Settings
+from mr_magics.languages.hadoop import Properties
+from mr_magics.languages.streaming.build import INPUT_FORMAT, INPUT_FORMATS, Streaming
+from mr_magics.step import Step
 from mr_magics.storage.listing import list_inputs
 from mr_magics.storage.paths import find_resource, locate
 from mr_magics.storage.tree import stat
@@ -38,6 +37,27 @@ _CODECS = {
     "BZip2Codec": "bzip2",
     "ZStandardCodec": "zstd",
 }
+
+
+Options = defaultdict[str, list[str]]
+_LISTS = ("-input", "-file")  # each takes any number of words
+_REPEATED = (*_LISTS, "-files", "-cacheFile", "-cmdenv", "-D", "-jobconf", "-conf")
+AS_PROPERTIES = {
+    "-fs": "fs.defaultFS",
+    "-numReduceTasks": "mapreduce.job.reduces",
+    "-inputformat": INPUT_FORMAT,
+    "-outputformat": "mapred.output.format.class",
+}
+IGNORED = ("-jt", "-libjars", "-mapdebug", "-reducedebug", "-verbose", "-debug", "-lazyOutput")
+_FLAGS = ("-verbose", "-debug", "-lazyOutput", "-background")
+_REFUSED = {
+    "-archives": "unpack the archive, and ship its folder with -files",
+    "-cacheArchive": "unpack the archive, and ship its folder with -files",
+    "-inputreader": "commands read lines",
+    "-io": "commands read and print lines of text",
+}
+_SINGLE = ("-output", "-mapper", "-combiner", "-reducer", "-partitioner", "-background", *AS_PROPERTIES)
+_KNOWN = (*_REPEATED, *_SINGLE, *IGNORED, *_REFUSED)
 
 
 @dataclass(frozen=True)
@@ -147,3 +167,27 @@ def _write_options(properties: Properties) -> WriteOptions:
         compression = _CODECS[codec]
     separator = properties.separator("mapreduce.output.textoutputformat.separator", may_be_empty=True)
     return WriteOptions("raw", compression, separator)
+
+
+def parse_options(arguments: list[str]) -> Options:
+    options: Options = defaultdict(list)
+    words = arguments[::-1]
+    while words:
+        word = words.pop()
+        option = word[1:] if word.startswith("--") else word
+        if re.fullmatch(r"-D.+", option, re.DOTALL):
+            option, words = "-D", [*words, option[2:]]
+        if not option.startswith("-"):
+            raise UsageError(f"{word!r} follows no option; put a command with arguments in quotes")
+        if option not in _KNOWN:
+            raise unknown_name("Streaming option", word, (*_REPEATED, *_SINGLE))
+        if option not in _FLAGS and (not words or words[-1] in _KNOWN):
+            raise UsageError(f"{option} needs a value")
+        if options[option] and option not in _REPEATED:
+            raise UsageError(f"{option} is given twice")
+        options[option].append("" if option in _FLAGS else words.pop())
+        while option in _LISTS and words and not words[-1].startswith("-"):
+            options[option].append(words.pop())
+        if option in _REFUSED and options[option] != ["text"]:
+            raise UsageError(f"{option} is not supported: {_REFUSED[option]}")
+    return options

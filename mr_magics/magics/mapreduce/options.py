@@ -9,7 +9,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from mr_magics.errors import UsageError
+from mr_magics.core.errors import UsageError
 from mr_magics.magics.line import Word
 
 _OPTION = re.compile(r"(--[^\W\d][\w-]*|-[^\W\d])(=?)")

@@ -6,15 +6,15 @@ import keyword
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from mr_magics.core.errors import UsageError, about, choice
+from mr_magics.core.settings import parse_count
 from mr_magics.display import chart
-from mr_magics.engine.code.step import STATES, Step
-from mr_magics.errors import UsageError, about
-from mr_magics.formats.options import FORMATS, choice
-from mr_magics.formats.writers import OUTPUT_FORMATS, WriteOptions
+from mr_magics.formats.read.options import FORMATS
+from mr_magics.formats.write.parts import OUTPUT_FORMATS, WriteOptions
 from mr_magics.magics.line import as_text
 from mr_magics.magics.mapreduce.options import READING, spelled
 from mr_magics.pipeline import Pipeline, from_
-from mr_magics.settings import parse_count
+from mr_magics.step import STATES, Step
 
 _LANGUAGES = ("python", "js", "java")
 CHOICES = {

@@ -1,33 +1,39 @@
-"""Runs a request, as a thin layer over the Python API."""
+"""Runs a cell's body as IPython runs any cell, and then its request, as a thin layer over the Python API."""
 
 from __future__ import annotations
 
+import ast
+import re
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from IPython.display import display
 
+from mr_magics.core.errors import JobFailed, UsageError, shown_as
 from mr_magics.display import chart
-from mr_magics.engine.code.javascript import JavaScript
-from mr_magics.engine.code.script import steps_defined
-from mr_magics.engine.code.step import Step
-from mr_magics.errors import JobFailed, UsageError
 from mr_magics.job import Job
+from mr_magics.languages.javascript.build import JavaScript
+from mr_magics.languages.mrjob.importing import stand_ins_for
+from mr_magics.languages.python.script import steps_defined
 from mr_magics.magics.line import as_text
-from mr_magics.magics.mapreduce.body import run_body
 from mr_magics.magics.mapreduce.options import READING, spelled
 from mr_magics.magics.mapreduce.request import Request
 from mr_magics.magics.tracebacks import users_frames_only
 from mr_magics.pipeline import Pipeline, from_
+from mr_magics.step import Step
 
 if TYPE_CHECKING:
     from IPython.core.interactiveshell import InteractiveShell
+
 
 _NOT_FOR_JAVA = (
     *READING,
     *("reducers", "sort_values", "state", "skip_bad_records", "files", "args"),
     *("output_format", "compression", "trace", "explain"),
 )
+
+
+_LAUNCHER = re.compile(r"if __name__ == '__main__':\n +\w+\.run\(\)")
 
 
 def run_mapreduce(shell: InteractiveShell, request: Request, body: str | None, cell: str | None) -> object:
@@ -108,3 +114,31 @@ def _value_of(job: Job, given: dict[str, Any]) -> Any:
     if job.state == "killed":
         raise JobFailed(f"{job.id} was killed", job=job)
     return job if "output" in given else job.df
+
+
+def run_body(shell: InteractiveShell, body: str) -> str:
+    """Gives the plain Python that ran. Blank lines at the start are kept, so that line numbers hold."""
+    code = re.sub(r"\A(?:[^\S\n]*\n)+", "", body)
+    source: str = "\n" * (body.count("\n") - code.count("\n")) + shell.transform_cell(code)
+    running = shell.displayhook.exec_result
+    name = shell.compile.cache(source, (running and running.execution_count) or shell.execution_count)
+    compiled = _compile(shell, source, name)
+    with stand_ins_for(source), users_frames_only(shell):
+        exec(compiled, shell.user_global_ns, shell.user_ns)
+    return source
+
+
+def _compile(shell: InteractiveShell, source: str, name: str) -> Any:
+    try:
+        tree = shell.transform_ast(shell.compile.ast_parse(source, name))
+        # A pasted mrjob script ends by starting itself with the command line, which here is the kernel's.
+        tree.body = [node for node in tree.body if not _is_launcher(node)]
+        return shell.compile(tree, name, "exec")
+    except SyntaxError as error:
+        # IPython would show a SyntaxError from inside a magic under all of our frames.
+        mistake = UsageError(f"{type(error).__name__} in line {error.lineno}: {error.msg}")
+        raise shown_as(mistake, shell.SyntaxTB.structured_traceback(type(error), error, None)) from error
+
+
+def _is_launcher(node: ast.stmt) -> bool:
+    return isinstance(node, ast.If) and bool(_LAUNCHER.fullmatch(ast.unparse(node)))

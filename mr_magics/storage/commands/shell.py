@@ -6,11 +6,11 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from typing import TypeVar
 
-from mr_magics.settings import Settings
+from mr_magics.core.settings import Settings
+from mr_magics.storage.backends import store_of
 from mr_magics.storage.globs import Globber, Match, as_typed
 from mr_magics.storage.location import Location
 from mr_magics.storage.paths import locate, locate_outside
-from mr_magics.storage.stores import store_of
 from mr_magics.storage.tree import stat
 from mr_magics.storage.writer import DRAFT
 

@@ -5,10 +5,10 @@ from __future__ import annotations
 import re
 from dataclasses import dataclass
 
+from mr_magics.core.text import first_few
+from mr_magics.storage.backends import store_of
 from mr_magics.storage.location import Location
-from mr_magics.storage.stores import store_of
-from mr_magics.storage.stores.entry import Entry
-from mr_magics.wording import first_few
+from mr_magics.storage.store import Entry
 
 SUCCESS = "_SUCCESS"
 INCOMPLETE = "_INCOMPLETE"

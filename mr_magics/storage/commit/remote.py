@@ -2,17 +2,28 @@
 
 from __future__ import annotations
 
+import hashlib
+import os
+import re
+import socket
 import time
+import uuid
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 
-from mr_magics.storage.commit import owner
+import psutil
+
+from mr_magics.storage.backends import store_of
 from mr_magics.storage.commit.contents import INCOMPLETE, SUCCESS, children_if_any, lost_race, staging_beside
 from mr_magics.storage.location import Location, concurrently
-from mr_magics.storage.stores import store_of
-from mr_magics.storage.stores.entry import Entry
+from mr_magics.storage.store import Entry
 
 LONGEST_COMMIT = 3600  # seconds after which another machine's marker counts as abandoned
+
+
+_TOKEN = re.compile(r"([0-9a-f]{8})-(\d+)-[0-9a-f]{16}")
+
+_unfinished: set[str] = set()
 
 
 class RemoteCommit:
@@ -30,7 +41,7 @@ class RemoteCommit:
         self._abandoned_by()
 
     def begin(self) -> Location:
-        self._token = owner.new_token()
+        self._token = new_token()
         self._store.prepare_folder(self._staging / "work")
         return self._staging / "work"
 
@@ -54,7 +65,7 @@ class RemoteCommit:
         """Also removes what killed kernels on this machine had staged for this folder."""
         if not self._token:
             return
-        owner.finish(self._token)
+        finish(self._token)
         if self._holds_old_parts:
             return
         with suppress(OSError):  # a hidden leftover must not fail the job; the next one removes it
@@ -65,7 +76,7 @@ class RemoteCommit:
 
     def _is_waste(self, staged: Entry) -> bool:
         """While the folder is incomplete, a dead job's staging may have the only copy of the old parts."""
-        return owner.is_alive(staged.name) is False and not self._store.stat(self._marker)
+        return is_alive(staged.name) is False and not self._store.stat(self._marker)
 
     def _claim(self) -> bool:
         """Writes the marker. False if it takes over from a job that died in its commit."""
@@ -92,7 +103,7 @@ class RemoteCommit:
         with suppress(FileNotFoundError):
             if marker := self._store.stat(self._marker):
                 token = self._marker.read().decode(errors="replace")
-                alive, age = owner.is_alive(token), time.time() - (marker.modified or 0)
+                alive, age = is_alive(token), time.time() - (marker.modified or 0)
                 if alive or (alive is None and age < LONGEST_COMMIT):
                     raise lost_race(self._folder)
                 return token
@@ -127,3 +138,32 @@ class RemoteCommit:
 
     def _remove(self, names: list[str]) -> None:
         concurrently(lambda name: self._store.remove(Entry(self._folder / name, "file")), names)
+
+
+def new_token() -> str:
+    token = f"{_machine()}-{os.getpid()}-{uuid.uuid4().hex[:16]}"
+    _unfinished.add(token)
+    return token
+
+
+def finish(token: str) -> None:
+    _unfinished.discard(token)
+
+
+def is_alive(token: str) -> bool | None:
+    """`None` for a job on another machine."""
+    found = _TOKEN.fullmatch(token)
+    if not found:
+        return False
+    if found[1] != _machine():
+        return None
+    if int(found[2]) == os.getpid():
+        return token in _unfinished
+    try:
+        return psutil.Process(int(found[2])).status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False
+
+
+def _machine() -> str:
+    return hashlib.sha256(f"{socket.gethostname()} {uuid.getnode()}".encode()).hexdigest()[:8]

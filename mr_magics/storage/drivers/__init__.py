@@ -7,7 +7,7 @@ from typing import Any
 
 import fsspec
 
-from mr_magics.errors import UsageError, import_extra, unknown_name
+from mr_magics.core.errors import UsageError, import_extra, unknown_name
 
 
 def connect(protocol: str, options: Mapping[str, Any]) -> Any:

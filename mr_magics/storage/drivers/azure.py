@@ -6,7 +6,7 @@ from typing import Any
 
 from adlfs import AzureBlobFileSystem
 
-from mr_magics.errors import UsageError
+from mr_magics.core.errors import UsageError
 from mr_magics.storage.urls import azure_account
 
 _CREDENTIALS = ("connection_string", "account_key", "sas_token", "credential", "client_id", "anon")

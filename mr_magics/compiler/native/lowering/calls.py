@@ -52,7 +52,7 @@ from mr_magics.compiler.native.lowering.types import (
     join,
 )
 from mr_magics.compiler.native.lowering.values import NOTHING, TRUE, UNBOUND, Value, record, static
-from mr_magics.modules import is_installed
+from mr_magics.core.modules import is_installed
 
 Keywords = Mapping[str, Value]
 _LARGEST_FOLDED = 10_000

@@ -16,7 +16,7 @@ from itertools import islice
 from types import CodeType, FunctionType, MethodType, ModuleType
 from typing import Any, cast
 
-from mr_magics.modules import is_installed
+from mr_magics.core.modules import is_installed
 
 MISSING: Any = object()
 _MOST_SEARCHED = 200

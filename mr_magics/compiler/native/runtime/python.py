@@ -56,7 +56,7 @@ from mr_magics.compiler.native.runtime.packing import (
 )
 from mr_magics.compiler.native.runtime.shuffle import keys
 from mr_magics.compiler.native.runtime.text import same
-from mr_magics.pickling import freeze
+from mr_magics.core.pickling import freeze
 
 _TYPE_OFFSET = object.__basicsize__ - ctypes.sizeof(ctypes.c_void_p)
 _DEEPEST = 40

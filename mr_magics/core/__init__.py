@@ -1,0 +1,1 @@
+"""The words that every other folder shares: batches, counters, errors, settings and the like."""

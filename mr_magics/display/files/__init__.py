@@ -1,0 +1,1 @@
+"""The file browser and the upload dialog."""

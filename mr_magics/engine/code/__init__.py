@@ -1,1 +1,0 @@
-"""The user's code: what a step is, and how it reaches the workers."""

@@ -1,0 +1,186 @@
+"""Makes a job's snapshots, the one place where secrets are masked, and hands them to its watchers."""
+
+from __future__ import annotations
+
+import contextlib
+import logging
+import queue
+import threading
+import time
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import is_dataclass, replace
+from typing import Any, Protocol
+
+from mr_magics.core import counters
+from mr_magics.core.counters import Counters
+from mr_magics.core.errors import Failure, TaskCancelled
+from mr_magics.core.secrets import Secrets
+from mr_magics.core.settings import Settings
+from mr_magics.core.snapshot import AttemptSnapshot, Phase, Snapshot, State, StepSnapshot, Watcher
+from mr_magics.core.task import StopFlag, cut_log
+from mr_magics.core.text import counted
+
+_PUBLISH_SECONDS = 0.25
+_LOG_LIMIT = 100_000
+_USER_STEPS = ("map/reduce", "map only")
+_FIXED_WORDS = {
+    Snapshot: ("id", "state"),
+    StepSnapshot: ("kind",),
+    Phase: ("name",),
+    AttemptSnapshot: ("state",),
+}
+
+
+_ANSWER_SECONDS = 2
+
+
+class Progress(Protocol):
+    """What a job has done so far, with nothing masked."""
+
+    def steps(self) -> Sequence[StepSnapshot]: ...
+
+    def logs(self) -> Sequence[str]: ...
+
+    def bad_records(self) -> Iterable[Failure]: ...
+
+
+class Monitor:
+    """Only the job's own thread changes it; any thread may read `latest`."""
+
+    def __init__(self, first: Snapshot, progress: Progress, settings: Settings) -> None:
+        self.progress = progress
+        self.watchers: list[Watcher] = []
+        self.notes: list[str] = list(first.notes)
+        self.cluster = first.cluster
+        self._first, self._settings = first, settings
+        self._mask = _Mask(settings)
+        self._published = time.monotonic()
+        self.latest = self._snapshot()
+
+    def publish_if_due(self) -> None:
+        if time.monotonic() >= self._published + _PUBLISH_SECONDS:
+            self._publish(self._snapshot())
+
+    def finish(self, state: State, error: str | None = None, rows: int | None = None) -> None:
+        self._mask.learn(self._settings)
+        self._publish(replace(self._snapshot(error), state=state, ended=time.time(), rows=rows))
+        self.watchers.clear()
+
+    def _publish(self, snapshot: Snapshot) -> None:
+        self.latest = snapshot
+        for watcher in list(self.watchers):
+            try:
+                watcher(snapshot)
+            except Exception:  # a broken card or history must not fail the job
+                logging.getLogger(__name__).exception("a view of %s stopped working", snapshot.id)
+                self.watchers.remove(watcher)
+        self._published = time.monotonic()
+
+    def _snapshot(self, error: str | None = None) -> Snapshot:
+        steps = tuple(self.progress.steps())
+        totals = Counters(*map(_share_of_job, steps))
+        notes = list(self.notes)
+        if skipped := totals.get(counters.SKIPPED_RECORDS):
+            notes.append(f"Skipped {counted(skipped, 'bad record')}; see job.bad_records")
+        now = replace(
+            self._first, cluster=self.cluster, steps=steps, counters=totals, notes=tuple(notes), error=error
+        )
+        masked: Snapshot = self._mask(now)
+        return replace(masked, log=self._masked_log([self._first.log, *self.progress.logs()]))
+
+    def _masked_log(self, logs: Sequence[str]) -> str:
+        """Only the logs that reach into the part that is kept are masked, but each of those whole."""
+        kept, size, dropped = [], 0, 0
+        for log in filter(None, logs):
+            if size < _LOG_LIMIT:
+                kept.append(log if log.endswith("\n") else f"{log}\n")
+                size += len(kept[-1])
+            else:
+                dropped += len(log)
+        text = self._mask.text("".join(kept))
+        return cut_log(text[:_LOG_LIMIT], dropped + len(text[_LOG_LIMIT:]))
+
+
+class _Mask:
+    """Masks every string of a snapshot, in whichever field, but for our own fixed words."""
+
+    def __init__(self, settings: Settings) -> None:
+        self._secrets = Secrets(settings)
+        self._known: dict[str | AttemptSnapshot, Any] = {}  # most of a snapshot is as it was in the last
+
+    def learn(self, settings: Settings) -> None:
+        """The secrets that have been set since. Those that are gone stay secret."""
+        self._secrets.add(settings)
+        self._known.clear()
+
+    def text(self, text: str) -> str:
+        return self._secrets.mask(text)
+
+    def __call__(self, value: Any) -> Any:
+        if not isinstance(value, str | AttemptSnapshot):
+            return self._masked(value)
+        if value not in self._known:
+            self._known[value] = self._masked(value)
+        return self._known[value]
+
+    def _masked(self, value: Any) -> Any:
+        if isinstance(value, str):
+            return self.text(value)
+        if isinstance(value, tuple):
+            return tuple(map(self, value))
+        if isinstance(value, Counters):
+            named = [
+                (name if name[0] in counters.BUILT_IN_GROUPS else self(name), n) for name, n in value.items()
+            ]
+            return Counters(*({name: count} for name, count in named))
+        if is_dataclass(value) and not isinstance(value, type):
+            fixed = _FIXED_WORDS.get(type(value), ())
+            return replace(
+                value, **{name: self(part) for name, part in vars(value).items() if name not in fixed}
+            )
+        return value
+
+
+def _share_of_job(step: StepSnapshot) -> Counters:
+    """A sort or a join adds to the job's counters, but not to its record counts."""
+    if step.kind in _USER_STEPS:
+        return step.counters
+    return Counters({name: 0 if name in counters.RECORD_COUNTERS else n for name, n in step.counters.items()})
+
+
+class Stopping(StopFlag):
+    """Set to stop the job. A job that has passed `last_chance` publishes its output, and succeeds."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._listeners: list[queue.SimpleQueue[threading.Event]] = []
+
+    @contextlib.contextmanager
+    def listening(self) -> Iterator[queue.SimpleQueue[threading.Event]]:
+        """For a thread that waits for the job. It sets each event that it is sent."""
+        questions: queue.SimpleQueue[threading.Event] = queue.SimpleQueue()
+        try:
+            self._listeners.append(questions)
+            yield questions
+        finally:
+            with contextlib.suppress(ValueError):
+                self._listeners.remove(questions)
+
+    def wake_listeners(self) -> list[threading.Event]:
+        answers = []
+        for questions in self._listeners.copy():
+            questions.put(answer := threading.Event())
+            answers.append(answer)
+        return answers
+
+    def last_chance(self) -> None:
+        """A waiting thread meets an interrupt only when it next runs, so it is asked first."""
+        deadline = time.monotonic() + _ANSWER_SECONDS
+        for answer in self.wake_listeners():
+            while not self.is_set() and not answer.wait(0.005) and time.monotonic() < deadline:
+                pass
+        self.check()
+
+    def check(self) -> None:
+        if self.is_set():
+            raise TaskCancelled

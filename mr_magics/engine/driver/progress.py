@@ -1,0 +1,171 @@
+"""The driver's record of a job: each phase's attempts, of which only the accepted ones count."""
+
+from __future__ import annotations
+
+import time
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from itertools import chain
+from typing import Any
+
+from mr_magics.core import counters
+from mr_magics.core.errors import Failure
+from mr_magics.core.snapshot import AttemptSnapshot, Phase, State, StepSnapshot
+from mr_magics.engine.driver.notes import as_they_ran
+from mr_magics.engine.scratch import ScratchFolder
+from mr_magics.engine.worker.messages import Heartbeat, Report, Skipped
+
+
+@dataclass
+class _Running:
+    place: int  # in `attempts`
+    heartbeat: Heartbeat | None = None
+
+
+class PhaseProgress:
+    def __init__(self, name: str, step: int) -> None:
+        self.name, self.step = name, step
+        self.sizes: Sequence[int] = ()
+        self.accepted: dict[int, Report] = {}
+        self.failures: Counter[int] = Counter()  # by task
+        self.crashed: set[int] = set()
+        self.failed_logs: list[str] = []
+        self._attempts: list[AttemptSnapshot] = []
+        self._places: dict[int, int] = {}  # of each task's accepted attempt
+        self._running: dict[str, _Running] = {}
+        self._totals: defaultdict[int, Counter[counters.Name]] = defaultdict(Counter)
+        self._started: float | None = None
+        self._ended: float | None = None
+
+    def begin(self, sizes: Sequence[int]) -> None:
+        self.sizes, self._started, self._ended = sizes, self._started or time.time(), None
+
+    def end(self) -> None:
+        self._ended = time.time()
+
+    def launched(self, launch_id: str, task: int) -> None:
+        self._running[launch_id] = _Running(len(self._attempts))
+        self._attempts.append(AttemptSnapshot(task, "", "running", time.time()))
+        self._totals[self.step].update(
+            {counters.launched_tasks(self.name): 1, counters.failed_tasks(self.name): 0}
+        )
+
+    def heard(self, heartbeat: Heartbeat) -> None:
+        if running := self._running.get(heartbeat.launch_id):
+            running.heartbeat = heartbeat
+            self._attempts[running.place] = replace(self._attempts[running.place], worker=heartbeat.worker)
+
+    def last_heard(self, launch_id: str) -> Heartbeat | None:
+        return self._running[launch_id].heartbeat
+
+    def accept(self, report: Report) -> None:
+        place = self._close(report, "succeeded")
+        task = self._attempts[place].task
+        self.accepted[task], self._places[task] = report, place
+        for step, counts in report.counters.items():
+            self._totals[step].update(counts)
+
+    def reject(self, report: Report, state: State, error: str | None) -> None:
+        heard = self.last_heard(report.launch_id)
+        self.failed_logs.append(report.log or (heard.log if heard else ""))
+        self._close(report, state, error)
+        self._totals[self.step][counters.failed_tasks(self.name)] += state == "failed"
+
+    def retract(self, task: int, why: str) -> None:
+        """Take back an accepted attempt, so that the task runs again."""
+        place = self._places.pop(task)
+        self._attempts[place] = replace(self._attempts[place], state="killed", error=why)
+        for step, counts in self.accepted.pop(task).counters.items():
+            self._totals[step].subtract(counts)
+            # A counter that only this attempt knew must not linger as a zero.
+            for name in (name for name in counts if not self._totals[step][name]):
+                if not any(name in other.counters.get(step, ()) for other in self.accepted.values()):
+                    del self._totals[step][name]
+
+    def start_over(self, why: str) -> None:
+        """Nothing that its attempts did or printed counts, and it may be cut into other tasks."""
+        for task in list(self.accepted):
+            self.retract(task, why)
+        for place, attempt in enumerate(self._attempts):
+            self._attempts[place] = replace(attempt, state="killed", error=why)
+        self._totals[self.step][counters.failed_tasks(self.name)] = 0
+        self.failures.clear()
+        self.failed_logs.clear()
+
+    def reports(self) -> list[Report]:
+        return [self.accepted[task] for task in sorted(self.accepted)]
+
+    def outputs(self) -> list[Any]:
+        return [report.output for report in self.reports()]
+
+    def counts(self, step: int) -> counters.Counters:
+        live = (heartbeat.counters.get(step, {}) for heartbeat in self._heartbeats())
+        return counters.Counters(self._totals.get(step, {}), *live)
+
+    def logs(self) -> list[str]:
+        return [*(r.log for r in self.reports()), *self.failed_logs, *(h.log for h in self._heartbeats())]
+
+    def snapshot(self) -> Phase:
+        done = sum(self.sizes[task] for task in self.accepted)
+        for running in self._running.values():
+            if running.heartbeat:
+                done += min(running.heartbeat.bytes_done, self.sizes[self._attempts[running.place].task])
+        tasks, total = len(self.sizes), sum(self.sizes)
+        attempts = tuple(self._attempts)
+        return Phase(self.name, tasks, len(self.accepted), total, done, self._started, self._ended, attempts)
+
+    def _heartbeats(self) -> list[Heartbeat]:
+        return [running.heartbeat for running in self._running.values() if running.heartbeat]
+
+    def _close(self, report: Report, state: State, error: str | None = None) -> int:
+        place = self._running.pop(report.launch_id).place
+        attempt, now = self._attempts[place], time.time()
+        started = max(attempt.started, now - report.seconds) if report.seconds else attempt.started
+        self._attempts[place] = AttemptSnapshot(
+            attempt.task, report.worker or attempt.worker, state, started, now, error
+        )
+        self._totals[self.step][counters.time_spent(self.name)] += round((now - started) * 1000)
+        return place
+
+
+class JobProgress:
+    def __init__(self, planned: Sequence[StepSnapshot]) -> None:
+        self.skipped: ScratchFolder | None = None  # holds the bad records for as long as the job is held
+        self._planned = planned
+        self._phases: list[PhaseProgress] = []
+
+    def add_phase(self, name: str, step: int, before: PhaseProgress | None = None) -> PhaseProgress:
+        phase = PhaseProgress(name, step)
+        self._phases.insert(self._phases.index(before) if before else len(self._phases), phase)
+        return phase
+
+    def steps(self) -> list[StepSnapshot]:
+        return list(map(self._step, self._planned))
+
+    def logs(self) -> list[str]:
+        return [log for phase in self._phases for log in phase.logs()]
+
+    def skipped_so_far(self) -> list[Skipped]:
+        return [skipped for phase in self._phases for report in phase.reports() for skipped in report.skipped]
+
+    def bad_records(self) -> Iterator[Failure]:
+        return chain.from_iterable(self.skipped_so_far())
+
+    def _step(self, step: StepSnapshot) -> StepSnapshot:
+        by_phase = (phase.counts(step.number) for phase in self._phases)
+        every = counters.Counters(counters.NO_RECORDS, *by_phase)
+        counts = counters.Counters({name: n for name, n in every.items() if name[0] != counters.HOW_IT_RAN})
+        phases = tuple(phase.snapshot() for phase in self._phases if phase.step == step.number)
+        reduces = any(phase.name == "reduce" for phase in phases)
+        mapped = sum(phase.bytes_done for phase in phases if phase.name == "map")
+        return replace(
+            step,
+            phases=phases,
+            counters=counts,
+            functions=as_they_ran(step.functions, every),
+            records_in=counts[counters.MAP_INPUT_RECORDS],
+            records_out=counts[counters.REDUCE_OUTPUT_RECORDS if reduces else counters.MAP_OUTPUT_RECORDS],
+            bytes_in=counts[counters.BYTES_READ] or mapped,
+            bytes_out=counts[counters.REDUCE_OUTPUT_BYTES if reduces else counters.MAP_OUTPUT_BYTES],
+        )

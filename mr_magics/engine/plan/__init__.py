@@ -1,0 +1,1 @@
+"""From a pipeline's graph to the stages that will run."""

@@ -1,0 +1,92 @@
+"""What will run: steps as programs, and the stages that carry them out.
+
+A stage is a map phase, and a reduce phase if it shuffles.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+
+from mr_magics.core.batch import InputPlan
+from mr_magics.core.snapshot import StepSnapshot
+from mr_magics.formats.schema.fields import Schema
+from mr_magics.programs.program import Programs
+from mr_magics.programs.sorting import Limit
+from mr_magics.step import Step
+from mr_magics.storage.location import Location
+
+
+@dataclass(frozen=True)
+class BuiltStep:
+    step: Step  # for its options
+    programs: Programs
+    title: str
+    source: str = ""
+    roots: Sequence[object] = ()  # the user's functions and classes, whose variables must travel
+    attempts: Mapping[str, int] = field(default_factory=dict)  # by phase, in place of the setting
+    log: str = ""  # the first lines of the job's log
+    emits_lines: bool = False  # its pairs are a command's lines, which text output leaves as they are
+    adapt_input: Callable[[InputPlan], InputPlan] | None = None  # for a mapper that reads files its own way
+    keep_lines: Callable[[], None] | None = None  # tells the programs that their result goes to a text folder
+
+
+@dataclass(frozen=True)
+class StepSpec:
+    number: int
+    conf: Mapping[str, str] = field(default_factory=dict)
+    skip_bad_records: int = 0
+
+
+@dataclass(frozen=True)
+class StepRef:
+    """One set of the job's programs, and the step that it works for."""
+
+    step: StepSpec
+    programs: int
+
+
+@dataclass(frozen=True, eq=False)
+class Input:
+    name: str
+    plan: InputPlan
+    split_size: int | None = None
+
+
+@dataclass(frozen=True)
+class StageInput:
+    """An input or an earlier stage, and the mappers that its records go through in one task."""
+
+    source: Input | Stage
+    links: tuple[StepRef, ...] = ()
+
+
+@dataclass(frozen=True, eq=False)
+class Stage:
+    step: int  # the one that shows its phases
+    feeds: tuple[StageInput, ...]
+    schema: Schema | None
+    shuffle: StepRef | None = None
+    parts: int | None = None  # as the user fixed it
+    head: Limit | None = None
+    positional_keys: bool = False
+
+
+@dataclass
+class Plan:
+    stages: list[Stage] = field(default_factory=list)  # each after those that it reads
+    steps: list[StepSnapshot] = field(default_factory=list)
+    programs: list[Programs] = field(default_factory=list)
+    built: dict[int, BuiltStep] = field(default_factory=dict)  # the user's steps, by number
+    inputs: list[Input] = field(default_factory=list)
+    files: list[Location] = field(default_factory=list)  # every input file
+
+    def explain(self) -> str:
+        lines = []
+        for step in self.steps:
+            sources = [*step.inputs, *(f"step {number}" for number in step.after)]
+            fused = f", inside the maps of step {step.fused_into}" if step.fused_into else ""
+            lines.append(f"step {step.number} ← {' + '.join(sources)}")
+            lines.append(f"    {step.kind}{fused}: {step.title}")
+            lines += (f"    {function}" for function in step.functions)
+        return "\n".join(lines)

@@ -1,0 +1,313 @@
+"""Files as input: the plan cuts them into splits, and a split is read as batches by its format's reader."""
+
+from __future__ import annotations
+
+import uuid
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, Literal
+
+from mr_magics.core.batch import Batch, RunAll, Split
+from mr_magics.core.errors import TaskFailed
+from mr_magics.core.limits import Limits
+from mr_magics.core.task import TaskContext
+from mr_magics.formats import signatures
+from mr_magics.formats.compression import compression_in, inner_suffix
+from mr_magics.formats.read import text
+from mr_magics.formats.read.archives import ARCHIVES, first_stored_member, members_of
+from mr_magics.formats.read.csv.layout import Layout, find_layout
+from mr_magics.formats.read.csv.reader import find_cuts, read_delimited
+from mr_magics.formats.read.jsonl import read_jsonl
+from mr_magics.formats.read.options import DELIMITED, WHOLE_FILES, FileRange, ReadOptions
+from mr_magics.formats.read.sequencefile import read_sequencefile
+from mr_magics.formats.read.source import Member, Source, open_stored
+from mr_magics.formats.read.text import PEEK, can_split
+from mr_magics.formats.records import RecordBatch
+from mr_magics.storage.listing import ARCHIVE_NAME
+from mr_magics.storage.location import CONCURRENT_REQUESTS, InputFile, concurrently
+from mr_magics.storage.versions import FileChanged, ListedFile
+
+Reading = tuple[Split, Iterator[Batch]]
+
+_MOST_FILES_AHEAD = 256
+_BY_KIND: dict[str | None, str] = {signatures.PARQUET: "parquet", signatures.SEQUENCEFILE: "sequencefile"}
+
+
+HADOOP_BLOCK = 32 << 20
+"""Standalone Hadoop's split. A Streaming command sees where splits start, so it gets no smaller ones."""
+
+_WORTH_A_SCAN = 2 << 20
+_FEW_FILES = 64  # among more, a small archive is not worth sharing out
+_MOST_GLIMPSED = 8 << 20  # bytes to unpack for a forecast
+_HINTS = {".csv": "csv", ".tsv": "tsv", ".jsonl": "jsonl", ".ndjson": "jsonl"}
+
+
+def _read_parquet(piece: FileRange, source: Source) -> Iterator[Batch]:
+    from mr_magics.formats.read.parquet import read_parquet
+
+    return read_parquet(piece, source)
+
+
+_READERS: dict[str, Callable[[FileRange, Source], Iterator[Batch]]] = {
+    "text": text.read_text,
+    "jsonl": read_jsonl,
+    "wholefile": text.read_wholefile,
+    "binary": text.read_binary,
+    "parquet": _read_parquet,
+    "sequencefile": read_sequencefile,
+}
+
+
+def open_source(
+    file: InputFile, options: ReadOptions, task: TaskContext, within: Source | ListedFile | None = None
+) -> Source:
+    return Source(file, task, within, as_stored=_is_taken_as_stored(file, options))
+
+
+def _is_taken_as_stored(file: InputFile, options: ReadOptions) -> bool:
+    """Many binary formats are zips or gzips, so of those only a file named as an archive is opened."""
+    if options.format != "binary" or file.inside:
+        return False
+    return options.whole_archives or not ARCHIVE_NAME.search(file.path.rpartition("/")[2])
+
+
+def is_archive(source: Source, options: ReadOptions) -> bool:
+    found = not _is_taken_as_stored(source.file, options) and source.kind in ARCHIVES
+    if source.file.inside and not found:
+        raise source.fail("The path goes on into it, but the file is no zip or tar archive.")
+    return found
+
+
+def format_of(options: ReadOptions, source: Source) -> str:
+    """The user's choice, else what the first bytes say."""
+    return options.format or ("text" if options.raw else _BY_KIND.get(source.kind, "text"))
+
+
+@dataclass(frozen=True)
+class FileSplit(FileRange):
+    first_row: int = 0
+    layout: Layout | None = None  # of a delimited file that was scanned
+    share: int | None = None  # of a member that a task found: its part of the archive's size
+
+    @property
+    def size(self) -> int:
+        return self.end - self.start if self.share is None else self.share
+
+    def read(self, task: TaskContext) -> Iterator[Batch]:
+        return (batch for _, batches in self.readings(task) for batch in batches)
+
+    def readings(self, task: TaskContext, within: Source | ListedFile | None = None) -> Iterator[Reading]:
+        """One for this split; or, if it turns out to be an archive, one for each member."""
+        with open_source(self.input, self.options, task, within) as source:
+            if not is_archive(source, self.options):
+                yield self, self._sized_batches(source)
+                return
+            members = members_of(source)
+            total, before = sum(member.size + 1 for member in members), 0
+            for member in members:
+                after = before + member.size + 1
+                share, before = self.size * after // total - self.size * before // total, after
+                split = FileSplit(member, self.options, 0, member.size, number=self.number, share=share)
+                yield from split.readings(task, source.unpacked())
+
+    def _sized_batches(self, source: Source) -> Iterator[Batch]:
+        """Where reading ends before the split does, a last batch with no records has the rest of its size."""
+        done, length = 0, max(1, self.end - self.start)
+        with source:
+            for batch in self._batches(source):
+                reached = max(done, self.size * (min(source.reached, self.end) - self.start) // length)
+                batch.file, batch.size, done = self.file, reached - done, reached
+                yield batch
+        if done < self.size:
+            rest = RecordBatch([], [])
+            rest.file, rest.size = self.file, self.size - done
+            yield rest
+
+    def _batches(self, source: Source) -> Iterator[Batch]:
+        name = format_of(self.options, source)
+        if name in DELIMITED:
+            return read_delimited(self, source, self.layout, self.first_row)
+        if name in _BY_KIND.values() and source.is_packed:
+            return _READERS[name](replace(self, end=source.unpacked().size), source.unpacked())
+        return _READERS[name](self, source)
+
+
+def read_splits(splits: Sequence[Split], task: TaskContext) -> Iterator[Reading]:
+    """One task's splits in order, and in place of an archive its members. Each is open until the next.
+
+    Small remote files are fetched ahead, several at a time.
+    """
+    budget = task.limits.buffer // 4
+    wanted = deque(
+        (place, split)
+        for place, split in enumerate(splits)
+        if isinstance(split, FileSplit)
+        and not split.input.location.is_local
+        and split.size == split.input.size <= budget // 2
+    )
+    fetching: dict[int, Future[ListedFile | None]] = {}
+    pool = ThreadPoolExecutor(CONCURRENT_REQUESTS)
+    try:
+        for place, split in enumerate(splits):
+            while wanted and wanted[0][1].size <= budget and len(fetching) < _MOST_FILES_AHEAD:
+                ahead, small = wanted.popleft()
+                fetching[ahead] = pool.submit(_fetched, small.input)
+                budget -= small.size
+            if not isinstance(split, FileSplit):
+                yield split, split.read(task)
+            elif place in fetching:
+                yield from split.readings(task, fetching.pop(place).result())
+                budget += split.size
+            else:
+                yield from split.readings(task)
+    finally:
+        pool.shutdown(wait=False, cancel_futures=True)
+
+
+def _fetched(file: InputFile) -> ListedFile | None:
+    stored, offset = open_stored(file)
+    try:
+        return stored.hold(offset, file.size)
+    except FileChanged:  # its reader meets that again, and words it
+        return None
+
+
+@dataclass(frozen=True)
+class FilePlan:
+    files: Sequence[InputFile]
+    options: ReadOptions
+    notes: tuple[str, ...]
+    positional_keys: bool
+    classes: frozenset[type] = frozenset()
+
+    @property
+    def size(self) -> int:
+        return sum(file.size for file in self.files)
+
+    def splits(self, split_size: int, run_all: RunAll) -> list[Split]:
+        options, listing = self.options, uuid.uuid4().hex
+        if options.raw and not options.split_size:
+            split_size = max(split_size, HADOOP_BLOCK)
+        if options.format in DELIMITED and not options.split_size:
+            split_size = max(split_size, _WORTH_A_SCAN)
+        files = [
+            [FileSplit(file, options, *span, listing) for span in _spans(file.size, split_size)]
+            if can_be_cut
+            else [FileSplit(file, options, 0, file.size)]
+            for file, can_be_cut in self._survey(split_size, run_all)
+        ]
+        large = [ranges for ranges in files if len(ranges) > 1]
+        if large and options.format in DELIMITED:
+            for ranges, cuts in zip(large, find_cuts(large, run_all), strict=True):
+                file = ranges[0].input
+                ranges[:] = [
+                    FileSplit(file, options, cut.start, cut.end, listing, cut.first_row, cut.layout)
+                    for cut in cuts
+                ]
+        splits = [split for ranges in files for split in ranges]
+        return [replace(split, number=i) if options.raw else split for i, split in enumerate(splits)]
+
+    def _survey(self, split_size: int, run_all: RunAll) -> list[tuple[InputFile, bool]]:
+        """Each file, and whether to cut it. It opens only those that workers might share.
+
+        An archive gives way to its members, unless it is itself compressed: then its reader finds them.
+        """
+        options, few = self.options, len(self.files) <= _FEW_FILES
+        likely = [
+            file for file in self.files if file.size > split_size or (few and ARCHIVE_NAME.search(file.name))
+        ]
+        forms = dict(zip(likely, concurrently(partial(_form, options), likely), strict=True))
+        archives = [file for file, form in forms.items() if form == "archive"]
+        calls: list[Callable[[TaskContext], Any]] = [
+            partial(_members, file, options, split_size) for file in archives
+        ]
+        members = dict(zip(archives, run_all(calls), strict=True)) if calls else {}
+        if not forms:
+            return [(file, False) for file in self.files]
+        return [
+            found
+            for file in self.files
+            for found in members.get(file) or [(file, forms.get(file) == "ranges")]
+        ]
+
+
+def _spans(length: int, size: int) -> Iterator[tuple[int, int]]:
+    return ((start, min(start + size, length)) for start in range(0, max(length, 1), size))
+
+
+def _form(options: ReadOptions, file: InputFile) -> Literal["archive", "ranges", "whole"]:
+    """How workers can share it. Nothing is expanded to find out."""
+    with (
+        suppress(TaskFailed, OSError),
+        open_source(file, options, TaskContext()) as source,
+    ):  # the job reports it
+        head = source.read(0, signatures.HEAD)
+        if (isinstance(file, Member) and file.packing) or compression_in(
+            head, signatures.kind_of(head), file.path
+        ):
+            return "whole"
+        if is_archive(source, options):
+            return "archive"
+        codecs = options.codec_for(file.path), signatures.marked_codec(head) or "utf-8"
+        if options.format not in WHOLE_FILES and all(map(can_split, codecs)):
+            return "ranges"
+    return "whole"
+
+
+def _members(
+    archive: InputFile, options: ReadOptions, split_size: int, task: TaskContext
+) -> list[tuple[InputFile, bool]]:
+    with Source(archive, task) as source:
+        return [
+            (member, member.size > split_size and not member.packing and _form(options, member) == "ranges")
+            for member in members_of(source)
+        ]
+
+
+@dataclass(frozen=True)
+class _Glimpse:
+    name: str
+    format: str | None
+    layout: str | None = None
+
+
+def plan_files(files: Sequence[InputFile], options: ReadOptions) -> FilePlan:
+    """Looks into the first and the last file only."""
+    filled = [file for file in files if file.size] or list(files)
+    task = TaskContext(limits=Limits(buffer=8 * PEEK))
+    glimpses = [_glimpse(file, options, task) for file in dict.fromkeys(filled[:1] + filled[-1:])]
+    formats = {glimpse.format for glimpse in glimpses}
+    layouts = {glimpse.layout: glimpse.name for glimpse in reversed(glimpses) if glimpse.layout}
+    notes = [f"{name}: {layout}" for layout, name in reversed(layouts.items())]
+    if not options.format and not options.raw:
+        notes += _format_hint([file.name for file in files] + [glimpse.name for glimpse in glimpses])
+    positional = not formats & {*WHOLE_FILES, "sequencefile"}
+    return FilePlan(files, options, tuple(notes), positional)
+
+
+def _format_hint(names: Iterable[str]) -> list[str]:
+    for name in names:
+        if format := _HINTS.get(inner_suffix(name)):
+            return [f"{name} is read as lines of text; --format {format} gives the mapper parsed records"]
+    return []
+
+
+def _glimpse(
+    file: InputFile, options: ReadOptions, task: TaskContext, within: Source | None = None
+) -> _Glimpse:
+    found = _Glimpse(file.name, options.format)
+    # The job reports a fault, as it would for any other file.
+    with suppress(TaskFailed), open_source(file, options, task, within) as source:
+        source.most_unpacked = _MOST_GLIMPSED
+        if is_archive(source, options):
+            member = first_stored_member(source)
+            return _glimpse(member, options, task, source.unpacked()) if member else found
+        piece, name = FileRange(file, options, 0, file.size), format_of(options, source)
+        found = _Glimpse(file.name, name)
+        if name in DELIMITED and (layout := find_layout(piece, source)).names:
+            return replace(found, layout=str(layout))
+    return found

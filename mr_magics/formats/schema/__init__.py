@@ -1,0 +1,1 @@
+"""Names and types for a result's columns, and the DataFrame that has them."""

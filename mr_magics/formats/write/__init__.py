@@ -1,0 +1,1 @@
+"""Output: pairs as the part files of a folder."""

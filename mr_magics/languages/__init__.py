@@ -1,0 +1,1 @@
+"""One folder for each language. Its `build.py` makes a step's programs, and its `run.py` runs them."""

@@ -1,0 +1,1 @@
+"""Plain Python functions, from a cell or a script."""
