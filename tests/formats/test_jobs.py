@@ -19,8 +19,8 @@ import pytest
 import mr_magics as mr
 from mr_magics.core.counters import BYTES_READ
 from mr_magics.formats.read.jsonl import DEEPEST
+from tests.formats.read.test_archives import PACKERS
 from tests.formats.reading import saved
-from tests.formats.test_archives import PACKERS
 
 
 def pairs(pipeline):

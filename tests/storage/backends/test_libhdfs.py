@@ -2,7 +2,8 @@
 
 import pytest
 
-from tests.storage import test_conformance, test_output
+from tests.storage.backends import test_conformance
+from tests.storage.commit import test_output
 from tests.storage.places import Place
 
 

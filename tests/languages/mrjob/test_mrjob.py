@@ -15,8 +15,8 @@ from mr_magics.core.counters import RECORD_COUNTERS
 from mr_magics.engine.plan.planner import make_plan
 from mr_magics.trace import replay
 from tests.engine.leftovers import eventually
+from tests.formats.read.test_archives import tarred
 from tests.formats.reading import saved
-from tests.formats.test_archives import tarred
 from tests.oracle import pairs_of
 
 MRJob = mr.import_mrjob().MRJob
@@ -112,7 +112,7 @@ def test_a_setting_that_only_names_files_is_ignored_aloud():
 
 
 def test_word_count_gives_the_published_table(shared_data):
-    path = Path(__file__).parents[2] / "benchmarks" / "mr_wordcount.py"
+    path = Path(__file__).parents[3] / "benchmarks" / "mr_wordcount.py"
     words = mr.from_(shared_data / "seed-books").map_reduce(path, "word, count:long")
     job = words.order_by("count DESC").take(15).run()
     assert " ".join(job.df["word"]) == "the of and a in to is that it on he with his as by"

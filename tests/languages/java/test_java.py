@@ -28,7 +28,7 @@ from tests.magics.hadoop_line import (
     save,
 )
 
-SOURCES = Path(__file__).with_name("java")
+SOURCES = Path(__file__).with_name("sources")
 WORD_COUNT = (SOURCES / "WordCount.java").read_text(encoding="utf-8")
 
 

@@ -16,7 +16,7 @@ from distributed import Client
 
 import mr_magics as mr
 from tests.engine.leftovers import eventually
-from tests.engine.test_environment import time_zone
+from tests.engine.shipping.test_environment import time_zone
 from tests.oracle import pairs_of
 
 LOOPBACK = ["--host", "127.0.0.1", "--dashboard-address", "127.0.0.1:0", "--no-dashboard"]

@@ -156,7 +156,7 @@ def test_a_history_that_cannot_be_written_is_left_alone(file, obstacle):
 def test_a_history_in_format_1_opens_whole(file):
     file.parent.mkdir()
     with closing(sqlite3.connect(file)) as connection:
-        connection.executescript(Path(__file__).with_name("history_format_1.sql").read_text())
+        connection.executescript(Path(__file__).with_name("format_1.sql").read_text())
     run()
     flush()
     assert list(mr.jobs()["name"]) == ["job", "figs"]
