@@ -52,7 +52,8 @@ def compiled(function: Any, sources: Sources, request: CompileRequest) -> tuple[
         with _blamed_on_the_compiler():
             lowered = lower_function(function, sources, request)
             if not lowered.can_finish:
-                raise next(iter(lowered.obstacles or lowered.blames), Unsupported("it never returns"))
+                found = lowered.obstacles or lowered.blames or [Unsupported("it never returns")]
+                raise max(found, key=lambda obstacle: getattr(obstacle.at, "lineno", 0))  # the farthest
             if not (places := lowered.captures.places(function)):
                 raise Unsupported("it reads something that is different each time")
             _kept.append(Compiled(request, surroundings, lowered, jit.compile_module(lowered.module, 1)))

@@ -103,7 +103,7 @@ class CompiledProgram:
         try:
             function = self.interpreter.function
             return residual(cast(FunctionType, function), self._sources.of(function))
-        except Unsupported:
+        except (Unsupported, RecursionError):  # a very long chain of `elif` is too deep to rewrite
             return None
 
 

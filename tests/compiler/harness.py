@@ -19,13 +19,13 @@ from mr_magics.core.task import TaskContext
 from mr_magics.programs.interpreted import PythonMapper, PythonReducer
 
 IMPORTS = """
-import bisect, csv, functools, heapq, io, itertools, json, math, operator, os, re, statistics, string
+import bisect, csv, functools, heapq, io, itertools, json, math, operator, os, re, statistics, string, time
 from collections import Counter, defaultdict, deque, namedtuple
 from datetime import date, datetime, timedelta, timezone
 from itertools import *
 from urllib.parse import parse_qs, unquote, urlparse, urlsplit
 """
-THOROUGHNESS = int(os.environ.get("MR_MAGICS_FUZZ", "1"))
+THOROUGHNESS = int(os.environ.get("MR_FUZZ", "1"))
 """Multiplies the number of random programs and inputs."""
 _cells = itertools.count()
 
@@ -88,7 +88,9 @@ def plain_loop(function, records, conf=None):
                 context.write(*pair)
         except Exception as error:
             del context.pairs[before:]
-            errors.append(type(error.__cause__ if isinstance(error, RuntimeError) else error).__name__)
+            errors.append(
+                type(error.__cause__ if isinstance(error.__cause__, StopIteration) else error).__name__
+            )
     return Outcome(context.pairs, dict(context.counts), errors)
 
 

@@ -228,6 +228,7 @@ heapq.nlargest(3, numbers), heapq.nsmallest(2, words, key=len), heapq.nlargest(2
 ! d = defaultdict(set) ; for w in words: ; > d[len(w), n].add(w) ; {k: len(v) for k, v in d.items()}
 ! c = Counter(words) ; c, c[t], c.most_common(), c.most_common(1), c.most_common(n), c.total(), list(c.elements())
 ! c = Counter(s) ; c.update(words) ; c.subtract(t) ; c["a"] += 1 ; c += Counter(t) ; c, c + Counter(words)
+! a, b = Counter(words), Counter(s.split()) ; a - b, a & b, sorted(a.keys() & b.keys()), sorted(a.keys() - {t}), len(set(s) | a.keys())
 RATES.get(t), RATES.get(n), (t, n) in RATES, RATES[t]
 NESTED.get(t, {}).get("b", [0])[0], t in STOP, sorted(STOP), [w for w in STOP if w in s]
 [name for name, pattern in PATTERNS.items() if pattern.search(s)], functools.reduce(lambda text, step: step(text), STEPS, s)
@@ -248,6 +249,7 @@ any(numbers), all(numbers), any(w in s for w in words), next((w for w in words i
 list(zip(*zip(words, numbers))), list(zip(*[w.split("a") for w in words]))
 list(chain(words, numbers)), list(chain.from_iterable(words)), list(islice(numbers, 3)), list(islice(words, 1, None, 2))
 list(combinations(numbers[:5], 2)), list(combinations(words[:5], 3)), list(permutations(t[:3], 2)), list(product(t[:2], (1, 2)))
+[list(combinations(words[:6], k)) for k in range(n)]
 list(accumulate(numbers)), list(accumulate(numbers, max)), list(pairwise(words)), list(zip_longest(words, numbers))
 list(takewhile(bool, numbers)), list(dropwhile(bool, numbers)), list(compress(words, numbers)), list(zip(count(n), words)), list(repeat(t, n))
 [(k, len(list(g))) for k, g in groupby(s)], [(k, list(g)) for k, g in groupby(sorted(words, key=len), key=len)]
@@ -272,6 +274,7 @@ date(2024, n + 5, m + 26), datetime(2023, 2, m + 25, n + 18, 59)
 datetime.fromtimestamp(abs(i) % 2**31), datetime.fromtimestamp(x % 1e9, timezone.utc), datetime.fromtimestamp(n, tz=EAST), date.fromtimestamp(abs(j) % 2**31)
 (EPOCH + timedelta(hours=i % 10**5)).timestamp(), EPOCH.replace(second=abs(n), tzinfo=EAST).timestamp(), timedelta(hours=x % 9)
 sorted(date(2020, 1, 1) + timedelta(days=k) for k in numbers), len({EPOCH + timedelta(days=k) for k in numbers})
+! g = time.gmtime(x % 2e9) ; tuple(g), g.tm_year, g[7], time.strftime("%Y-%m-%d %I%p", g), time.strptime(f"{n} {m} 2020", "%d %m %Y")[:], time.mktime(time.strptime(str(2000 + n), "%Y"))
 # patterns and other modules
 re.findall(r"\w+", s), re.findall("[a-z]+", s), re.findall("[^,a]+", s), re.findall(r"(\w)(\d)?", s), re.split(r"\s*,\s*", s), re.split(r"(\W)", s, maxsplit=2)
 re.sub(r"\s+", " ", s), re.sub(r"(\w)(\w)", r"\2\1", s, count=2), re.sub("[a-z]", lambda m: m[0].upper(), s), re.subn("x*", "-", s)
@@ -280,6 +283,8 @@ re.sub(r"\s+", " ", s), re.sub(r"(\w)(\w)", r"\2\1", s, count=2), re.sub("[a-z]"
 re.findall(r"(?<!a)b|(?<=\d)\D|a(?=b)", s), re.findall(r"(\w)\1", s), re.findall(r"(?>a+)b|\d++", s)
 json.dumps({"a": s, "b": numbers}), json.loads(json.dumps({"a": s, "b": [i, x, None, True, {"c": words}]}))
 ! d = json.loads(json.dumps({"a": s, "b": numbers, "c": n or None})) ; d["a"].lower(), sum(d["b"]), d.get("c") or 0, "z" in d, d["c"] + 1
+! d = json.loads(json.dumps({"a": [n, x], "b": [m, s if m > 5 else y], "c": t})) ; d["a"] < d["b"], max(d["a"]), sorted(d["b"]), d["a"][1] >= d["b"][1]
+! d = json.loads(json.dumps({"a": s})) ; d["when"] = EPOCH ; d["b"] = (n, m) ; d
 urlparse("//" + t).netloc, urlsplit("http://a.b:80/" + t).hostname, unquote(s)
 """
 

@@ -2,7 +2,8 @@
 
 import pytest
 
-from tests.compiler.harness import check_mapper, check_reducer, define
+import mr_magics as mr
+from tests.compiler.harness import cell, check_mapper, check_reducer, define
 
 
 @pytest.mark.parametrize(
@@ -58,6 +59,67 @@ def test_statements(body):
     assert (
         check_mapper(define(body, "mapper(key, line)", "DEBUG = False"), ["A b Straße", "", "b"]).blames == {}
     )
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "d = dict.fromkeys(line)\nkeys = iter(d)\nd['new'] = 2\nyield 1, list(keys)",
+        "d = dict.fromkeys(line)\nfor a, b in zip(line, d):\n    d[a * 2] = 1\nyield 1, d",
+        "words = line.split()\nback = reversed(words)\nwords.append('x')\nyield 1, list(back)",
+        "words = line.split()\nupper = map(str.upper, words)\nwords.append('x')\nyield 1, list(upper)",
+        "try:\n    enumerate(line or None)\nexcept TypeError:\n    yield 0, 0",
+        "items = (c for c in line or None)\nyield 1, 1",
+        "items = (c + line for c in line)\nline = 'z'\nyield 1, list(items)",
+        "d = dict.fromkeys(line, [])\nfor c in d:\n    d[c].append(c)\nyield 1, [len(v) for v in d.values()]",
+        "for i in range(2):\n    x = y = {'a': 1, 'b': 2, 'c': 3}\n    y['a'] += 1\n    yield 1, x",
+        "a = line[:2]\nb, c = a + 'x', a + 'y'\nyield (b + '1', b + '2'), (a, b, c)",
+        "b = bool(line)\nyield 1, (b & b, b | 2, -b, b // 1, abs(b), max(b, 1), min(1, b), f'{b} {b:d}')",
+    ],
+)
+def test_when_things_happen_and_what_they_share(body):
+    check_mapper(define(body), ["a b c a", "", "é"])
+
+
+@pytest.mark.parametrize(
+    "constant",
+    [
+        "enum.StrEnum('E', {'A': 'a'}).A",
+        "enum.IntEnum('E', {'A': 1}).A",
+        "numpy.str_('a')",
+        "numpy.float64(1)",
+        "2**70",
+        "'\\ud800'",
+        "collections.OrderedDict(a=1)",
+        "deque('a')",
+        "datetime(2020, 1, 1, tzinfo=timezone(timedelta(0), 'named'))",
+    ],
+)
+@pytest.mark.parametrize(
+    "use", ["line == C, len(line) != C, [C] == [line]", "line in C", "C", "isinstance(C, int)"]
+)
+def test_a_constant_is_not_taken_for_the_plain_type_that_it_resembles(constant, use):
+    check_mapper(
+        define(f"yield 1, ({use})", before=f"import collections, enum, numpy\nC = {constant}"), ["a", "bc"]
+    )
+
+
+def test_a_numpy_number_can_be_a_threshold():
+    before = "import numpy\nMEAN, TOP = numpy.float64(1.5), numpy.int64(3)"
+    text = define("if MEAN < len(line) <= TOP:\n    yield line, 1", before=before)
+    assert check_mapper(text, ["a", "bc", "defg"]).blames == {}
+
+
+def test_a_long_chain_of_branches_compiles():
+    branches = "".join(f"elif line == '{n}':\n    yield {n}, line\n" for n in range(200))
+    assert check_mapper(define(f"if not line:\n    pass\n{branches}"), ["7", "199", "x"]).blames == {}
+
+
+def test_a_long_chain_of_branches_runs_on_workers():
+    branches = "".join(f"    elif key == '{n}':\n        yield {n}, sum(values)\n" for n in range(250))
+    reducer = cell(f"def reducer(key, values):\n    if not key:\n        pass\n{branches}")["reducer"]
+    job = mr.from_records(["7", "139", "7"]).map_reduce(mapper=lambda _, n: [(n, 1)], reducer=reducer).run()
+    assert list(job.df.itertuples(index=False)) == [(139, 1), (7, 2)]
 
 
 def test_the_context_gives_the_file_and_the_settings():

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -87,7 +88,7 @@ class Lowered:
 
 def lower_function(function: Any, sources: Sources, request: CompileRequest) -> Lowered:
     """Raises `Unsupported` only if no path can be compiled."""
-    with jit.lock:
+    with jit.exclusively():
         lowering = lower(
             lambda: ir.Function(ir.Module(), "run", _PARAMETERS, ir.result_type(0)),
             lambda lowering: _run(lowering, function, request),
@@ -136,7 +137,7 @@ def _arguments(lowering: Lowering, request: CompileRequest) -> list[Value]:
         fields = lowering.apply(parsers.parse_row, line, integer(form.delimiter), integer(form.quote), FALSE)
         return [integer(first), _row(lowering, form.names, fields)]
     if request.input == "json":
-        return [integer(first), lowering.apply(parsers.parse_json, line)]
+        return [integer(first), lowering.apply(json.loads, line)]
     if request.input == "lines":
         return [integer(first), line]
     facts = lowering.facts

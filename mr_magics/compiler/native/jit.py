@@ -14,7 +14,7 @@ import os
 import pickle
 import sys
 import threading
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -35,10 +35,24 @@ _LOCK_SECONDS = 5
 MOST_CACHED = 2000
 """Files of object code. Beyond this number the older half goes."""
 
-lock = threading.RLock()
-"""Lowering and LLVM serve one thread at a time."""
+_DEEPEST_LOWERING = 8000  # Python frames: it takes a dozen for each call that it inlines
+
+_lock = threading.RLock()
 _libraries = itertools.count()
 _units: dict[str, Linked] = {}
+
+
+@contextlib.contextmanager
+def exclusively() -> Iterator[None]:
+    """Lowering and LLVM serve one thread at a time, with room to recurse."""
+    with _lock:
+        before = sys.getrecursionlimit()
+        sys.setrecursionlimit(raised := max(before, _DEEPEST_LOWERING))
+        try:
+            yield
+        finally:
+            if sys.getrecursionlimit() == raised:
+                sys.setrecursionlimit(before)
 
 
 @dataclass(frozen=True)
@@ -139,7 +153,7 @@ def _private_folder() -> Path | None:
 
 
 def compile_module(module: ir.Module, level: int) -> Linked:
-    with lock:
+    with _lock:
         text = str(module)
         code = _cached(f"{level}\n{text}", lambda: _llvm().object_code(text, level))
         return _link(code, module.imports, [f.name for f in module.functions if not f.linkage])
@@ -182,7 +196,7 @@ def load_runtime() -> None:
 
 
 def _unit(name: str) -> Linked:
-    with lock:
+    with _lock:
         if name not in _units:
             _units[name] = _link(*pickle.loads(_cached(f"{name} {_version()}", lambda: _compile_unit(name))))
         return _units[name]

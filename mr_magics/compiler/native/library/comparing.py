@@ -233,6 +233,33 @@ def _same_others(a: Member, b: Member) -> bool:
 
 
 @implements(order)
+@native
+def _order_json(a: Json, b: Json) -> int:
+    return _order_members(a, b)
+
+
+_order_members = Operation("order_members")
+
+
+@implements(_order_members)
+def _order_one_pair(a: Member, b: Member) -> int:
+    return order(a, b)
+
+
+@native
+def _precedes(a: Json, b: Json, or_equals: bool) -> bool:
+    return _member_precedes(a, b, or_equals)
+
+
+_member_precedes = Operation("member_precedes")
+
+
+@implements(_member_precedes)
+def _one_precedes(a: Member, b: Member, or_equals: bool) -> bool:
+    return a <= b if or_equals else a < b
+
+
+@implements(order)
 def _order_numbers(a: int | float, b: int | float) -> int:
     if isinstance(a, float) or isinstance(b, float):
         require(a == a and b == b)
@@ -251,21 +278,6 @@ def _order_tuples(a: tuple[Any, ...], b: tuple[Any, ...]) -> int:
         if difference := order(a[place], b[place]):
             return difference
     return len(a) - len(b)
-
-
-@implements(order)
-def _order_json(a: Json, b: Json) -> int:
-    """Only to one depth, or it would be inlined without end."""
-    require(not isinstance(a, list))
-    return _order_plain(a, b)
-
-
-_order_plain = Operation("order_plain")
-
-
-@implements(_order_plain)
-def _order_scalars(a: int | float | str | None, b: int | float | str | None) -> int:
-    return order(a, b)
 
 
 @implements(order)
@@ -294,6 +306,13 @@ def _order_others(a: Plain, b: Plain) -> int:
 
 
 def _comparison(holds: Any) -> None:
+    is_reversed, or_equals = holds(1, 0), holds(0, 0)
+
+    @implements(holds)
+    def of_json(a: Json, b: Json) -> bool:
+        """Its 49 pairs of types are compiled once."""
+        return _precedes(b, a, or_equals) if is_reversed else _precedes(a, b, or_equals)
+
     @implements(holds)
     def compare(
         a: str | bytes | Tuple | list | date | timedelta, b: str | bytes | Tuple | list | date | timedelta
@@ -301,7 +320,7 @@ def _comparison(holds: Any) -> None:
         return holds(order(a, b), 0)
 
     @implements(holds)
-    def refuse(a: int | float | str | None, b: int | float | str | None) -> bool:
+    def refuse(a: int | float | str | list | dict | None, b: int | float | str | list | dict | None) -> bool:
         raise TypeError
 
 

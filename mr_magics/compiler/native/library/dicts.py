@@ -157,7 +157,7 @@ def _get(entries: Dict, key: Any, default: Any = None) -> Any:
     return value_in(entries, entry) if entry else default
 
 
-@implements(operator.getitem)
+@implements(operator.getitem, dict.__getitem__)
 def _item(entries: Dict, key: Any) -> Any:
     if entry := _find(entries, key, quick_hash(key)):
         return value_in(entries, entry)
@@ -310,6 +310,18 @@ def _added(a: Counter[Any], b: Counter[Any]) -> Any:
         key: n for key, n in b.items() if key not in a
     }
     return Counter({key: count for key, count in totals.items() if count > 0})
+
+
+@implements(operator.sub)
+def _subtracted(a: Counter[Any], b: Counter[Any]) -> Any:
+    require(all(count >= 0 for count in b.values()))
+    return Counter({key: count - b[key] for key, count in a.items() if count - b[key] > 0})
+
+
+@implements(operator.and_)
+def _in_both(a: Counter[Any], b: Counter[Any]) -> Any:
+    least = {key: count if count < b[key] else b[key] for key, count in a.items()}
+    return Counter({key: count for key, count in least.items() if count > 0})
 
 
 @implements(operator.iadd)

@@ -8,7 +8,9 @@ from __future__ import annotations
 
 import itertools
 import operator
-from collections.abc import Iterator
+from collections import deque
+from collections.abc import Iterable, Iterator
+from datetime import date, timedelta
 from functools import reduce
 from types import UnionType
 from typing import Any
@@ -26,9 +28,17 @@ from mr_magics.compiler.native.lowering.intrinsics import (
     require,
     type_of,
 )
-from mr_magics.compiler.native.lowering.rules import Member, Operation, comptime, each, implements, transposed
+from mr_magics.compiler.native.lowering.rules import (
+    Member,
+    Operation,
+    comptime,
+    each,
+    implements,
+    iteration_stamp,
+    transposed,
+)
 from mr_magics.compiler.native.lowering.types import Opaque, StandIn
-from mr_magics.compiler.native.runtime.containers import item_at
+from mr_magics.compiler.native.runtime.containers import header, item_at
 from mr_magics.compiler.native.runtime.machine import Cursor, new_cursor
 
 advance = Operation("advance")
@@ -108,6 +118,20 @@ def _count(start: int = 0, step: int = 1) -> Any:
 # Iterators
 
 
+@implements(iteration_stamp)
+def _stamp(items: Member) -> int:
+    if isinstance(items, Keys | Values | Items):
+        return iteration_stamp(fields(items)[0])
+    if items is None or isinstance(items, int | float | date | timedelta):
+        raise TypeError
+    return header(items).serial + (header(items).length << 32) if _is_watched(type_of(items)) else 0
+
+
+@comptime
+def _is_watched(kind: Any) -> bool:
+    return issubclass(kind.cls, dict | set | deque)
+
+
 @implements(iter)
 def _itself(items: Position | Generator) -> Any:
     return items
@@ -125,7 +149,7 @@ def _position_in_copy(items: Tuple | str | bytes) -> Any:
 
 @implements(iter)
 def _generator(items: dict | Keys | Values | Items | Set) -> Iterator[Any]:
-    yield from items
+    return (item for item in items)
 
 
 @implements(advance)
@@ -181,7 +205,7 @@ def _comes_up(items: Position | Generator, value: Any) -> bool:
 
 
 @implements(enumerate, keywords=True)
-def _enumerate(iterable: Any, start: int = 0) -> Iterator[Any]:
+def _enumerate(iterable: Iterable, start: int = 0) -> Iterator[Any]:
     index = start + 0
     for item in iterable:
         yield index, item
@@ -189,19 +213,27 @@ def _enumerate(iterable: Any, start: int = 0) -> Iterator[Any]:
 
 
 def _steppable(items: Any) -> Any:
-    """Python could see a dict or a set change meanwhile only to raise."""
+    """A dict or a set is copied, and so must not change meanwhile."""
     return iter(list(items) if isinstance(items, dict | Keys | Values | Items | Set) else items)
 
 
+def _stamps(*iterables: Any) -> int:
+    total = 0
+    for items in iterables:
+        total += iteration_stamp(items)
+    return total
+
+
 @implements(zip)
-def _zip_with_generator(first: Any, second: Generator) -> Iterator[Any]:
-    position = _steppable(first)
+def _zip_with_generator(first: Iterable, second: Generator) -> Iterator[Any]:
+    position, stamp = _steppable(first), _stamps(first)
     try:
         item = next(position)
     except StopIteration:
         return
     for other in second:
         yield item, other
+        require(_stamps(first) == stamp)
         try:
             item = next(position)
         except StopIteration:
@@ -209,12 +241,14 @@ def _zip_with_generator(first: Any, second: Generator) -> Iterator[Any]:
 
 
 @implements(zip)
-def _zip(first: Any, *others: Any, strict: bool = False) -> Iterator[Any]:
+def _zip(first: Iterable, *others: Iterable, strict: bool = False) -> Iterator[Any]:
     positions: Any = ()
     for other in others:
         positions = (*positions, _steppable(other))
+    stamp = _stamps(*others)
     for item in first:
         items: Any = (item,)
+        require(_stamps(*others) == stamp)
         try:
             for position in positions:
                 items = (*items, next(position))
@@ -250,19 +284,19 @@ def _ragged_columns(rows: Any) -> Iterator[Any]:
 
 
 @implements(map)
-def _map(function: Any, items: Any) -> Iterator[Any]:
+def _map(function: Any, items: Iterable) -> Iterator[Any]:
     for item in items:
         yield function(item)
 
 
 @implements(map)
-def _map_several(function: Any, first: Any, second: Any, *others: Any) -> Iterator[Any]:
+def _map_several(function: Any, first: Iterable, second: Iterable, *others: Iterable) -> Iterator[Any]:
     for row in zip(first, second, *others):  # noqa: B905
         yield function(*row)
 
 
 @implements(filter)
-def _filter(test: Any, items: Any) -> Iterator[Any]:
+def _filter(test: Any, items: Iterable) -> Iterator[Any]:
     for item in items:
         if item if test is None else test(item):
             yield item
@@ -275,11 +309,16 @@ def _backwards(numbers: range) -> Any:
 
 
 @implements(reversed)
-def _reversed(items: Tuple | list | str | bytes | dict | Keys | Values | Items) -> Iterator[Any]:
+def _reversed(items: Tuple | list | str | bytes | dict | Keys | Values | Items) -> Any:
     source = listed(items)
-    index = len(source) - 1
+    return _downwards(source, len(source) - 1, items)
+
+
+def _downwards(source: Any, index: int, original: Iterable) -> Iterator[Any]:
+    stamp = iteration_stamp(original)
     while 0 <= index < len(source):
         yield item_at(source, index)
+        require(iteration_stamp(original) == stamp)
         index -= 1
 
 

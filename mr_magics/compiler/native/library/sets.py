@@ -10,6 +10,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from mr_magics.compiler.native.library.comparing import Set, quick_hash
+from mr_magics.compiler.native.library.dicts import Keys
 from mr_magics.compiler.native.lowering.intrinsics import (
     Anything,
     address,
@@ -102,7 +103,7 @@ def _in_order(members: Set) -> Any:
 def _need_order(members: Any) -> None:
     note(members, "ordered")
     if is_noted(members, "copied"):
-        bail("depends on the order of a set from the notebook")
+        bail("depends on the order of a set that Python would build in another way")
 
 
 def _feeding(target: Any, source: Any) -> Any:
@@ -393,3 +394,18 @@ def _only_one(members: Set, others: Set) -> Any:
     note(result, "copied")
     _add_all(result, others - members)
     return result
+
+
+def _of_keys(operation: Any) -> None:
+    @implements(operation)
+    def combine(a: Keys | Set, b: Keys | Set) -> Any:
+        """Python builds it in an order of its own, so code that can see the order is interpreted."""
+        if isinstance(a, frozenset):
+            bail("is not supported for a frozenset")
+        result = operation(set(a), set(b))
+        note(result, "copied")
+        return result
+
+
+for _operation in (operator.and_, operator.or_, operator.sub):
+    _of_keys(_operation)

@@ -84,6 +84,7 @@ class Generator(Local):
     closure: Closure
     arguments: dict[str, Value]
     unused: Variable
+    stamps: Sequence[tuple[Value, Value]]  # of its iterables
 
     def __iter__(self) -> Iterator[Any]:
         raise TypeError("only compiled code can go through it")
@@ -332,8 +333,10 @@ class Calls(Names, ABC):
         site = self.facts.site(self.scope.site, (self.node, closure.definition))
         done = Label()
         if outline(closure.definition).is_generator:
+            iterables = _iterables(closure, bound)
+            stamps = [(items, self.apply(rules.iteration_stamp, items)) for items in iterables]
             self.variables[site, "<unused>"] = TRUE
-            generator = static(Generator(closure, bound, (site, "<unused>")))
+            generator = static(Generator(closure, bound, (site, "<unused>"), stamps))
             return (then(generator) or NOTHING) if then else generator
         frame = CallFrame(site, outline(closure.definition), closure.function, closure.parent)
         returned = self._enter(closure, frame, bound, self.scope.handlers)
@@ -349,6 +352,9 @@ class Calls(Names, ABC):
             raise Unsupported("goes on with an iterator that has been used")
         self.read(generator.unused)
         del self.variables[generator.unused]
+        for items, stamp in generator.stamps:
+            now = self.apply(rules.iteration_stamp, items)
+            self.guard(self.code.compare("eq", self.word(now), self.word(stamp)))
         outer, at, node, callers = self.scope, self.at, self.node, self._callers
 
         def take(value: Value, source: ast.AST) -> None:
@@ -412,6 +418,16 @@ class Calls(Names, ABC):
             else:
                 bound[name] = self.fetch(Place(closure.function, captures.default, name))
         return bound
+
+
+def _iterables(closure: Closure, bound: Keywords) -> list[Value]:
+    spec, is_ours = closure.definition.args, dialect(closure.function.__module__)[0]
+
+    def is_iterable(parameter: ast.arg) -> bool:
+        return parameter.arg == ".0" or (is_ours and getattr(parameter.annotation, "id", "") == "Iterable")
+
+    found = [bound[parameter.arg] for parameter in (*spec.posonlyargs, *spec.args) if is_iterable(parameter)]
+    return found + list(bound[spec.vararg.arg].items if spec.vararg and is_iterable(spec.vararg) else ())
 
 
 @functools.lru_cache(maxsize=4096)

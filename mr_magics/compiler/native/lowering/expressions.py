@@ -13,6 +13,8 @@ from dataclasses import replace
 from types import FunctionType, ModuleType
 from typing import Any, NoReturn
 
+import numpy as np
+
 from mr_magics.compiler.native.lowering import captures, rules
 from mr_magics.compiler.native.lowering.arithmetic import NUMBERS, calculate
 from mr_magics.compiler.native.lowering.calls import BoundMethod, Calls, Closure, Generator, is_immutable
@@ -107,7 +109,10 @@ class Expressions(Calls):
         if isinstance(node, ast.UnaryOp) and isinstance(node.op, ast.Not):
             self.test(node.operand, no, yes)
         if not isinstance(node, ast.BoolOp):
-            self.branch(self.word(self.truth(self.evaluate(node))), yes, no)
+            value = (
+                self._Compare(node, is_test=True) if isinstance(node, ast.Compare) else self.evaluate(node)
+            )
+            self.branch(self.word(self.truth(value)), yes, no)
         for operand in node.values[:-1]:
             undecided = Label()
             labels = (undecided, no) if isinstance(node.op, ast.And) else (yes, undecided)
@@ -170,7 +175,9 @@ class Expressions(Calls):
             )
         return self.apply(OPERATORS[type(node.op)], value)
 
-    def _Compare(self, node: ast.Compare, first: int = 0, left: Value | None = None) -> Value:
+    def _Compare(
+        self, node: ast.Compare, first: int = 0, left: Value | None = None, is_test: bool = False
+    ) -> Value:
         left, operation = left or self.evaluate(node.left), node.ops[first]
         is_search = isinstance(operation, ast.In | ast.NotIn)
         right = (
@@ -182,12 +189,20 @@ class Expressions(Calls):
         elif isinstance(operation, ast.Is | ast.IsNot):
             result = self.identical(left, right)
         else:
-            result = self.operate(node, OPERATORS[type(operation)], left, right)
+            operands = self._without_numpy(left, right) if is_test else (left, right)
+            result = self.operate(node, OPERATORS[type(operation)], *operands)
         if isinstance(operation, ast.NotIn | ast.IsNot):
             result = boolean(self.code.negate(self.word(result)))
         if first == len(node.ops) - 1:
             return result
-        return self.when(result, lambda: self._Compare(node, first + 1, right), lambda: FALSE)
+        return self.when(result, lambda: self._Compare(node, first + 1, right, is_test), lambda: FALSE)
+
+    def _without_numpy(self, a: Value, b: Value) -> tuple[Value, Value]:
+        """Its numbers compare as Python's do, though the result is of another type."""
+        x, y = (
+            self.constant(v.known.item()) if type(v.known) in (np.float64, np.int64) else v for v in (a, b)
+        )
+        return (x, y) if x.type in NUMBERS and y.type in NUMBERS else (a, b)
 
     def _searched(self, node: ast.expr) -> Value:
         """A list that is only searched or looped over need not be built."""

@@ -16,6 +16,7 @@ from mr_magics.compiler.native.lowering.statements import Lowering
 from mr_magics.compiler.native.lowering.types import (
     BYTES,
     FLOAT,
+    JSON_DICT,
     NEVER,
     OPAQUE,
     STR,
@@ -401,7 +402,18 @@ def item_size(lowering: Lowering, owner: Value) -> Value:
 @intrinsic(NoneType)
 def admit(lowering: Lowering, owner: Value, kind: Value, part: Value | None = None) -> None:
     """Widens the container's items to hold this type."""
-    _cell(owner, part).widen(kind.known)
+    try:
+        _cell(owner, part).widen(kind.known)
+    except Unsupported:
+        if part and owner.type is JSON_DICT:
+            lowering.facts.mark(JSON_DICT)
+        raise
+
+
+@intrinsic(bool)
+def is_json_enriched(lowering: Lowering) -> Value:
+    """Whether the code gives a parsed object a value that JSON cannot hold."""
+    return boolean(int(lowering.facts.is_marked(JSON_DICT)))
 
 
 @intrinsic(NoneType)

@@ -8,7 +8,7 @@ from __future__ import annotations
 import ast
 import datetime as dt
 import re
-from collections import Counter, defaultdict
+from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import cache
@@ -27,8 +27,10 @@ from mr_magics.compiler.native.lowering.types import (
     STR,
     Container,
     Facts,
+    Foreign,
     ItemCell,
     StandIn,
+    Static,
     Type,
     cells_in,
     is_named_tuple,
@@ -262,6 +264,8 @@ class Names(Flow):
             return self._known_record(thing, times, cls)
         if cls in _TABLES:
             return self.tables.get(id(thing)) or self._table(thing)
+        if isinstance(thing, (*_TABLES, int, float, str, bytes, deque, range, dt.date, dt.timedelta)):
+            return Value(Static(thing, Foreign), (), known=thing)
         return static(thing)
 
     def _known_record(self, thing: object, fields: Iterable[Any], cls: type) -> Value:

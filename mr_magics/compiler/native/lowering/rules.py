@@ -16,7 +16,7 @@ import json
 import types
 import typing
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import cache, cached_property
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -68,6 +68,11 @@ class Operation:
 
 each = Operation("each")
 """`each(items)` is a generator of what `for` would find in them."""
+iteration_stamp = Operation("iteration_stamp")
+"""What `iter` would note: a number that changes if going on would be an error. It raises as `iter` does.
+
+It is taken of a generator's arguments that are annotated `Iterable`, when it is made and when it begins.
+"""
 unpacked = Operation("unpacked")
 """`unpacked(items, before, after)` is a tuple for an assignment. `after` is `None` unless it has a star."""
 interpolated = Operation("interpolated")
@@ -91,7 +96,7 @@ class Rule:
     def constraints(self) -> dict[str, tuple[type, ...] | Type]:
         """The classes that each parameter takes."""
         hints = typing.get_type_hints(self.function, include_extras=True)
-        return {name: _constraint(hint) for name, hint in hints.items() if hint is not Any}
+        return {name: _constraint(hint) for name, hint in hints.items() if hint not in (Any, Iterable)}
 
 
 def _constraint(hint: Any) -> tuple[type, ...] | Type:

@@ -5,6 +5,7 @@ import __future__
 
 import ast
 import contextlib
+import copy
 import inspect
 import linecache
 import sys
@@ -40,7 +41,10 @@ class Unsupported(Exception):
     def __str__(self) -> str:
         if self.at is None:
             return self.reason
-        code = ast.unparse(self.at).partition("\n")[0]
+        head = copy.copy(self.at)
+        if isinstance(head, ast.If):  # its chain of branches may be too long to print
+            head.orelse = []
+        code = ast.unparse(head).partition("\n")[0]
         code = code if len(code) <= 60 else code[:57] + "..."
         place = f"line {getattr(self.at, 'lineno', '?')}" + (f", in {self.function}" if self.function else "")
         return f"{place}: `{code}` {self.reason or 'is not supported'}"
@@ -51,6 +55,13 @@ class Sources:
 
     def __init__(self) -> None:
         self._found: dict[CodeType, ast.FunctionDef] = {}
+
+    def __getstate__(self) -> object:
+        """Leaves first, so that pickle need not recurse down a long chain of `elif`."""
+        return [node for tree in self._found.values() for node in ast.walk(tree)][::-1], self._found
+
+    def __setstate__(self, state: tuple[object, dict[CodeType, ast.FunctionDef]]) -> None:
+        _, self._found = state
 
     def of(self, function: object) -> ast.FunctionDef:
         if not isinstance(function, FunctionType):

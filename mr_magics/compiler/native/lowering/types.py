@@ -71,13 +71,19 @@ class Static(Type):
 
     __slots__ = ("thing",)
 
-    def __init__(self, thing: Any) -> None:
-        super().__init__(type(thing), 0, id(thing))
+    def __init__(self, thing: Any, cls: type | None = None) -> None:
+        super().__init__(cls or type(thing), 0, id(thing))
         self.thing = thing
 
     @property
     def is_local(self) -> bool:
         return isinstance(self.thing, Local) and self.thing.is_local
+
+
+class Foreign:
+    """A constant of a built-in type or a subclass that compiled code cannot hold: no rule may take it."""
+
+    stands_for = object
 
 
 class Local:

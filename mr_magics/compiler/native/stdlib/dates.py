@@ -5,6 +5,7 @@ from __future__ import annotations
 import calendar
 import operator
 import re
+import time
 from datetime import UTC, date, datetime, timedelta, timezone
 from typing import Any
 
@@ -21,7 +22,7 @@ from mr_magics.compiler.native.lowering.intrinsics import (
 )
 from mr_magics.compiler.native.lowering.names import NAIVE, zone_offset
 from mr_magics.compiler.native.lowering.rules import comptime, declared_type, implements, in_python, pure
-from mr_magics.compiler.native.lowering.types import FLOAT, STR, TIMES
+from mr_magics.compiler.native.lowering.types import BOOL, FLOAT, STR, TIMES
 from mr_magics.compiler.native.runtime import calendar as days
 from mr_magics.compiler.native.runtime.calendar import DAY, LAST_DAY, SECOND, UNREAD, part
 
@@ -419,6 +420,61 @@ def _iso(value: datetime, separator: str = "T") -> Any:
     if is_aware(value) or value.microsecond or len(separator) != 1:
         return in_python(datetime.isoformat, STR, (value, separator))
     return f"{value.date()}{separator}{days.time_text(_moment(value), '%H:%M:%S', 0)}"
+
+
+# The `time` module
+
+
+class _TimeTuple(tuple[int, ...]):
+    stands_for = time.struct_time
+    _fields = tuple(f"tm_{name}" for name in "year mon mday hour min sec wday yday isdst".split())  # noqa: SIM905
+
+
+@implements(time.gmtime)
+def _utc_tuple(timestamp: int | float) -> Any:
+    return _as_tuple(datetime.fromtimestamp(int(floor(float(timestamp))), UTC), 0)
+
+
+@implements(time.strptime)
+def _parsed_tuple(text: str, form: str) -> Any:
+    if not is_known(form) or not _uses_only(form, "YymbBdHIpMSaA%"):
+        bail("has an unusual format")
+    try:
+        return _as_tuple(datetime.strptime(text, form), -1)
+    except ValueError:  # it takes a leap second, and a 29 February with no year
+        in_python(_parses, BOOL, (text, form))
+        bail()
+
+
+def _parses(text: str, form: str) -> bool:
+    return bool(time.strptime(text, form))
+
+
+def _as_tuple(value: datetime, is_summer: int) -> Any:
+    year, month, day = days.civil(_day(value))
+    clock = value.hour, value.minute, value.second
+    of_year = _day(value) - days.day_number(year, 1, 1) + 1
+    return make(_TimeTuple, year, month, day, *clock, value.weekday(), of_year, is_summer)
+
+
+def _from_tuple(parts: Any) -> Any:
+    return datetime(*parts[:6])
+
+
+@implements(time.strftime)
+def _tuple_text(form: str, parts: _TimeTuple) -> Any:
+    if not is_known(form) or not _uses_only(form, "YymbBdHIpMS%"):
+        bail("has an unusual format")
+    return _from_tuple(parts).strftime(form)
+
+
+@implements(time.mktime)
+def _local_timestamp(parts: _TimeTuple) -> Any:
+    moment = _moment(_from_tuple(parts)) - _EPOCH
+    offset = in_python(_steady_offset, _OFFSET, (moment // DAY,))
+    if offset is None or parts[8] >= 0:
+        bail()
+    return float(moment // SECOND - offset)
 
 
 pure(timedelta, timedelta)

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
-from mr_magics.compiler.native.library.comparing import Tuple, is_same, places
+from mr_magics.compiler.native.library.comparing import Tuple, is_same, listed, places
 from mr_magics.compiler.native.library.iteration import ENDLESS
 from mr_magics.compiler.native.lowering.intrinsics import (
     bail,
@@ -17,6 +17,8 @@ from mr_magics.compiler.native.lowering.intrinsics import (
 from mr_magics.compiler.native.lowering.rules import implements
 from mr_magics.compiler.native.runtime.containers import item_at
 
+Stored = Tuple | list | str
+
 
 @implements(itertools.chain)
 def _chain(*parts: Any) -> Iterator[Any]:
@@ -25,13 +27,13 @@ def _chain(*parts: Any) -> Iterator[Any]:
 
 
 @implements(itertools.chain.from_iterable)
-def _flattened(parts: Any) -> Iterator[Any]:
+def _flattened(parts: Iterable) -> Iterator[Any]:
     for part in parts:
         yield from part
 
 
 @implements(itertools.starmap)
-def _starmap(function: Any, rows: Any) -> Iterator[Any]:
+def _starmap(function: Any, rows: Iterable) -> Iterator[Any]:
     for row in rows:
         yield function(*row)
 
@@ -52,7 +54,7 @@ def _some(items: Any, start: int | None, stop: int | None, step: int | None = No
     return _between(items, first, last, stride)
 
 
-def _between(items: Any, first: int, last: int, stride: int) -> Iterator[Any]:
+def _between(items: Iterable, first: int, last: int, stride: int) -> Iterator[Any]:
     index = 0
     if first or last:
         for item in items:
@@ -64,7 +66,7 @@ def _between(items: Any, first: int, last: int, stride: int) -> Iterator[Any]:
 
 
 @implements(itertools.takewhile)
-def _while(test: Any, items: Any) -> Iterator[Any]:
+def _while(test: Any, items: Iterable) -> Iterator[Any]:
     for item in items:
         if not test(item):
             return
@@ -72,7 +74,7 @@ def _while(test: Any, items: Any) -> Iterator[Any]:
 
 
 @implements(itertools.dropwhile)
-def _after(test: Any, items: Any) -> Iterator[Any]:
+def _after(test: Any, items: Iterable) -> Iterator[Any]:
     has_begun = False
     for item in items:
         if has_begun := has_begun or not test(item):
@@ -80,7 +82,7 @@ def _after(test: Any, items: Any) -> Iterator[Any]:
 
 
 @implements(itertools.filterfalse)
-def _filter_out(test: Any, items: Any) -> Iterator[Any]:
+def _filter_out(test: Any, items: Iterable) -> Iterator[Any]:
     for item in items:
         if not (item if test is None else test(item)):
             yield item
@@ -98,7 +100,7 @@ def _repeat(item: Any, times: int = ENDLESS) -> Iterator[Any]:
 
 
 @implements(itertools.accumulate, keywords=True)
-def _running(iterable: Any, func: Any = None, *, initial: Any = None) -> Iterator[Any]:
+def _running(iterable: Iterable, func: Any = None, *, initial: Any = None) -> Iterator[Any]:
     has_begun = initial is not None
     if has_begun:
         yield (total := initial)
@@ -108,7 +110,7 @@ def _running(iterable: Any, func: Any = None, *, initial: Any = None) -> Iterato
 
 
 @implements(itertools.pairwise)
-def _pairwise(items: Any) -> Iterator[Any]:
+def _pairwise(items: Iterable) -> Iterator[Any]:
     last: Any
     has_begun = False
     for item in items:
@@ -118,16 +120,17 @@ def _pairwise(items: Any) -> Iterator[Any]:
 
 
 @implements(itertools.zip_longest)
-def _zip_longest(first: Any, second: Any, *, fillvalue: Any = None) -> Any:
-    one, other = list(first), list(second)
-    indexes = range(max(len(one), len(other)))
-    return (
-        (one[i] if i < len(one) else fillvalue, other[i] if i < len(other) else fillvalue) for i in indexes
-    )
+def _zip_longest(first: Stored, second: Stored, *, fillvalue: Any = None) -> Iterator[Any]:
+    one, other, index = listed(first), listed(second), 0
+    lengths = len(one), len(other)
+    while index < max(lengths):
+        yield one[index] if index < len(one) else fillvalue, other[index] if index < len(other) else fillvalue
+        require((len(one), len(other)) == lengths)
+        index += 1
 
 
 @implements(itertools.groupby, keywords=True)
-def _groups(iterable: Tuple | list | str, key: Any = None) -> Iterator[Any]:
+def _groups(iterable: Stored, key: Any = None) -> Iterator[Any]:
     """It reads a group ahead, so whatever `key` raises is left to the interpreter."""
     items, start = list(iterable), 0
     try:
@@ -161,7 +164,22 @@ def _small(count: int) -> int:
 
 @implements(itertools.combinations, keywords=True)
 def _combinations(iterable: Any, r: int) -> Any:
-    return _chosen(list(iterable), _small(r), 0, 1, ())
+    if is_known(r) and 0 <= r <= 5:
+        return _chosen(list(iterable), r, 0, 1, ())
+    require(r >= 0)
+    return _any_number_chosen(list(iterable), r)
+
+
+def _any_number_chosen(pool: Any, count: int) -> Iterator[Any]:
+    chosen, spare = list(range(min(count, len(pool)))), len(pool) - count
+    while spare >= 0:
+        yield tuple([pool[index] for index in chosen])
+        place = count - 1
+        while place >= 0 and chosen[place] == spare + place:
+            place -= 1
+        if place < 0:
+            return
+        chosen[place:] = range(chosen[place] + 1, chosen[place] + 1 + count - place)
 
 
 @implements(itertools.combinations_with_replacement, keywords=True)

@@ -11,12 +11,13 @@ import json
 import string
 import unicodedata
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from mr_magics.compiler.native.lowering.intrinsics import (
     bail,
     fields,
+    is_json_enriched,
     make,
     require,
     size,
@@ -37,7 +38,12 @@ from mr_magics.compiler.native.runtime import parsers
 def _loads(document: str | bytes) -> Any:
     if isinstance(document, bytes):
         require(document.isascii() and b"\0" not in document[:4])
-    return parsers.parse_json(document.decode() if isinstance(document, bytes) else document)
+    value = parsers.parse_json(document.decode() if isinstance(document, bytes) else document)
+    if not is_json_enriched():
+        return value
+    if not isinstance(value, dict):
+        bail()
+    return dict(value)  # whose values can be of any type
 
 
 pure(str, json.dumps)
@@ -70,8 +76,16 @@ def _dialect(delimiter: Any, quote: Any, skips_spaces: Any) -> tuple[int, int, i
 
 @implements(csv.reader)
 def _rows(
-    lines: Any, /, *, delimiter: str = ",", quotechar: str = '"', skipinitialspace: bool = False
+    lines: Iterable,
+    /,
+    *,
+    delimiter: str = ",",
+    quotechar: str = '"',
+    skipinitialspace: bool = False,
+    quoting: int = csv.QUOTE_MINIMAL,
 ) -> Iterator[Any]:
+    if quoting != csv.QUOTE_MINIMAL and quoting != csv.QUOTE_ALL:
+        bail("has an unusual way of quoting")
     dialect = _dialect(delimiter, quotechar, skipinitialspace)
     if dialect is None:
         bail("has an unusual delimiter or quote")

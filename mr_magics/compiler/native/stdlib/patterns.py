@@ -263,16 +263,6 @@ def _split_by(pattern: Member, string: Any, maxsplit: Any = 0, flags: Any = 0) -
     return _compiled(pattern, flags).split(string, maxsplit)
 
 
-@implements(operator.or_)
-def _both_flags(a: re.RegexFlag, b: re.RegexFlag) -> Any:
-    return _united(a, b)
-
-
-@comptime
-def _united(a: re.RegexFlag, b: re.RegexFlag) -> re.RegexFlag:
-    return a | b
-
-
 pure(str, re.escape)
 
 # Matches
