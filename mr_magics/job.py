@@ -116,7 +116,7 @@ class Job:
         self._has_ended(None)
         rows = [
             (failure.step, failure.role, failure.file, failure.line, *failure.load_pair(), failure.reason)
-            for failure in self._monitor.progress.bad_records()
+            for failure in self._monitor.bad_records()
         ]
         names = ["step", "function", "file", "line", "key", "record", "error"]
         return pd.DataFrame(rows, columns=names, dtype=object).astype({"step": "int64", "line": "Int64"})
@@ -193,7 +193,7 @@ def start(runner: Runner, wait: bool) -> Job:
         _newest = _jobs[job.id] = job
         shutdown.at_exit(shutdown.JOBS, _kill_all)
         for observe in observers:
-            runner.monitor.watchers += filter(None, [observe(job.snapshot, wait)])
+            runner.monitor.watch(observe(job.snapshot, wait))
         threading.Thread(target=job._run, args=(runner,), name=job.id, daemon=True).start()
         return job.wait() if wait else job
     except KeyboardInterrupt:

@@ -12,8 +12,9 @@ from typing import TYPE_CHECKING, Any, NoReturn
 from mr_magics.core import settings
 from mr_magics.core.errors import UsageError, about, brief, unknown_name
 from mr_magics.core.secrets import mask, remember
+from mr_magics.engine.driver.output import Destination
 from mr_magics.engine.driver.run import Driver
-from mr_magics.engine.driver.submission import Destination, submit
+from mr_magics.engine.driver.submission import submit
 from mr_magics.engine.plan import graph
 from mr_magics.engine.plan.planner import make_plan
 from mr_magics.engine.rehearsal import rehearsed
@@ -23,6 +24,7 @@ from mr_magics.formats.read.output import read_output
 from mr_magics.formats.schema.fields import parse_schema
 from mr_magics.formats.write.parts import WriteOptions
 from mr_magics.job import Job, start
+from mr_magics.languages.registry import build
 from mr_magics.programs.join import HOWS, keyed_by
 from mr_magics.programs.sorting import RowOrder
 from mr_magics.step import Step
@@ -130,7 +132,9 @@ class Pipeline:
         self, name: str | None, destination: Destination | None, source: str | None, wait: bool
     ) -> Job:
         is_line_magic = source is not None and source.startswith("%mapreduce")  # whose code is elsewhere
-        job = submit(self.node, settings.current(), name, destination, None if is_line_magic else source)
+        job = submit(
+            self.node, build, settings.current(), name, destination, None if is_line_magic else source
+        )
         if is_line_magic:
             job = replace(job, first=replace(job.first, source=f"{source}{job.first.source}"))
         return start(Driver(job), wait)
@@ -143,7 +147,7 @@ class Pipeline:
     def explain(self) -> str:
         """The steps, and whether each function compiles for a sample of the input."""
         current = settings.current()
-        return Explanation(mask(rehearsed(make_plan(self.node, current)).explain(), current))
+        return Explanation(mask(rehearsed(make_plan(self.node, current, build)).explain(), current))
 
     def __getattr__(self, name: str) -> NoReturn:
         if not name.startswith("_") and hasattr(Job, name):

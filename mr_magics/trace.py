@@ -2,25 +2,30 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from dataclasses import replace
+import tempfile
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING
 
+import polars as pl
+
 from mr_magics.core import counters, settings
-from mr_magics.core.batch import Groups, PairBatch
+from mr_magics.core.batch import Batch, Groups, PairBatch
 from mr_magics.core.errors import Failure, JobFailed, TaskFailed, describe
 from mr_magics.core.settings import Settings
 from mr_magics.core.snapshot import renderers
 from mr_magics.core.task import TaskContext
 from mr_magics.engine.plan.graph import Node
 from mr_magics.engine.plan.planner import make_plan
-from mr_magics.engine.plan.stages import BuiltStep
-from mr_magics.engine.tracer import KernelCode, TracedStep, Tracer
+from mr_magics.engine.plan.stages import BuiltStep, StepRef, StepSpec
+from mr_magics.engine.tracer import TracedStep, Tracer
+from mr_magics.engine.worker.kernel import KernelAttempt, KernelCode
+from mr_magics.engine.worker.map_task import FusedMappers, MapInput, to_frames
+from mr_magics.engine.worker.reduce_task import ReducerRun
 from mr_magics.formats.schema.table import to_pandas, to_table
 from mr_magics.languages.registry import build
-from mr_magics.programs.program import Programs
-from mr_magics.programs.sink import ColumnSink
+from mr_magics.storage.location import Location
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -46,15 +51,14 @@ class Trace:
 
 
 def trace_plan(node: Node, settings: Settings, records: int | None) -> Trace:
-    plan = make_plan(node, replace(settings, compile="none"))
-    code = KernelCode(plan.programs, plan.built, settings)
-    tracer = Tracer(plan, code, records)
+    plan = make_plan(node, replace(settings, compile="none"), build)
+    kernel, last = KernelCode(plan.programs, plan.built, settings), plan.stages[-1]
     try:
-        with code.entered():
+        with tempfile.TemporaryDirectory(prefix="mr-trace-") as folder, kernel.entered():
+            tracer = Tracer(plan, kernel, records, Location(folder))
             for stage in plan.stages:
                 tracer.run(stage)
-        last = plan.stages[-1]
-        tables = [to_table(pairs, last.schema) for pairs in tracer.results[last]]
+            tables = [to_table(pairs, last.schema) for pairs in tracer.results[last]]
     except TaskFailed as failed:
         raise JobFailed(describe(failed.failure), failed.failure) from None
     return Trace(tracer.steps, tracer.totals(), lambda: to_pandas(tables, last.schema))
@@ -66,26 +70,43 @@ def can_replay(failure: Failure) -> bool:
 
 def replay(step: BuiltStep, failure: Failure) -> None:
     """Raises the user's own exception, for a debugger. Returns if the record does not fail this time."""
-    built, number = _interpreted(step), failure.step or 1
-    kernel = KernelCode([built.programs], {number: built}, settings.current())
-    with kernel.entered(), kernel.phase(number, 0, "map") as code:
+    built, ref = _interpreted(step), StepRef(StepSpec(failure.step or 1, step.step.conf or {}), 0)
+    kernel = KernelCode([built.programs], {ref.step.number: built}, settings.current())
+    with kernel.entered():  # which calls worker_init
         if failure.role != "worker_init":
-            _call(code.programs[0], built, failure)
+            phase = "reduce" if failure.role.startswith("reducer") else "map"
+            _run_again(KernelAttempt(kernel, [ref], phase), ref, failure)
 
 
-def _call(programs: Programs, step: BuiltStep, failure: Failure) -> None:
+def _run_again(attempt: KernelAttempt, ref: StepRef, failure: Failure) -> None:
     key, record = replace(failure, pair=failure.encoded_pair or failure.pair).load_pair()
-    task = TaskContext(step=failure.step, conf=step.step.conf or {}, input_file=failure.file, in_kernel=True)
-    if failure.role.startswith("mapper") and programs.mapper:
-        pairs = Groups.of(key, [record] if failure.pair else []).frames[0]  # a hook has no record
-        sink = ColumnSink(lambda pairs: None, task, grouped=programs.reducer is not None)
-        programs.mapper.run([PairBatch(pairs, file=failure.file)], sink, task)
-    elif failure.role == "combiner" and programs.combiner:
-        programs.combiner.combine(Groups.of(key, record or []).frames[0], task)
-    elif programs.reducer:
-        programs.reducer.run(
-            [Groups.of(key, record)] if record else [], ColumnSink(lambda pairs: None, task), task
-        )
+    with attempt.code() as code:
+        programs = code.programs[ref.programs]
+        if failure.role.startswith("mapper"):
+            pairs = Groups.of(key, [record] if failure.pair else []).frames[0]  # a hook has no record
+            mappers = FusedMappers(attempt, code, [ref], to_frames(_discard, programs.reducer is not None))
+            mappers.run(MapInput([_FailedRecord(pairs, failure.file)], [ref]))
+        elif failure.role == "combiner" and programs.combiner:
+            programs.combiner.combine(Groups.of(key, record or []).frames[0], attempt.task(ref.step))
+        else:
+            code.begin_split()
+            ReducerRun(attempt, code, ref).run([Groups.of(key, record)] if record else [], _discard)
+
+
+@dataclass(frozen=True)
+class _FailedRecord:
+    """As a split."""
+
+    pairs: pl.DataFrame
+    file: str | None
+    size: int = 0
+
+    def read(self, task: TaskContext) -> Iterator[Batch]:
+        yield PairBatch(self.pairs, file=self.file)
+
+
+def _discard(pairs: pl.DataFrame) -> None:
+    pass
 
 
 def _interpreted(built: BuiltStep) -> BuiltStep:

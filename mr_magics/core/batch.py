@@ -6,16 +6,15 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import polars as pl
 
 from mr_magics.core import columns
 from mr_magics.core.task import TaskContext
 
-if TYPE_CHECKING:
-    from mr_magics.core.task import TaskContext
-
+WHOLE_FILES = 1 << 62
+"""A split size that cuts no file."""
 
 RunAll = Callable[[list[Callable[[TaskContext], Any]]], list[Any]]
 
@@ -140,5 +139,9 @@ class InputPlan(Protocol):
     def classes(self) -> frozenset[type]:
         """The notebook's classes that its values name by token. They must travel with the job."""
 
-    def splits(self, split_size: int, run_all: RunAll) -> Sequence[Split]:
-        """`run_all` runs picklable calls on the workers, and returns their results in order."""
+    def splits(self, split_size: int, run_all: RunAll, folder: Any = None) -> Sequence[Split]:
+        """`run_all` runs picklable calls on the workers, and returns their results in order.
+
+        `folder` is a `Location` in scratch for what the splits need, which goes when the job ends. It is not
+        yet created. There is none if only the start of the input may be read.
+        """

@@ -11,6 +11,13 @@ _IDLE_WORKER = 200 * 10**6
 _LEAST_BUFFER, _LARGEST_BUFFER = 4 << 20, 128 << 20
 
 
+def machine_memory() -> int:
+    """What the machine or container really has."""
+    from distributed.system import MEMORY_LIMIT
+
+    return int(MEMORY_LIMIT)
+
+
 @dataclass(frozen=True)
 class Limits:
     """Sizes are in bytes. `fan_in` is how many runs a task merges at once."""

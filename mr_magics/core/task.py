@@ -143,6 +143,7 @@ class TaskContext:
     cancelled: StopFlag = field(default_factory=StopFlag)
     on_progress: Callable[[float], None] = lambda share: None
     scanner: Scanner | None = None
+    fields: frozenset[str] | None = None  # all that the mapper reads of a dict record, if that is certain
     process: int = field(default_factory=os.getpid)
 
     def is_on(self, setting: str) -> bool:

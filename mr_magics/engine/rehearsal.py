@@ -9,7 +9,7 @@ from dataclasses import replace
 import polars as pl
 
 from mr_magics.core import columns, counters
-from mr_magics.core.batch import PairBatch
+from mr_magics.core.batch import WHOLE_FILES, PairBatch
 from mr_magics.core.errors import TaskAbort
 from mr_magics.core.task import TaskContext
 from mr_magics.engine.driver.notes import as_they_ran
@@ -21,7 +21,6 @@ from mr_magics.shuffle import ordering
 from mr_magics.shuffle.merge import groups
 
 SAMPLED_RECORDS = 1000
-_WHOLE = 1 << 62
 _UNDECIDED = "undecided (no sample reaches it without running Python code)"
 
 
@@ -47,34 +46,34 @@ class _Rehearsal:
 
     def run(self, stage: Stage) -> None:
         batches: list[PairBatch] = []
-        for feed in stage.feeds:
-            source = feed.source
+        for stage_input in stage.inputs:
+            source = stage_input.source
             mapped = _sample(source) if isinstance(source, Input) else self._results[source]
-            for link in feed.links:
-                if mapper := self._plan.programs[link.programs].mapper:
-                    mapped = self._through(mapper, link, mapped)
+            for ref in stage_input.steps:
+                if mapper := self._plan.programs_of(ref).mapper:
+                    mapped = self._through(mapper, ref, mapped)
             batches += mapped
         if stage.shuffle:
-            programs = self._plan.programs[stage.shuffle.programs]
+            programs = self._plan.programs_of(stage.shuffle)
             for program in filter(None, (programs.combiner, programs.reducer)):
                 batches = self._through(program, stage.shuffle, batches)
         self._results[stage] = batches
 
-    def _through(self, program: Program, link: StepRef, batches: Sequence[PairBatch]) -> list[PairBatch]:
-        step, built = link.step, self._plan.built.get(link.step.number)
+    def _through(self, program: Program, ref: StepRef, batches: Sequence[PairBatch]) -> list[PairBatch]:
+        step, built = ref.step, self._plan.built.get(ref.step.number)
         task = self.tasks.setdefault(step.number, TaskContext(step=step.number, conf=step.conf))
         frames: list[pl.DataFrame] = []
         with contextlib.suppress(TaskAbort):  # the job will report it
             if batches and not built:
-                frames = self._built_in(program, link, batches, task)
+                frames = self._built_in(program, ref, batches, task)
             elif batches and built and not built.step.worker_init:
                 frames = program.rehearse(batches, task)
         return [PairBatch(pairs[:SAMPLED_RECORDS]) for pairs in frames[:1]]
 
     def _built_in(
-        self, program: Program, link: StepRef, batches: Sequence[PairBatch], task: TaskContext
+        self, program: Program, ref: StepRef, batches: Sequence[PairBatch], task: TaskContext
     ) -> list[pl.DataFrame]:
-        programs, frames = self._plan.programs[link.programs], list[pl.DataFrame]()
+        programs, frames = self._plan.programs_of(ref), list[pl.DataFrame]()
         sink = ColumnSink(frames.append, task)
         if program is programs.reducer and not programs.add_sort_columns:
             order = programs.shuffle.order
@@ -89,7 +88,7 @@ class _Rehearsal:
 def _sample(source: Input) -> list[PairBatch]:
     task = TaskContext()
     with contextlib.suppress(TaskAbort):
-        splits = source.plan.splits(_WHOLE, lambda calls: [call(task) for call in calls])
+        splits = source.plan.splits(WHOLE_FILES, lambda calls: [call(task) for call in calls])
         for _, batches in read_splits(splits, task):
             for batch in filter(len, batches):
                 pairs = columns.pair_frame(batch.key_column(), batch.value_column())

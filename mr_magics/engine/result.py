@@ -15,6 +15,7 @@ import psutil
 from mr_magics.core import columns
 from mr_magics.core.batch import Batch, PairBatch, RunAll, Split
 from mr_magics.core.errors import Failure, TaskAbort, UsageError
+from mr_magics.core.limits import machine_memory
 from mr_magics.core.pickling import register_class
 from mr_magics.core.task import TaskContext
 from mr_magics.engine.scratch import ScratchFolder
@@ -41,9 +42,15 @@ class LimitReached(TaskAbort):
 
 @dataclass(frozen=True)
 class PartSpec:
+    """Where a stage's parts go, and what their rows must satisfy."""
+
     folder: Location
     schema: Schema | None = None
-    head: Limit | None = None
+    limit: Limit | None = None
+
+    def rows_of(self, parts: Sequence[Part]) -> Rows:
+        rows = Rows.of(part.file for part in parts)
+        return rows.between(0, self.limit.count) if self.limit else rows
 
 
 @dataclass(frozen=True)
@@ -60,21 +67,21 @@ class PartOutput:
     def __init__(self, spec: PartSpec, blocks: BlockWriter, task: TaskContext) -> None:
         self.rows = 0
         self._spec, self._blocks, self._task = spec, blocks, task
-        self._best = spec.head.collector(task) if spec.head and spec.head.order else None
+        self._best = spec.limit.collector(task) if spec.limit and spec.limit.order else None
         self._pending = FrameBuffer(task.limits)
         self._pending_schema: pl.Schema | None = None
         self._kinds: set[tuple[str, Kind]] = set()
 
     @property
     def is_full(self) -> bool:
-        return bool(self._spec.head and not self._best and self.rows >= self._spec.head.count)
+        return bool(self._spec.limit and not self._best and self.rows >= self._spec.limit.count)
 
     def add(self, pairs: pl.DataFrame) -> None:
         if self._best:
             self._best.add(pairs)
             return
-        if self._spec.head:
-            pairs = pairs[: self._spec.head.count - self.rows]
+        if self._spec.limit:
+            pairs = pairs[: self._spec.limit.count - self.rows]
         self.rows += pairs.height
         # Frames of different kinds stay apart, so that typed ones are not pickled to match.
         if pairs.schema != self._pending_schema:
@@ -102,6 +109,16 @@ class PartOutput:
                     if (column.name, object) not in self._kinds:  # after which no value matters
                         self._kinds.update((column.name, kind) for kind in kinds_in(column))
                 self._blocks.add(block)
+
+
+def best_of(parts: Sequence[Part], spec: PartSpec, task: TaskContext) -> Part:
+    """For `order_by` with `take`: each part holds its own task's best rows."""
+    with BlockWriter(spec.folder / "part-best") as blocks:
+        output = PartOutput(spec, blocks, task)
+        for pairs in Rows.of(part.file for part in parts):
+            task.check()
+            output.add(pairs)
+        return output.finish()
 
 
 class Span(NamedTuple):
@@ -145,9 +162,9 @@ class Rows:
             start, stop = start - length, stop - length
         return Rows(tuple(spans))
 
-    def cut(self, pieces: int) -> list[Rows]:
+    def cut(self, parts: int) -> list[Rows]:
         count = self.count
-        return [self.between(*ends) for ends in pairwise(count * i // pieces for i in range(pieces + 1))]
+        return [self.between(*ends) for ends in pairwise(count * i // parts for i in range(parts + 1))]
 
     def cut_by_size(self, size: int) -> list[Rows]:
         return self.cut(max(1, min(self.count, ceil(self.size / size))))
@@ -179,7 +196,7 @@ class Result:
     def size(self) -> int:
         return self.rows.size
 
-    def splits(self, split_size: int, run_all: RunAll) -> Sequence[Split]:
+    def splits(self, split_size: int, run_all: RunAll, folder: Location | None = None) -> Sequence[Split]:
         return self.rows.cut_by_size(split_size)
 
     def output_parts(self) -> Sequence[Rows]:
@@ -196,22 +213,22 @@ class Result:
         return to_pandas(_tables(self.rows, self.schema), self.schema)
 
     def to_dask(self) -> Any:
-        import dask
         import dask.dataframe as dd
 
-        pieces = self.rows.cut_by_size(_PARTITION_BYTES)
+        slices = self.rows.cut_by_size(_PARTITION_BYTES)
         kinds = self.kinds
-        if len(pieces) == 1:  # `take` may have dropped the rows that some kinds came from
+        if len(slices) == 1:  # `take` may have dropped the rows that some kinds came from
             kinds = frozenset(
                 (column.name, kind)
                 for table in _tables(self.rows, self.schema)
                 for column in table
                 for kind in kinds_in(column)
             )
-        partitions = [_Partition(self, rows, kinds) for rows in pieces]
-        meta = to_pandas([], self.schema, kinds)
-        with dask.config.set({"dataframe.convert-string": False}):  # it would turn every object into text
-            return dd.from_map(_Partition.load, partitions, meta=meta, enforce_metadata=False)
+        name = f"mapreduce-result-{self.folder.location.name}"
+        graph = {(name, i): (_Partition.load, _Partition(self, rows, kinds)) for i, rows in enumerate(slices)}
+        # `from_map` would turn every column of objects into text.
+        meta, divisions = to_pandas([], self.schema, kinds), (None,) * (len(graph) + 1)
+        return dd.from_graph(graph, meta, divisions, list(graph), name)
 
     def _is_typed(self) -> bool:
         return are_plain(self.kinds) and all(kind is not NoneType for _, kind in self.kinds)
@@ -235,8 +252,6 @@ class _Partition:
 
 
 def _free_memory() -> int:
-    from mr_magics.engine.cluster.local import machine_memory
-
     return min(psutil.virtual_memory().available, machine_memory() - psutil.Process().memory_info().rss)
 
 

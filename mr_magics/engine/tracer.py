@@ -1,41 +1,41 @@
-"""Runs a plan's programs on a sample, in this process, and keeps what each step was given and emitted."""
+"""Runs a plan on a sample, in the kernel, and keeps what each step was given and what it emitted.
+
+The tasks are the workers' own: one map and one reduce for each stage. Only two things differ from a job.
+Inputs end after a sample (`_Sample`), and each program is wrapped in one that takes notes (`_TracedCode`).
+"""
 
 from __future__ import annotations
 
-import contextlib
-import io
-import sys
-import tempfile
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, redirect_stderr, redirect_stdout
-from dataclasses import dataclass, field
+import os
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
 from itertools import islice
 from typing import Any
 
 import polars as pl
 
-from mr_magics.core import columns, counters
-from mr_magics.core.batch import Batch, PairBatch
-from mr_magics.core.settings import Settings
+from mr_magics.core import columns
+from mr_magics.core.batch import WHOLE_FILES, Batch, Groups, PairBatch
+from mr_magics.core.counters import BYTES_READ, HOW_IT_RAN, NO_RECORDS, Counters
 from mr_magics.core.task import TaskContext
-from mr_magics.engine.plan.stages import BuiltStep, Input, Plan, Stage, StepRef
-from mr_magics.engine.shipping.bundle import capture, pack_files, pickle_programs, unpack_files
-from mr_magics.engine.shipping.environment import SETTINGS
-from mr_magics.engine.shipping.job_state import StepUses, step_uses
-from mr_magics.engine.shipping.state import Backup
-from mr_magics.engine.shipping.task_code import PROCESS_STATE, Code, StateRules, TaskCode
-from mr_magics.engine.shipping.variables import Globals, Key, Reach
-from mr_magics.formats.read.files import read_splits
+from mr_magics.engine.driver.progress import share_of_job
+from mr_magics.engine.driver.sizing import key_ranges
+from mr_magics.engine.plan.stages import Input, Plan, Stage, StageInput, StepRef
+from mr_magics.engine.result import PartSpec, Rows, best_of
+from mr_magics.engine.shipping.task_code import Code, StateRules, TaskCode
+from mr_magics.engine.worker.kernel import KernelAttempt, KernelCode
+from mr_magics.engine.worker.map_task import Consume, MapInput, MapToPart, MapToRuns
+from mr_magics.engine.worker.reduce_task import Reduce
+from mr_magics.formats.read.files import Reading
 from mr_magics.formats.read.memory import RecordPlan
-from mr_magics.programs.program import IdentityMapper, Programs
-from mr_magics.programs.sink import ColumnSink
-from mr_magics.shuffle import ordering
-from mr_magics.shuffle.merge import groups
+from mr_magics.programs.program import Combiner, IdentityMapper, Mapper, Programs, Reducer
+from mr_magics.programs.sink import Sink
+from mr_magics.shuffle.blocks import write_manifest
 from mr_magics.storage.location import Location
 
 Pair = tuple[Any, Any]
 EMITTING_RECORDS, MOST_RECORDS = 5, 10_000
-_WHOLE = 1 << 62
 
 
 @dataclass
@@ -51,14 +51,84 @@ class TracedStep:
     reduce_output: list[Pair] = field(default_factory=list)
     emitted: list[int] = field(default_factory=list)  # how many pairs each record of `map_input` gave
 
-    def record_counts(self) -> dict[counters.Name, int]:
-        return {
-            counters.MAP_INPUT_RECORDS: len(self.map_input),
-            counters.MAP_OUTPUT_RECORDS: len(self.map_output),
-            counters.REDUCE_INPUT_GROUPS: len(self.reduce_input),
-            counters.REDUCE_INPUT_RECORDS: sum(len(values) for _, values in self.reduce_input),
-            counters.REDUCE_OUTPUT_RECORDS: len(self.reduce_output),
-        }
+
+class Tracer:
+    """Run each stage in turn, inside `kernel.entered()`. The results last as long as `folder` does."""
+
+    def __init__(self, plan: Plan, kernel: KernelCode, records: int | None, folder: Location) -> None:
+        self.steps = [TracedStep(step.number, step.kind, step.title) for step in plan.steps]
+        self.results: dict[Stage, Rows] = {}
+        self._plan, self._kernel, self._records, self._folder = plan, kernel, records, folder
+
+    def run(self, stage: Stage) -> None:
+        maps = [self._map_input(stage_input) for stage_input in stage.inputs]
+        folder, attempt = self._folder / f"stage-{len(self.results)}", self._attempt(stage.map_steps, "map")
+        os.mkdir(folder.path)
+        spec = PartSpec(folder, stage.schema, stage.limit)
+        if stage.shuffle:
+            runs = MapToRuns(maps, stage.shuffle, folder, may_fold=False, always_combines=True).run(attempt)
+            manifest = write_manifest(
+                [runs.file] if runs.file and runs.file.rows else [], folder / "manifest"
+            )
+            ranges = key_ranges([runs], self._plan.programs_of(stage.shuffle), stage.parts, 1, folded=False)
+            reduce = Reduce(manifest, ranges, stage.shuffle, spec, is_folded=False)
+            parts = reduce.run(self._attempt([stage.shuffle], "reduce"))
+        else:
+            parts = [MapToPart(maps, spec).run(attempt)]
+        if spec.limit and spec.limit.order and len(parts) > 1:
+            parts = [best_of(parts, spec, TaskContext(step=stage.step))]
+        self.results[stage] = spec.rows_of(parts)
+
+    def totals(self) -> Counters:
+        tasks = self._kernel.tasks.items()
+        every = Counters(
+            NO_RECORDS, *(share_of_job(self.steps[n - 1].kind, Counters(t.counters)) for n, t in tasks)
+        )
+        # Bytes are counted by the split, of which only a sample was read.
+        return Counters(
+            {name: n for name, n in every.items() if name[0] != HOW_IT_RAN and name != BYTES_READ}
+        )
+
+    def _map_input(self, stage_input: StageInput) -> MapInput:
+        source, steps = stage_input.source, stage_input.steps
+        if not isinstance(source, Input):
+            return MapInput([self.results[source]], steps)
+        task = self._kernel.task(steps[0].step)
+        splits = source.plan.splits(WHOLE_FILES, lambda calls: [call(task) for call in calls])
+        if isinstance(source.plan, RecordPlan) and not self._records:
+            return MapInput(splits, steps)
+        return _Sample(splits, steps, self.steps[steps[0].step.number - 1].emitted, self._records)
+
+    def _attempt(self, refs: Sequence[StepRef], phase: str) -> KernelAttempt:
+        traced = {ref.programs: self.steps[ref.step.number - 1] for ref in refs}
+        return KernelAttempt(self._kernel, refs, phase, partial(_TracedCode, traced))
+
+
+@dataclass(frozen=True)
+class _Sample(MapInput):
+    """Ends after `records`, or else when a few have emitted something."""
+
+    emitted: list[int]  # the first step's, which grows as its mapper takes the records
+    records: int | None
+
+    def read(self, task: TaskContext) -> Iterator[Reading]:
+        first = len(self.emitted)
+        for split, batches in super().read(task):
+            yield split, self._until_enough(batches, first)
+            if self._has_enough(first):
+                return
+
+    def _until_enough(self, batches: Iterable[Batch], first: int) -> Iterator[Batch]:
+        for record in _one_by_one(batches):
+            yield record
+            if self._has_enough(first):
+                return
+
+    def _has_enough(self, first: int) -> bool:
+        read = len(self.emitted) - first
+        if self.records:
+            return read >= self.records
+        return read - self.emitted[first:].count(0) >= EMITTING_RECORDS or read >= MOST_RECORDS
 
 
 class _OneRecord(PairBatch):
@@ -70,202 +140,90 @@ class _OneRecord(PairBatch):
         return self._whole.line(self._row)
 
 
-class Tracer:
-    def __init__(self, plan: Plan, code: KernelCode, records: int | None) -> None:
-        self.steps = [TracedStep(step.number, step.kind, step.title) for step in plan.steps]
-        self.results: dict[Stage, list[pl.DataFrame]] = {}
-        self._plan, self._code, self._records = plan, code, records
-        self._tasks: dict[int, TaskContext] = {}
-
-    def totals(self) -> counters.Counters:
-        records = (step.record_counts() for step in self.steps if step.number in self._plan.built)
-        return counters.Counters(*records, *(task.counters for task in self._tasks.values()))
-
-    def run(self, stage: Stage) -> None:
-        frames = self._maps(stage)
-        if stage.shuffle:
-            frames = self._combine(stage.shuffle, frames)
-            with self._phase(stage.shuffle, "reduce") as code:
-                frames = self._reduce(code, stage.shuffle, frames)
-        if stage.head and stage.head.order:
-            best = stage.head.collector(TaskContext(step=stage.step))
-            for pairs in frames:
-                best.add(pairs)
-            frames = list(best.rows())
-        elif stage.head and frames:
-            frames = [columns.concat(frames)[: stage.head.count]]
-        self.results[stage] = [pairs for pairs in frames if pairs.height]
-
-    def _task(self, link: StepRef) -> TaskContext:
-        step = link.step
-        fresh = TaskContext(
-            step=step.number, conf=step.conf, skip_bad_records=step.skip_bad_records, in_kernel=True
-        )
-        return self._tasks.setdefault(step.number, fresh)
-
-    def _phase(self, link: StepRef, name: str) -> AbstractContextManager[TaskCode]:
-        return self._code.phase(link.step.number, link.programs, name)
-
-    def _maps(self, stage: Stage) -> list[pl.DataFrame]:
-        """Each step has all its records before the next has any."""
-        groups_by_key = bool(stage.shuffle and self._plan.programs[stage.shuffle.programs].groups_by_key)
-        frames = [[] if isinstance(feed.source, Input) else self.results[feed.source] for feed in stage.feeds]
-        turns = [(link.step.number, i, link) for i, feed in enumerate(stage.feeds) for link in feed.links]
-        for _, i, link in sorted(turns, key=lambda turn: turn[:2]):
-            feed = stage.feeds[i]
-            grouped = groups_by_key and link is feed.links[-1]
-            with self._phase(link, "map") as code:
-                if link is feed.links[0] and isinstance(feed.source, Input):
-                    frames[i] = self._map_sample(code, feed.source, link, grouped)
-                else:
-                    frames[i] = self._map(code, link, map(PairBatch, frames[i]), grouped, lambda: False)
-        return [pairs for fed in frames for pairs in fed]
-
-    def _map_sample(self, code: TaskCode, source: Input, link: StepRef, grouped: bool) -> list[pl.DataFrame]:
-        task, counts = self._task(link), self.steps[link.step.number - 1].emitted
-        first = len(counts)
-
-        def has_enough() -> bool:
-            read = len(counts) - first
-            if self._records:
-                return read >= self._records
-            if isinstance(source.plan, RecordPlan):
-                return False
-            return read - counts[first:].count(0) >= EMITTING_RECORDS or read >= MOST_RECORDS
-
-        frames: list[pl.DataFrame] = []
-        splits = source.plan.splits(_WHOLE, lambda calls: [call(task) for call in calls])
-        for split, batches in read_splits(splits, task):
-            task.input_file, task.split = split.file, split
-            frames += self._map(code, link, batches, grouped, has_enough)
-            if has_enough():
-                break
-        return frames
-
-    def _map(
-        self,
-        code: TaskCode,
-        link: StepRef,
-        batches: Iterator[Batch],
-        grouped: bool,
-        has_enough: Callable[[], bool],
-    ) -> list[pl.DataFrame]:
-        step, task, frames = self.steps[link.step.number - 1], self._task(link), list[pl.DataFrame]()
-        sink = ColumnSink(frames.append, task, grouped)
-
-        def one_by_one() -> Iterator[Batch]:
-            for batch in batches:
-                pairs = columns.pair_frame(batch.key_column(), batch.value_column())
-                for row in range(len(batch)):
-                    record, before = _OneRecord(batch, pairs, row), sink.count
-                    step.map_input.append(record.pair(0))
-                    yield record
-                    step.emitted.append(sink.count - before)
-                    if has_enough():
-                        return
-
-        if (mapper := code.programs[link.programs].mapper) and mapper.per_split:
-            code.begin_split()
-        (code.programs[link.programs].mapper or IdentityMapper()).run(one_by_one(), sink, task)
-        sink.flush()
-        step.map_output += _pairs(frames)
-        return frames
-
-    def _combine(self, link: StepRef, frames: list[pl.DataFrame]) -> list[pl.DataFrame]:
-        task = self._task(link)
-        with self._phase(link, "map") as code:
-            programs = code.programs[link.programs]
-            if frames and programs.combiner:
-                pairs = columns.concat(frames)
-                with code.trial() as afresh:
-                    combiner = afresh()[link.programs].combiner
-                    assert combiner
-                    frames = combiner.combine(pairs, task)
-                    if check := programs.combiner_check:
-                        check.watch(pairs, task)
-                        with redirect_stdout(io.StringIO()), redirect_stderr(io.StringIO()):
-                            check.run(lambda: afresh()[link.programs].combiner_check, task)
-            if programs.add_sort_columns:
-                frames = [programs.add_sort_columns(pairs, task) for pairs in frames]
-        return frames
-
-    def _reduce(self, code: TaskCode, link: StepRef, frames: list[pl.DataFrame]) -> list[pl.DataFrame]:
-        code.begin_split()
-        step, task, programs = (
-            self.steps[link.step.number - 1],
-            self._task(link),
-            code.programs[link.programs],
-        )
-        assert programs.reducer
-        order = programs.shuffle.order
-        in_order = [ordering.sort(ordering.concat(frames, order), order)] if frames else []
-        batches = list(groups(in_order, programs.shuffle.grouping, task))
-        for batch in batches:
-            values = iter(value for _, value in _pairs(batch.frames))
-            sized = zip(columns.decode(batch.keys), batch.sizes, strict=True)
-            step.reduce_input += [(key, list(islice(values, size))) for key, size in sized]
-        reduced: list[pl.DataFrame] = []
-        sink = ColumnSink(reduced.append, task)
-        programs.reducer.run(batches, sink, task)
-        sink.flush()
-        step.reduce_output += _pairs(reduced)
-        return reduced
+def _one_by_one(batches: Iterable[Batch]) -> Iterator[Batch]:
+    for batch in batches:
+        if isinstance(batch, _OneRecord):
+            yield batch
+        else:
+            pairs = columns.pair_frame(batch.key_column(), batch.value_column())
+            yield from (_OneRecord(batch, pairs, row) for row in range(len(batch)))
 
 
-def _pairs(frames: Sequence[pl.DataFrame]) -> list[Pair]:
-    return [pair for frame in frames for pair in columns.decode_pairs(frame)]
-
-
-class KernelCode:
-    """The functions are the notebook's own. While they run, their variables hold copies."""
-
+class _TracedCode(TaskCode):
     def __init__(
-        self, programs: Sequence[Programs], steps: Mapping[int, BuiltStep], settings: Settings
+        self, traced: Mapping[int, TracedStep], code: Code, rules: StateRules, process: Mapping[str, Any]
     ) -> None:
-        self._captures, self._steps, self._settings = capture(steps.values()), steps, settings
-        self._captures.imported_instead()  # refuses what the job would
-        self._code = Code(self._captures.variables, pickle_programs(programs, steps, self._captures))
-        self._code.copies_large = self._code.is_the_notebooks = True
+        """`traced` has the step that takes the notes, by the place of its programs."""
+        self._traced = traced
+        super().__init__(code, rules, process)
 
-    @contextlib.contextmanager
-    def entered(self) -> Iterator[None]:
-        variables = self._code.variables
-        backup = Backup(
-            variables, self._is_used, lambda key: key not in variables.read_only & variables.large
-        )
-        with contextlib.ExitStack() as undo:
-            for name in PROCESS_STATE:
-                undo.callback(SETTINGS[name].ensure, SETTINGS[name].get())
-            undo.callback(backup.put_back)
-            backup.restore()
-            undo.enter_context(self._working_folder())
-            self._code.initialize(lambda step: TaskContext(step=step.number, conf=step.conf, in_kernel=True))
-            yield
+    def load_programs(self) -> list[Programs]:
+        programs = super().load_programs()
+        for place, step in self._traced.items():
+            own = programs[place]
+            programs[place] = replace(
+                own,
+                mapper=_TracedMapper(own.mapper or IdentityMapper(), step),
+                combiner=_TracedCombiner(own.combiner, self) if own.combiner else None,
+                reducer=_TracedReducer(own.reducer, step) if own.reducer else None,
+            )
+        return programs
 
-    @contextlib.contextmanager
-    def phase(self, step: int, programs: int, name: str) -> Iterator[TaskCode]:
-        built = self._steps.get(step)
-        found = step_uses(built, programs, name, self._captures) if built else StepUses()
-        everything = Reach(imported_from=0)
-        rules = StateRules(found.uses, in_order=True, is_last=True, later=everything, trial=found.trial)
-        code = TaskCode(self._code, rules, {name: SETTINGS[name].get() for name in PROCESS_STATE})
-        yield code
-        code.finish()
 
-    def _is_used(self, key: Key) -> bool:
-        variables = self._code.variables
-        return key in variables.used or not isinstance(variables.scopes[key[0]], Globals)
+class _TracedMapper(Mapper):
+    def __init__(self, mapper: Mapper, step: TracedStep) -> None:
+        self._mapper, self._step, self.per_split = mapper, step, mapper.per_split
 
-    @contextlib.contextmanager
-    def _working_folder(self) -> Iterator[None]:
-        """As a task has it."""
-        files = [file for built in self._steps.values() for file in built.step.files or ()]
-        with contextlib.ExitStack() as undo:
-            if files:
-                packed = Location(undo.enter_context(tempfile.TemporaryDirectory()))
-                names, in_place = pack_files(files, packed, self._settings)
-                folder = self._settings.folder if in_place else unpack_files(names, packed, packed.path)
-                undo.enter_context(contextlib.chdir(folder))
-                undo.callback(SETTINGS["sys.path"].ensure, SETTINGS["sys.path"].get())
-                SETTINGS["sys.path"].set([folder, self._settings.folder, *sys.path])
-            yield
+    def explain(self) -> str:
+        return self._mapper.explain()
+
+    def new_sink(self, consume: Consume, task: TaskContext, grouped: bool = False) -> Sink:
+        return self._mapper.new_sink(partial(_note_pairs, self._step.map_output, consume), task, grouped)
+
+    def run(self, batches: Iterable[Batch], sink: Sink, task: TaskContext) -> None:
+        self._mapper.run(self._noted(batches, sink), sink, task)
+
+    def _noted(self, batches: Iterable[Batch], sink: Sink) -> Iterator[Batch]:
+        for record in _one_by_one(batches):
+            before = sink.count
+            self._step.map_input.append(record.pair(0))
+            yield record
+            self._step.emitted.append(sink.count - before)
+
+
+class _TracedCombiner(Combiner):
+    """What it does to the user's variables is undone, as a job in order would not have called it."""
+
+    def __init__(self, combiner: Combiner, code: TaskCode) -> None:
+        self._combiner, self._code = combiner, code
+
+    def explain(self) -> str:
+        return self._combiner.explain()
+
+    def run(self, pairs: pl.DataFrame, sink: Sink, task: TaskContext) -> None:
+        with self._code.trial():
+            self._combiner.run(pairs, sink, task)
+
+
+class _TracedReducer(Reducer):
+    def __init__(self, reducer: Reducer, step: TracedStep) -> None:
+        self._reducer, self._step = reducer, step
+
+    def explain(self) -> str:
+        return self._reducer.explain()
+
+    def new_sink(self, consume: Consume, task: TaskContext, grouped: bool = False) -> Sink:
+        return self._reducer.new_sink(partial(_note_pairs, self._step.reduce_output, consume), task, grouped)
+
+    def run(self, batches: Iterable[Groups], sink: Sink, task: TaskContext) -> None:
+        batches = list(batches)  # the reducer may stop reading early
+        for batch in batches:
+            values = (value for frame in batch.frames for value in columns.decode(frame["value"]))
+            sized = zip(columns.decode(batch.keys), batch.sizes, strict=True)
+            self._step.reduce_input += [(key, list(islice(values, size))) for key, size in sized]
+        self._reducer.run(batches, sink, task)
+
+
+def _note_pairs(notes: list[Pair], consume: Consume, pairs: pl.DataFrame) -> None:
+    notes += columns.decode_pairs(pairs)
+    consume(pairs)

@@ -163,9 +163,8 @@ def under_properties(step: Step, build: Callable[[Step], BuiltStep]) -> BuiltSte
     return replace(built, attempts=attempts, log=built.log + "".join(f"{line}\n" for line in log))
 
 
-def job_name(steps: list[BuiltStep]) -> str | None:
-    names = (Properties(built.step.conf or {}).text("mapreduce.job.name") for built in steps)
-    return next(filter(None, names), None)
+def job_name(step: Step) -> str:
+    return Properties(step.conf or {}).text("mapreduce.job.name")
 
 
 def task_properties(

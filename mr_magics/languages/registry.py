@@ -8,7 +8,7 @@ from dataclasses import replace
 from mr_magics.core.errors import UsageError, brief
 from mr_magics.core.settings import Settings
 from mr_magics.engine.plan.stages import BuiltStep
-from mr_magics.languages.hadoop import under_properties
+from mr_magics.languages.hadoop import job_name, under_properties
 from mr_magics.languages.javascript.build import JavaScript
 from mr_magics.languages.mrjob.build import MRJobClass
 from mr_magics.languages.python.build import python_step
@@ -21,6 +21,10 @@ from mr_magics.storage.paths import find_resource
 
 def build(step: Step, settings: Settings) -> list[BuiltStep]:
     """One or more steps."""
+    return [replace(built, job_name=job_name(built.step)) for built in _in_its_language(step, settings)]
+
+
+def _in_its_language(step: Step, settings: Settings) -> list[BuiltStep]:
     if is_mrjob_class(step.script):
         return MRJobClass(step.script).build(step, settings)
     if ARGS in (step.conf or {}) and not str(step.script).lower().endswith(".py"):

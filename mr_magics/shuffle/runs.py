@@ -89,6 +89,11 @@ class Runs:
     samples: list[Sample]
     folded_as: str | None  # a kind of fold, UNFOLDED or ABANDONED; `None` if it goes with any
 
+    @property
+    def is_folded(self) -> bool:
+        """Or was, until it had to be abandoned."""
+        return self.folded_as not in (None, UNFOLDED)
+
 
 class RunWriter:
     def __init__(self, blocks: BlockWriter, spec: ShuffleSpec, limits: Limits) -> None:

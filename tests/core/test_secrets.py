@@ -7,7 +7,6 @@ import random
 import string
 import typing
 from pathlib import Path
-from types import SimpleNamespace
 
 import pytest
 
@@ -19,6 +18,7 @@ from mr_magics.core.snapshot import Snapshot
 from mr_magics.core.task import LOG_LIMIT, Log, TaskContext
 from mr_magics.core.text import ending, shortened
 from mr_magics.engine.driver.monitor import Monitor
+from mr_magics.engine.driver.progress import Progress
 from mr_magics.history.database import Database, to_json
 from mr_magics.history.recording import flush
 from mr_magics.languages.hadoop import Reporter
@@ -69,8 +69,7 @@ def test_every_field_of_a_snapshot_is_masked(monkeypatch):
     (step,) = first.steps
     phases = tuple(dataclasses.replace(phase, name="map") for phase in step.phases)
     steps = (dataclasses.replace(step, kind="map only", phases=phases),)
-    progress = SimpleNamespace(steps=lambda: steps, logs=lambda: [SECRET])
-    monitor = Monitor(dataclasses.replace(first, id="job_1", steps=steps), progress, settings.current())
+    monitor = Monitor(Progress(dataclasses.replace(first, id="job_1", steps=steps)), settings.current())
     running = monitor.latest
     monkeypatch.setenv("PGPASSWORD", "renewed meanwhile")
     monitor.finish("failed", f"{SECRET} renewed meanwhile")

@@ -1,4 +1,12 @@
-"""Runs the tasks of one phase: launches them in order, retries faults, and stops what is no longer wanted."""
+"""Runs the tasks of one phase: launches them in order, retries faults, and stops what is no longer wanted.
+
+Each attempt ends in a report, and the report decides what becomes of its task:
+
+    an output     it is accepted
+    an error      the machine's fault, such as a dead worker: the task runs again, up to its limit
+    a failure     the job's own fault, such as a bad record: the job fails, with that of the earliest task
+    needs_order   it has changed the user's state: the caller runs the phase again, as one task
+"""
 
 from __future__ import annotations
 
@@ -9,18 +17,18 @@ import queue
 import time
 import uuid
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import islice
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import cloudpickle
 
-from mr_magics.core.errors import Failure, TaskCancelled, TaskFailed
-from mr_magics.core.task import StopFlag, over_allowance
-from mr_magics.engine.driver.monitor import Monitor
+from mr_magics.core.errors import Failure, TaskFailed
+from mr_magics.core.task import over_allowance
+from mr_magics.engine.driver.monitor import Monitor, Stopping
 from mr_magics.engine.driver.progress import JobProgress, PhaseProgress
-from mr_magics.engine.driver.submission import Submission
+from mr_magics.engine.plan.stages import BuiltStep
 from mr_magics.engine.shipping.task_code import StateChanged, StateRules
 from mr_magics.engine.worker.attempt import Assignment, Work
 from mr_magics.engine.worker.messages import UNLIKE_HASHING, Heartbeat, JobSpec, Report
@@ -31,18 +39,45 @@ if TYPE_CHECKING:
 
 _POLL_SECONDS = 0.05
 _STOP_SECONDS = 1.2
+_BACKOFF_SECONDS = 0.2  # lets a store recover; it grows with the square of the failures
 _EARLIER_FAILURE_SECONDS = 1.5
 """How long a failure waits for the tasks before it, one of which may hold the first bad record."""
 
 
+@dataclass(frozen=True)
+class Task:
+    work: Work
+    size: int = 1  # its share of the phase, in bytes
+    file: str | None = None  # named if the task dies before it can say what it was reading
+
+
+def _never(phase: PhaseProgress) -> bool:
+    return False
+
+
+def _as_planned(work: Work, phase: PhaseProgress) -> Work:
+    return work
+
+
+@dataclass(frozen=True)
+class Steering:
+    """How the tasks that have ended bear on the rest of their phase."""
+
+    is_enough: Callable[[PhaseProgress], bool] = _never
+    revised: Callable[[Any, PhaseProgress], Work] = _as_planned  # a task's work, as it is launched
+
+
 @dataclass(frozen=True, eq=False)
 class Dispatcher:
+    """One for each job. The cluster's threads put into `events`, and the job's thread does all else."""
+
     cluster: Cluster
-    job: Submission
     spec: JobSpec
+    steps: Mapping[int, BuiltStep]  # for their own limits on attempts and on bad records
+    attempts: int
     progress: JobProgress
     monitor: Monitor
-    stopping: StopFlag
+    stopping: Stopping
     events: queue.SimpleQueue[Report | Heartbeat | None] = field(default_factory=queue.SimpleQueue)
     hashings: set[int] = field(default_factory=set)  # of the workers so far; one may join at any time
 
@@ -52,26 +87,28 @@ class Dispatcher:
     def run(
         self,
         phase: PhaseProgress,
-        work: Callable[[int], Work],
-        *,
-        enough: Callable[[], bool] = lambda: False,
-        input_of: Callable[[int], str | None] = lambda task: None,
+        tasks: Sequence[Task],
         rules: StateRules | None = None,
-    ) -> None:
-        """Run the phase's tasks that have no accepted attempt, or until `enough` says so.
+        steering: Steering | None = None,
+    ) -> list[Any]:
+        """Runs those of the tasks that have no accepted attempt, and returns the accepted outputs in order.
 
-        Raises `StateChanged` if they cannot run side by side.
+        Raises `TaskFailed`, `TaskCancelled`, `DamagedFile`, or `StateChanged` if the tasks cannot run side by
+        side. However it ends, none of them is left running.
         """
-        run = _PhaseRun(self, phase, work, input_of, rules or StateRules())
+        steering = steering or Steering()
+        phase.begin([task.size for task in tasks])
+        run = _PhaseRun(self, phase, tasks, rules or StateRules(), steering)
         try:
-            while run.has_work() and not enough():
+            while run.has_work() and not steering.is_enough(phase):
                 run.step()
         finally:
             self.cluster.slots.leave_queue(self.wake)
             run.stop_all()
-        if not enough():  # else the task that failed was not needed
+        if not steering.is_enough(phase):  # else the task that failed was not needed
             run.raise_failure()
         phase.end()
+        return phase.outputs()
 
 
 class _PhaseRun:
@@ -79,18 +116,17 @@ class _PhaseRun:
         self,
         dispatcher: Dispatcher,
         phase: PhaseProgress,
-        work: Callable[[int], Work],
-        input_of: Callable[[int], str | None],
+        tasks: Sequence[Task],
         rules: StateRules,
+        steering: Steering,
     ) -> None:
-        self._dispatcher, self._cluster, self._monitor = dispatcher, dispatcher.cluster, dispatcher.monitor
-        self._job, self._phase, self._work, self._input_of = dispatcher.job, phase, work, input_of
-        self._pending = [task for task in range(len(phase.sizes)) if task not in phase.accepted]
-        self._running: dict[str, int] = {}
+        self._dispatcher, self._cluster = dispatcher, dispatcher.cluster
+        self._phase, self._tasks, self._rules, self._steering = phase, tasks, rules, steering
+        self._pending = [task for task in range(len(tasks)) if task not in phase.accepted]  # a heap
+        self._running: dict[str, int] = {}  # by launch id
         self._failures: dict[int, Failure] = {}
         self._give_up_at = math.inf
         self._retry_at = 0.0
-        self._rules = rules
         self._counted = 0  # the tasks before this one have their bad records in `_skipped`
         self._skipped: Counter[int] = Counter()
         for skipped in dispatcher.progress.skipped_so_far():
@@ -106,8 +142,7 @@ class _PhaseRun:
         return bool(self._pending or self._running)
 
     def step(self) -> None:
-        if self._dispatcher.stopping.is_set():
-            raise TaskCancelled
+        self._dispatcher.stopping.check()
         self._cluster.raise_if_broken()
         while self._may_launch() and self._cluster.slots.take(self._dispatcher.wake):
             self._launch(heapq.heappop(self._pending))
@@ -115,8 +150,8 @@ class _PhaseRun:
             self._cluster.slots.leave_queue(self._dispatcher.wake)
         if report := self._next_report():
             self._settle(report)
-        self._monitor.cluster = self._cluster.describe()
-        self._monitor.publish_if_due()
+        self._dispatcher.progress.runs_on(self._cluster.describe())
+        self._dispatcher.monitor.publish_if_due()
 
     def raise_failure(self) -> None:
         if self._failures:
@@ -145,24 +180,7 @@ class _PhaseRun:
 
     def _launch(self, task: int) -> None:
         try:
-            phase, spec = self._phase, self._dispatcher.spec
-            rules = replace(
-                self._rules,
-                is_last=task == len(phase.sizes) - 1,
-                seed=f"{self._rules.seed} {task}",
-                not_compiled=self._cluster.not_compiled,
-            )
-            payload = cloudpickle.dumps(
-                Assignment(
-                    spec,
-                    phase.name,
-                    task,
-                    self._work(task),
-                    phase.failures[task],
-                    rules,
-                    task in phase.crashed,
-                )
-            )
+            payload = cloudpickle.dumps(self._assignment(task))
         except BaseException:
             self._cluster.slots.give_back()
             raise
@@ -170,6 +188,18 @@ class _PhaseRun:
         self._running[launch_id] = task
         self._phase.launched(launch_id, task)
         self._cluster.launch(launch_id, payload, self._dispatcher.events.put)
+
+    def _assignment(self, task: int) -> Assignment:
+        phase, work = self._phase, self._steering.revised(self._tasks[task].work, self._phase)
+        rules = replace(
+            self._rules,
+            is_last=task == len(self._tasks) - 1,
+            seed=f"{self._rules.seed} {task}",
+            not_compiled=self._cluster.not_compiled,
+        )
+        return Assignment(
+            self._dispatcher.spec, phase.name, task, work, phase.failures[task], rules, task in phase.crashed
+        )
 
     def _next_report(self) -> Report | None:
         with contextlib.suppress(queue.Empty):
@@ -203,7 +233,7 @@ class _PhaseRun:
         """Each task keeps within the step's allowance of bad records; together, in order, they must too."""
         while report := self._phase.accepted.get(self._counted):
             for skipped in report.skipped:
-                allowed = self._job.plan.built[skipped.step].step.skip_bad_records or 0
+                allowed = self._dispatcher.steps[skipped.step].step.skip_bad_records or 0
                 room = allowed - self._skipped[skipped.step]
                 self._skipped[skipped.step] += skipped.count
                 if 0 <= room < skipped.count:
@@ -217,18 +247,14 @@ class _PhaseRun:
         phase.reject(report, "killed" if report.blameless else "failed", report.error)
         if report.damaged_file and phase.name == "reduce":
             raise DamagedFile(report.damaged_file)
-        phase.failures[task] += not report.blameless
-        if report.may_be_crash:
-            phase.crashed.add(task)
-        built = self._job.plan.built.get(phase.step)
-        own_limit = built.attempts.get(phase.name) if built else None
-        if phase.failures[task] >= (own_limit or self._job.settings.attempts):
-            times = "once" if phase.failures[task] == 1 else f"{phase.failures[task]} times"
+        used, built = phase.charge(task, report), self._dispatcher.steps.get(phase.step)
+        if used >= ((built and built.attempts.get(phase.name)) or self._dispatcher.attempts):
+            times = "once" if used == 1 else f"{used} times"
             reason = f"{phase.name} task {task} failed {times}; the last time, {report.error}"
-            self._fail(task, Failure(reason, file=(heard and heard.input_file) or self._input_of(task)))
+            self._fail(task, Failure(reason, file=(heard and heard.input_file) or self._tasks[task].file))
             return
         heapq.heappush(self._pending, task)
-        self._retry_at = time.monotonic() + 0.2 * max(0, phase.failures[task] - 1) ** 2  # let a store recover
+        self._retry_at = time.monotonic() + _BACKOFF_SECONDS * max(0, used - 1) ** 2
 
     def _fail(self, task: int, failure: Failure) -> None:
         self._failures[task] = replace(failure, step=failure.step or self._phase.step)

@@ -1,4 +1,7 @@
-"""Makes a job's snapshots, the one place where secrets are masked, and hands them to its watchers."""
+"""What other threads have of a running job: its snapshots, and the flag that stops it.
+
+the job's thread writes Progress ─► Monitor masks it, as a Snapshot ─► watchers: the card, the history
+"""
 
 from __future__ import annotations
 
@@ -9,7 +12,7 @@ import threading
 import time
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import is_dataclass, replace
-from typing import Any, Protocol
+from typing import Any
 
 from mr_magics.core import counters
 from mr_magics.core.counters import Counters
@@ -18,44 +21,40 @@ from mr_magics.core.secrets import Secrets
 from mr_magics.core.settings import Settings
 from mr_magics.core.snapshot import AttemptSnapshot, Phase, Snapshot, State, StepSnapshot, Watcher
 from mr_magics.core.task import StopFlag, cut_log
-from mr_magics.core.text import counted
+from mr_magics.engine.driver.progress import Progress
 
 _PUBLISH_SECONDS = 0.25
 _LOG_LIMIT = 100_000
-_USER_STEPS = ("map/reduce", "map only")
 _FIXED_WORDS = {
     Snapshot: ("id", "state"),
     StepSnapshot: ("kind",),
     Phase: ("name",),
     AttemptSnapshot: ("state",),
 }
-
-
 _ANSWER_SECONDS = 2
 
 
-class Progress(Protocol):
-    """What a job has done so far, with nothing masked."""
-
-    def steps(self) -> Sequence[StepSnapshot]: ...
-
-    def logs(self) -> Sequence[str]: ...
-
-    def bad_records(self) -> Iterable[Failure]: ...
-
-
 class Monitor:
-    """Only the job's own thread changes it; any thread may read `latest`."""
+    """The one place where secrets are masked. The job's thread publishes; any thread may read `latest`."""
 
-    def __init__(self, first: Snapshot, progress: Progress, settings: Settings) -> None:
-        self.progress = progress
-        self.watchers: list[Watcher] = []
-        self.notes: list[str] = list(first.notes)
-        self.cluster = first.cluster
-        self._first, self._settings = first, settings
+    def __init__(self, progress: Progress, settings: Settings) -> None:
+        self._progress, self._settings = progress, settings
+        self._watchers: list[Watcher] = []
         self._mask = _Mask(settings)
         self._published = time.monotonic()
-        self.latest = self._snapshot()
+        self._latest = self._snapshot()
+
+    @property
+    def latest(self) -> Snapshot:
+        return self._latest
+
+    def bad_records(self) -> Iterable[Failure]:
+        return self._progress.bad_records()
+
+    def watch(self, watcher: Watcher | None) -> None:
+        """Before the job's thread starts."""
+        if watcher:
+            self._watchers.append(watcher)
 
     def publish_if_due(self) -> None:
         if time.monotonic() >= self._published + _PUBLISH_SECONDS:
@@ -64,29 +63,21 @@ class Monitor:
     def finish(self, state: State, error: str | None = None, rows: int | None = None) -> None:
         self._mask.learn(self._settings)
         self._publish(replace(self._snapshot(error), state=state, ended=time.time(), rows=rows))
-        self.watchers.clear()
+        self._watchers.clear()
 
     def _publish(self, snapshot: Snapshot) -> None:
-        self.latest = snapshot
-        for watcher in list(self.watchers):
+        self._latest = snapshot
+        for watcher in list(self._watchers):
             try:
                 watcher(snapshot)
             except Exception:  # a broken card or history must not fail the job
                 logging.getLogger(__name__).exception("a view of %s stopped working", snapshot.id)
-                self.watchers.remove(watcher)
+                self._watchers.remove(watcher)
         self._published = time.monotonic()
 
     def _snapshot(self, error: str | None = None) -> Snapshot:
-        steps = tuple(self.progress.steps())
-        totals = Counters(*map(_share_of_job, steps))
-        notes = list(self.notes)
-        if skipped := totals.get(counters.SKIPPED_RECORDS):
-            notes.append(f"Skipped {counted(skipped, 'bad record')}; see job.bad_records")
-        now = replace(
-            self._first, cluster=self.cluster, steps=steps, counters=totals, notes=tuple(notes), error=error
-        )
-        masked: Snapshot = self._mask(now)
-        return replace(masked, log=self._masked_log([self._first.log, *self.progress.logs()]))
+        masked: Snapshot = self._mask(replace(self._progress.snapshot(), error=error))
+        return replace(masked, log=self._masked_log(self._progress.logs()))
 
     def _masked_log(self, logs: Sequence[str]) -> str:
         """Only the logs that reach into the part that is kept are masked, but each of those whole."""
@@ -139,13 +130,6 @@ class _Mask:
                 value, **{name: self(part) for name, part in vars(value).items() if name not in fixed}
             )
         return value
-
-
-def _share_of_job(step: StepSnapshot) -> Counters:
-    """A sort or a join adds to the job's counters, but not to its record counts."""
-    if step.kind in _USER_STEPS:
-        return step.counters
-    return Counters({name: 0 if name in counters.RECORD_COUNTERS else n for name, n in step.counters.items()})
 
 
 class Stopping(StopFlag):

@@ -1,25 +1,74 @@
-"""The driver's record of a job: each phase's attempts, of which only the accepted ones count."""
+"""All that is known of a running job. Only the job's own thread writes it, and nothing in it is masked.
+
+A job has phases, a phase has tasks, and a task has attempts. Only one attempt of a task is accepted, and only
+accepted attempts count. Until then, an attempt's last heartbeat stands in for it.
+"""
 
 from __future__ import annotations
 
 import time
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import chain
 from typing import Any
 
 from mr_magics.core import counters
 from mr_magics.core.errors import Failure
-from mr_magics.core.snapshot import AttemptSnapshot, Phase, State, StepSnapshot
+from mr_magics.core.settings import Settings
+from mr_magics.core.snapshot import AttemptSnapshot, Phase, Snapshot, State, StepSnapshot
+from mr_magics.core.text import counted
 from mr_magics.engine.driver.notes import as_they_ran
 from mr_magics.engine.scratch import ScratchFolder
 from mr_magics.engine.worker.messages import Heartbeat, Report, Skipped
+from mr_magics.storage.location import Location
+
+_USER_STEPS = ("map/reduce", "map only")
+
+
+class Progress:
+    """Of a job that has done nothing. Each way to run one adds its steps and logs."""
+
+    def __init__(self, first: Snapshot) -> None:
+        self._first, self._notes, self._cluster = first, list(first.notes), first.cluster
+
+    def note(self, *notes: str) -> None:
+        """For the card, each only once."""
+        self._notes += [note for note in dict.fromkeys(notes) if note not in self._notes]
+
+    def runs_on(self, cluster: str) -> None:
+        self._cluster = cluster
+
+    def steps(self) -> Sequence[StepSnapshot]:
+        return self._first.steps
+
+    def logs(self) -> list[str]:
+        return [self._first.log]
+
+    def bad_records(self) -> Iterable[Failure]:
+        return ()
+
+    def snapshot(self) -> Snapshot:
+        """Without its log, which may be long."""
+        steps, notes = tuple(self.steps()), tuple(self._notes)
+        totals = counters.Counters(*(share_of_job(step.kind, step.counters) for step in steps))
+        if skipped := totals.get(counters.SKIPPED_RECORDS):
+            notes += (f"Skipped {counted(skipped, 'bad record')}; see job.bad_records",)
+        return replace(self._first, cluster=self._cluster, steps=steps, counters=totals, notes=notes, log="")
+
+
+def share_of_job(kind: str, counts: counters.Counters) -> counters.Counters:
+    """A sort or a join adds to the job's counters, but not to its record counts."""
+    if kind in _USER_STEPS:
+        return counts
+    return counters.Counters(
+        {name: 0 if name in counters.RECORD_COUNTERS else n for name, n in counts.items()}
+    )
 
 
 @dataclass
 class _Running:
-    place: int  # in `attempts`
+    place: int  # in `_attempts`
     heartbeat: Heartbeat | None = None
 
 
@@ -29,8 +78,8 @@ class PhaseProgress:
         self.sizes: Sequence[int] = ()
         self.accepted: dict[int, Report] = {}
         self.failures: Counter[int] = Counter()  # by task
-        self.crashed: set[int] = set()
-        self.failed_logs: list[str] = []
+        self.crashed: set[int] = set()  # tasks whose worker has died under them
+        self._failed_logs: list[str] = []
         self._attempts: list[AttemptSnapshot] = []
         self._places: dict[int, int] = {}  # of each task's accepted attempt
         self._running: dict[str, _Running] = {}
@@ -68,9 +117,16 @@ class PhaseProgress:
 
     def reject(self, report: Report, state: State, error: str | None) -> None:
         heard = self.last_heard(report.launch_id)
-        self.failed_logs.append(report.log or (heard.log if heard else ""))
+        self._failed_logs.append(report.log or (heard.log if heard else ""))
         self._close(report, state, error)
         self._totals[self.step][counters.failed_tasks(self.name)] += state == "failed"
+
+    def charge(self, task: int, report: Report) -> int:
+        """For an error that is worth a retry. Returns how many attempts the task has used up."""
+        self.failures[task] += not report.blameless
+        if report.may_be_crash:
+            self.crashed.add(task)
+        return self.failures[task]
 
     def retract(self, task: int, why: str) -> None:
         """Take back an accepted attempt, so that the task runs again."""
@@ -91,7 +147,7 @@ class PhaseProgress:
             self._attempts[place] = replace(attempt, state="killed", error=why)
         self._totals[self.step][counters.failed_tasks(self.name)] = 0
         self.failures.clear()
-        self.failed_logs.clear()
+        self._failed_logs.clear()
 
     def reports(self) -> list[Report]:
         return [self.accepted[task] for task in sorted(self.accepted)]
@@ -104,7 +160,7 @@ class PhaseProgress:
         return counters.Counters(self._totals.get(step, {}), *live)
 
     def logs(self) -> list[str]:
-        return [*(r.log for r in self.reports()), *self.failed_logs, *(h.log for h in self._heartbeats())]
+        return [*(r.log for r in self.reports()), *self._failed_logs, *(h.log for h in self._heartbeats())]
 
     def snapshot(self) -> Phase:
         done = sum(self.sizes[task] for task in self.accepted)
@@ -129,11 +185,17 @@ class PhaseProgress:
         return place
 
 
-class JobProgress:
-    def __init__(self, planned: Sequence[StepSnapshot]) -> None:
-        self.skipped: ScratchFolder | None = None  # holds the bad records for as long as the job is held
-        self._planned = planned
+class JobProgress(Progress):
+    """Of a job on the cluster."""
+
+    def __init__(self, first: Snapshot) -> None:
+        super().__init__(first)
         self._phases: list[PhaseProgress] = []
+
+    def open_bad_records(self, settings: Settings) -> Location:
+        """The folder for them, which lasts for as long as the job is held."""
+        self._bad_records = ScratchFolder(settings, "skipped")
+        return self._bad_records.location
 
     def add_phase(self, name: str, step: int, before: PhaseProgress | None = None) -> PhaseProgress:
         phase = PhaseProgress(name, step)
@@ -141,10 +203,10 @@ class JobProgress:
         return phase
 
     def steps(self) -> list[StepSnapshot]:
-        return list(map(self._step, self._planned))
+        return list(map(self._step, self._first.steps))
 
     def logs(self) -> list[str]:
-        return [log for phase in self._phases for log in phase.logs()]
+        return [*super().logs(), *(log for phase in self._phases for log in phase.logs())]
 
     def skipped_so_far(self) -> list[Skipped]:
         return [skipped for phase in self._phases for report in phase.reports() for skipped in report.skipped]

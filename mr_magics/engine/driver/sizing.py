@@ -6,6 +6,8 @@ from collections.abc import Sequence
 from math import ceil
 
 from mr_magics.core.batch import Split
+from mr_magics.programs.program import Programs
+from mr_magics.shuffle.runs import KeyRange, Runs, balanced_ranges, partition_ranges, size_in_ranges
 
 MOST_MAPS = 2000
 """Every reducer reads from every map, so beyond this number tasks grow instead."""
@@ -52,6 +54,23 @@ def pack(
 def fair_share(total: int, threads: int) -> float:
     """A split above this keeps one thread busy long after the others have ended."""
     return max(2 * _LEAST_SPLIT, 1.5 * total / threads)
+
+
+def key_ranges(
+    runs: Sequence[Runs], programs: Programs, chosen: int | None, threads: int, folded: bool
+) -> list[tuple[KeyRange, int]]:
+    """Each reducer's keys, and about how many bytes they are. `chosen` is the user's number of reducers."""
+    samples = [sample for run in runs for sample in run.samples]
+    count = chosen or programs.reducers
+    if programs.shuffle.partitioned:
+        ranges = partition_ranges(count or 1)
+    elif count:
+        ranges = balanced_ranges(samples, count)
+    else:
+        size = sum(run.file.size for run in runs if run.file)
+        count = reducer_count(size, len({sample.key for sample in samples}), threads, folded)
+        ranges = [keys for keys in balanced_ranges(samples, count) if keys.low < keys.high]
+    return list(zip(ranges, size_in_ranges(samples, ranges), strict=True))
 
 
 def reducer_count(size: int, distinct_samples: int, threads: int, folded: bool) -> int:

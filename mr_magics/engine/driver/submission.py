@@ -9,31 +9,15 @@ from mr_magics.core import secrets
 from mr_magics.core.settings import Settings
 from mr_magics.core.snapshot import Snapshot, new_job_id
 from mr_magics.engine.cluster.registry import warm_up
+from mr_magics.engine.driver.output import Destination, Output, checked_output
 from mr_magics.engine.plan.graph import Node
 from mr_magics.engine.plan.planner import make_plan
-from mr_magics.engine.plan.stages import Plan
+from mr_magics.engine.plan.stages import Build, Plan
 from mr_magics.engine.scratch import ScratchFolder
 from mr_magics.engine.shipping.bundle import capture, pack
 from mr_magics.engine.shipping.environment import kernel_environment
 from mr_magics.engine.shipping.job_state import JobState
 from mr_magics.engine.shipping.pickler import own_modules_by_value
-from mr_magics.formats.write.parts import WriteOptions
-from mr_magics.languages.hadoop import job_name
-from mr_magics.storage.commit.output import OutputFolder
-from mr_magics.storage.paths import locate_new
-
-
-@dataclass(frozen=True)
-class Destination:
-    path: str
-    options: WriteOptions
-    overwrite: bool = False
-
-
-@dataclass(frozen=True)
-class Output:
-    folder: OutputFolder
-    options: WriteOptions
 
 
 @dataclass(frozen=True)
@@ -45,15 +29,20 @@ class Submission:
     classes: frozenset[type]  # the notebook's, of which results may hold instances
     state: JobState
     environment: bytes = field(repr=False)
-    first: Snapshot
+    first: Snapshot  # the job before anything has run
 
 
 def submit(
-    node: Node, settings: Settings, name: str | None, destination: Destination | None, source: str | None
+    node: Node,
+    build: Build,
+    settings: Settings,
+    name: str | None,
+    destination: Destination | None,
+    source: str | None,
 ) -> Submission:
     started = time.time()
-    plan = make_plan(node, settings)
-    output = _checked_output(destination, plan, settings) if destination else None
+    plan = make_plan(node, settings, build)
+    output = checked_output(destination, plan, settings) if destination else None
     warm_up(settings)
     classes = [cls for given in plan.inputs for cls in given.plan.classes]
     code = ScratchFolder(settings, "code")
@@ -87,25 +76,12 @@ def submit(
     )
 
 
-def _checked_output(destination: Destination, plan: Plan, settings: Settings) -> Output:
-    location, options = locate_new(destination.path, settings), destination.options
-    folder = OutputFolder(location, overwrite=destination.overwrite, inputs=plan.files)
-    folder.check()
-    last = plan.built.get(plan.stages[-1].step)
-    if last and not last.step.schema and options.format == "text":
-        if last.keep_lines:
-            last.keep_lines()
-        if last.emits_lines:
-            options = replace(options, format="raw")
-    return Output(folder, options)
-
-
 def _first_snapshot(plan: Plan, settings: Settings, started: float) -> Snapshot:
     steps = list(plan.built.values())
     input_notes = [note for given in plan.inputs for note in given.plan.notes]
     return Snapshot(
         new_job_id(),
-        job_name(steps) or plan.inputs[0].name,
+        next((built.job_name for built in steps if built.job_name), plan.inputs[0].name),
         "running",
         started,
         inputs=tuple(given.name for given in plan.inputs),

@@ -1,4 +1,8 @@
-"""Turns a pipeline's graph into stages. Mappers wait in feeds, and fuse, until something needs a result."""
+"""Turns a pipeline's graph into stages.
+
+Walking the graph collects mappers, which will run fused in one task. A stage is cut only where something
+needs the pairs stored: after a shuffle, at `take`, or where two branches read one node.
+"""
 
 from __future__ import annotations
 
@@ -12,11 +16,10 @@ from mr_magics.core.settings import Settings
 from mr_magics.core.snapshot import StepSnapshot
 from mr_magics.core.text import first_few
 from mr_magics.engine.plan import graph
-from mr_magics.engine.plan.stages import BuiltStep, Input, Plan, Stage, StageInput, StepRef, StepSpec
+from mr_magics.engine.plan.stages import Build, BuiltStep, Input, Plan, Stage, StageInput, StepRef, StepSpec
 from mr_magics.engine.result import Result
 from mr_magics.formats.read.files import plan_files
 from mr_magics.formats.schema.fields import Schema
-from mr_magics.languages.registry import build
 from mr_magics.programs.join import JoinReducer, JoinSide
 from mr_magics.programs.program import IdentityReducer, Programs
 from mr_magics.programs.sorting import Limit, RowOrder
@@ -28,17 +31,17 @@ LARGEST_TOP = 100_000
 
 @dataclass(frozen=True)
 class _Flow:
-    """Pairs on their way. If `shuffle` is set, the feeds still have to go through it."""
+    """Pairs on their way. If `shuffle` is set, the inputs still have to go through it."""
 
-    feeds: tuple[StageInput, ...]
+    inputs: tuple[StageInput, ...]
     schema: Schema | None = None
     shuffle: StepRef | None = None
     parts: int | None = None
     positional_keys: bool = False
 
 
-def make_plan(node: graph.Node, settings: Settings) -> Plan:
-    planner = _Planner(node, settings)
+def make_plan(node: graph.Node, settings: Settings, build: Build) -> Plan:
+    planner = _Planner(node, settings, build)
     planner.finish(planner.flow(node))
     return planner.plan
 
@@ -55,9 +58,9 @@ def _readers(node: graph.Node) -> Counter[graph.Node]:
 
 
 class _Planner:
-    def __init__(self, last: graph.Node, settings: Settings) -> None:
+    def __init__(self, last: graph.Node, settings: Settings, build: Build) -> None:
         self.plan = Plan()
-        self._settings = settings
+        self._settings, self._build = settings, build
         self._readers = _readers(last)
         self._shared: dict[graph.Node, _Flow] = {}
 
@@ -66,18 +69,18 @@ class _Planner:
             return self._flow(node)
         if node not in self._shared:  # computed once, however many read it
             flow = self._flow(node)
-            self._shared[node] = self._stored(flow) if any(feed.links for feed in flow.feeds) else flow
+            self._shared[node] = self._stored(flow) if any(one.steps for one in flow.inputs) else flow
         return self._shared[node]
 
     def finish(self, flow: _Flow) -> None:
-        if not self.plan.stages or flow.feeds != (StageInput(self.plan.stages[-1]),):
+        if not self.plan.stages or flow.inputs != (StageInput(self.plan.stages[-1]),):
             self._stored(flow)
 
     def _flow(self, node: graph.Node) -> _Flow:
         match node:
             case graph.Apply():
                 flow = self._readable(self.flow(node.sources[0]))
-                for built in build(node.step, self._settings):
+                for built in self._build(node.step, self._settings):
                     flow = self._apply(built, self._readable(flow))
                 return flow
             case graph.Union():
@@ -104,35 +107,37 @@ class _Planner:
     def _apply(self, built: BuiltStep, flow: _Flow) -> _Flow:
         programs, step = built.programs, built.step
         starts_afresh = programs.mapper and programs.mapper.per_split
-        earlier = [feed.links[-1] for feed in flow.feeds if feed.links]
+        earlier = [one.steps[-1] for one in flow.inputs if one.steps]
         if earlier and (starts_afresh or (step.functions and any(map(self._has_split_state, earlier)))):
             flow = self._stored(flow)
         if built.adapt_input:
-            flow = replace(flow, feeds=tuple(self._adapted(feed, built.adapt_input) for feed in flow.feeds))
+            flow = replace(flow, inputs=tuple(self._adapted(one, built.adapt_input) for one in flow.inputs))
         if programs.mapper:
             programs.mapper.positional_keys = flow.positional_keys
         kind = "map/reduce" if programs.reducer else "map only"
-        number = self._add_step(kind, built.title, flow.feeds, programs.explain())
+        number = self._add_step(kind, built.title, flow.inputs, programs.explain())
         self.plan.built[number] = built
-        link = self._link(StepSpec(number, step.conf or {}, step.skip_bad_records or 0), programs)
+        ref = self._ref(StepSpec(number, step.conf or {}, step.skip_bad_records or 0), programs)
         return _Flow(
-            _through(flow.feeds, link),
+            _through(flow.inputs, ref),
             step.parsed_schema(),
-            link if programs.reducer else None,
+            ref if programs.reducer else None,
             step.reducers or None,
             flow.positional_keys and not programs.mapper and not programs.reducer,
         )
 
-    def _has_split_state(self, link: StepRef) -> bool:
+    def _has_split_state(self, ref: StepRef) -> bool:
         """A later step must not see its variables half way through a split."""
-        mapper, built = self.plan.programs[link.programs].mapper, self.plan.built.get(link.step.number)
+        mapper, built = self.plan.programs_of(ref).mapper, self.plan.built.get(ref.step.number)
         return bool(mapper and mapper.per_split and built and built.step.functions)
 
-    def _adapted(self, feed: StageInput, adapt: Callable[[InputPlan], InputPlan]) -> StageInput:
-        if feed.links or not isinstance(feed.source, Input):
-            return feed
-        adapted = replace(feed.source, plan=adapt(feed.source.plan))
-        self.plan.inputs[:] = [adapted if given is feed.source else given for given in self.plan.inputs]
+    def _adapted(self, stage_input: StageInput, adapt: Callable[[InputPlan], InputPlan]) -> StageInput:
+        if stage_input.steps or not isinstance(stage_input.source, Input):
+            return stage_input
+        adapted = replace(stage_input.source, plan=adapt(stage_input.source.plan))
+        self.plan.inputs[:] = [
+            adapted if given is stage_input.source else given for given in self.plan.inputs
+        ]
         return StageInput(adapted)
 
     def _join(self, node: graph.Join) -> _Flow:
@@ -145,12 +150,12 @@ class _Planner:
                 )
         names = (", ".join(field) if isinstance(field, tuple) else field or "key" for field in node.fields)
         on = " = ".join(dict.fromkeys(names))
-        step = StepSpec(self._add_step("join", f"{node.how} join on {on}", sides[0].feeds + sides[1].feeds))
+        step = StepSpec(self._add_step("join", f"{node.how} join on {on}", sides[0].inputs + sides[1].inputs))
         left, right = (
-            _through(side.feeds, self._link(step, Programs(JoinSide(bool(i), node.fields[i]))))
+            _through(side.inputs, self._ref(step, Programs(JoinSide(bool(i), node.fields[i]))))
             for i, side in enumerate(sides)
         )
-        return _Flow(left + right, shuffle=self._link(step, Programs(reducer=JoinReducer(node.how))))
+        return _Flow(left + right, shuffle=self._ref(step, Programs(reducer=JoinReducer(node.how))))
 
     def _sort(self, node: graph.OrderBy) -> _Flow:
         source = self.flow(node.sources[0])
@@ -159,8 +164,8 @@ class _Planner:
         programs = Programs(
             None, None, IdentityReducer(), order.shuffle, order.add_columns, groups_by_key=False
         )
-        link = self._link(StepSpec(self._add_step("order by", f"order by {order}", flow.feeds)), programs)
-        return replace(source, feeds=_through(flow.feeds, link), shuffle=link)
+        ref = self._ref(StepSpec(self._add_step("order by", f"order by {order}", flow.inputs)), programs)
+        return replace(source, inputs=_through(flow.inputs, ref), shuffle=ref)
 
     def _take(self, node: graph.Take) -> _Flow:
         source = node.sources[0]
@@ -172,52 +177,52 @@ class _Planner:
     def _readable(self, flow: _Flow) -> _Flow:
         return self._stored(flow) if flow.shuffle else flow
 
-    def _stored(self, flow: _Flow, head: Limit | None = None) -> _Flow:
+    def _stored(self, flow: _Flow, limit: Limit | None = None) -> _Flow:
         """Add the stage that computes the flow."""
-        feeds = flow.feeds
-        last_steps = {feed.links[-1].step.number if feed.links else None for feed in feeds}
+        inputs = flow.inputs
+        last_steps = {one.steps[-1].step.number if one.steps else None for one in inputs}
         number = last_steps.pop()
         if last_steps or number is None:
-            title = "union" if len(feeds) > 1 else "pass through"
-            number = self._add_step("copy" if self.plan.steps else "map only", title, feeds)
-            feeds = _through(feeds, self._link(StepSpec(number), Programs()))
-        stage = Stage(number, feeds, flow.schema, flow.shuffle, flow.parts, head, flow.positional_keys)
+            title = "union" if len(inputs) > 1 else "pass through"
+            number = self._add_step("copy" if self.plan.steps else "map only", title, inputs)
+            inputs = _through(inputs, self._ref(StepSpec(number), Programs()))
+        stage = Stage(number, inputs, flow.schema, flow.shuffle, flow.parts, limit, flow.positional_keys)
         self.plan.stages.append(stage)
-        for fused in {link.step.number for feed in feeds for link in feed.links} - {number}:
+        for fused in {ref.step.number for one in inputs for ref in one.steps} - {number}:
             self.plan.steps[fused - 1] = replace(self.plan.steps[fused - 1], fused_into=number)
-        if head:
+        if limit:
             step = self.plan.steps[number - 1]
-            self.plan.steps[number - 1] = replace(step, title=f"{step.title}; {head}")
+            self.plan.steps[number - 1] = replace(step, title=f"{step.title}; {limit}")
         return _Flow((StageInput(stage),), flow.schema, positional_keys=flow.positional_keys)
 
     def _add_step(
-        self, kind: str, title: str, feeds: Sequence[StageInput], functions: tuple[str, ...] = ()
+        self, kind: str, title: str, inputs: Sequence[StageInput], functions: tuple[str, ...] = ()
     ) -> int:
         after: list[int] = []
-        inputs: list[str] = []
-        for feed in feeds:
-            if feed.links:
-                after.append(feed.links[-1].step.number)
-            elif isinstance(feed.source, Stage):
-                after.append(feed.source.step)
+        names: list[str] = []
+        for stage_input in inputs:
+            if stage_input.steps:
+                after.append(stage_input.steps[-1].step.number)
+            elif isinstance(stage_input.source, Stage):
+                after.append(stage_input.source.step)
             else:
-                inputs.append(feed.source.name)
+                names.append(stage_input.source.name)
         number = len(self.plan.steps) + 1
         self.plan.steps.append(
-            StepSnapshot(number, kind, title, tuple(dict.fromkeys(after)), tuple(inputs), functions)
+            StepSnapshot(number, kind, title, tuple(dict.fromkeys(after)), tuple(names), functions)
         )
         return number
 
-    def _link(self, step: StepSpec, programs: Programs) -> StepRef:
+    def _ref(self, step: StepSpec, programs: Programs) -> StepRef:
         self.plan.programs.append(programs)
         return StepRef(step, len(self.plan.programs) - 1)
 
 
-def _through(feeds: Sequence[StageInput], link: StepRef) -> tuple[StageInput, ...]:
-    return tuple(StageInput(feed.source, (*feed.links, link)) for feed in feeds)
+def _through(inputs: Sequence[StageInput], ref: StepRef) -> tuple[StageInput, ...]:
+    return tuple(StageInput(one.source, (*one.steps, ref)) for one in inputs)
 
 
 def _united(flows: Sequence[_Flow]) -> _Flow:
-    feeds = tuple(feed for flow in flows for feed in flow.feeds)
+    inputs = tuple(one for flow in flows for one in flow.inputs)
     schema = flows[0].schema if all(flow.schema == flows[0].schema for flow in flows) else None
-    return _Flow(feeds, schema, positional_keys=any(flow.positional_keys for flow in flows))
+    return _Flow(inputs, schema, positional_keys=any(flow.positional_keys for flow in flows))

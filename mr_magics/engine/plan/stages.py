@@ -9,6 +9,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from mr_magics.core.batch import InputPlan
+from mr_magics.core.settings import Settings
 from mr_magics.core.snapshot import StepSnapshot
 from mr_magics.formats.schema.fields import Schema
 from mr_magics.programs.program import Programs
@@ -26,13 +27,20 @@ class BuiltStep:
     roots: Sequence[object] = ()  # the user's functions and classes, whose variables must travel
     attempts: Mapping[str, int] = field(default_factory=dict)  # by phase, in place of the setting
     log: str = ""  # the first lines of the job's log
+    job_name: str = ""  # if its properties name the job
     emits_lines: bool = False  # its pairs are a command's lines, which text output leaves as they are
     adapt_input: Callable[[InputPlan], InputPlan] | None = None  # for a mapper that reads files its own way
     keep_lines: Callable[[], None] | None = None  # tells the programs that their result goes to a text folder
 
 
+Build = Callable[[Step, Settings], list[BuiltStep]]
+"""Makes the programs of a step, or of the several that its script holds. The engine's caller supplies it."""
+
+
 @dataclass(frozen=True)
 class StepSpec:
+    """What a task must know of a step."""
+
     number: int
     conf: Mapping[str, str] = field(default_factory=dict)
     skip_bad_records: int = 0
@@ -43,7 +51,7 @@ class StepRef:
     """One set of the job's programs, and the step that it works for."""
 
     step: StepSpec
-    programs: int
+    programs: int  # a place in `Plan.programs`
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,18 +66,22 @@ class StageInput:
     """An input or an earlier stage, and the mappers that its records go through in one task."""
 
     source: Input | Stage
-    links: tuple[StepRef, ...] = ()
+    steps: tuple[StepRef, ...] = ()
 
 
 @dataclass(frozen=True, eq=False)
 class Stage:
     step: int  # the one that shows its phases
-    feeds: tuple[StageInput, ...]
+    inputs: tuple[StageInput, ...]
     schema: Schema | None
     shuffle: StepRef | None = None
     parts: int | None = None  # as the user fixed it
-    head: Limit | None = None
+    limit: Limit | None = None
     positional_keys: bool = False
+
+    @property
+    def map_steps(self) -> list[StepRef]:
+        return [ref for stage_input in self.inputs for ref in stage_input.steps]
 
 
 @dataclass
@@ -80,6 +92,9 @@ class Plan:
     built: dict[int, BuiltStep] = field(default_factory=dict)  # the user's steps, by number
     inputs: list[Input] = field(default_factory=list)
     files: list[Location] = field(default_factory=list)  # every input file
+
+    def programs_of(self, ref: StepRef) -> Programs:
+        return self.programs[ref.programs]
 
     def explain(self) -> str:
         lines = []

@@ -32,12 +32,12 @@ from mr_magics.programs.program import Programs
 from mr_magics.storage.location import Location
 from mr_magics.storage.paths import find_resource
 
-MANIFEST, VARIABLES = "label", "variables"
+MANIFEST, VARIABLES = "manifest", "variables"
 
 
 @dataclass(frozen=True)
 class BundleManifest:
-    """What is in a parcel. The variables and the files lie beside it, the latter as `file-N`."""
+    """What is in a bundle. The variables and the files lie beside it, the latter as `file-N`."""
 
     programs: bytes
     classes: Sequence[str]  # the tokens of those that go by value
@@ -49,7 +49,7 @@ class BundleManifest:
 
 class CodeBundle:
     def __init__(self, location: Location, folder: str) -> None:
-        self.label: BundleManifest = pickle.loads((location / MANIFEST).read())
+        self.manifest: BundleManifest = pickle.loads((location / MANIFEST).read())
         self._location, self._folder = location, folder
 
     def load(self) -> tuple[Variables, list[type]]:
@@ -66,12 +66,12 @@ class CodeBundle:
         return variables, [cls for _, cls, _ in classes]
 
     def unpack_files(self) -> str:
-        return unpack_files(self.label.files, self._location, self._folder)
+        return unpack_files(self.manifest.files, self._location, self._folder)
 
     @cached_property
     def modules_folder(self) -> str:
         folder = os.path.join(self._folder, "modules")
-        for name, source in self.label.modules.items():
+        for name, source in self.manifest.modules.items():
             os.makedirs(os.path.dirname(path := os.path.join(folder, name)), exist_ok=True)
             with open(path, "wb") as stream:
                 stream.write(source)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import operator
 import random
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import reduce
 from typing import Any
@@ -42,10 +42,22 @@ class StepUses:
         return reduce(operator.or_, (use.reach for use in self.uses), Reach())
 
 
-def step_uses(
-    built: BuiltStep, programs: int, phase: str, captures: Captures, classes: Sequence[type] = ()
+def phase_uses(
+    steps: Mapping[int, BuiltStep],
+    refs: Iterable[StepRef],
+    phase: str,
+    captures: Captures,
+    classes: Sequence[type] = (),
 ) -> StepUses:
     """`classes` are those of the input's values, whose methods any function may call."""
+    own = {ref.programs: steps.get(ref.step.number) for ref in refs}
+    found = (_step_uses(built, number, phase, captures, classes) for number, built in own.items() if built)
+    return sum(found, StepUses())
+
+
+def _step_uses(
+    built: BuiltStep, programs: int, phase: str, captures: Captures, classes: Sequence[type]
+) -> StepUses:
     step = built.step
     if step.script is not None:  # Hadoop's contract: each task, and each split, starts afresh
         has_code = any(map(callable, built.roots))
@@ -77,17 +89,11 @@ class JobState:
     """Made as the job is submitted. The job's thread then takes its phases in turn."""
 
     def __init__(self, plan: Plan, captures: Captures, classes: Sequence[type]) -> None:
-        def uses(links: Iterable[StepRef], phase: str) -> StepUses:
-            own = {link.programs: plan.built.get(link.step.number) for link in links}
-            found = (
-                step_uses(built, number, phase, captures, classes) for number, built in own.items() if built
-            )
-            return sum(found, StepUses())
-
         self._phases: dict[tuple[Stage, str], StepUses] = {}
         for stage in plan.stages:
-            self._phases[stage, "map"] = uses((link for feed in stage.feeds for link in feed.links), "map")
-            self._phases[stage, "reduce"] = uses(filter(None, [stage.shuffle]), "reduce")
+            self._phases[stage, "map"] = phase_uses(plan.built, stage.map_steps, "map", captures, classes)
+            reduces = filter(None, [stage.shuffle])
+            self._phases[stage, "reduce"] = phase_uses(plan.built, reduces, "reduce", captures, classes)
         self._left: dict[tuple[Stage, str], Sequence[StateLeft]] = {}
         self._generators = {name: SETTINGS[name].get() for name in GENERATORS}
         self._kernel_generators = self._generators

@@ -123,7 +123,7 @@ class TaskCode:
         self.process_left: dict[str, Any] = {}
         self.is_spoilt = rules.may_change  # whether later tasks need another copy; `finish` knows better
         self._code, self._rules, self._process = code, rules, {name: process[name] for name in PROCESS_STATE}
-        self.programs = self._programs()
+        self.programs = self.load_programs()
         self._uses = rules.uses
         self._hooks = _union(use.hooks for use in self._uses)
         self._lasting = _union(use.reach for use in self._uses if not use.is_split)
@@ -149,7 +149,7 @@ class TaskCode:
         if self._splits > 1:
             self._note_process()
             self._refresh()
-            self.programs = self._programs()
+            self.programs = self.load_programs()
         for name in filter(self._is_fresh_setting, PROCESS_STATE):
             if name in GENERATORS:  # copies would give every split the same numbers
                 seed = SETTINGS[name].gist(self._process[name])[1], self._rules.seed, self._splits
@@ -196,7 +196,7 @@ class TaskCode:
         """After `finish`: gives a way to load the programs afresh, for calls that leave no trace."""
         code, reach, was_spoilt = self._code, self._rules.trial, self.is_spoilt
         if not reach.may_change:
-            yield self._programs
+            yield self.load_programs
             return
         self.is_spoilt, large = True, code.variables.large
         baseline = Baseline(code.variables, code.fingerprints, lambda key: self._may_hold_state(key, reach))
@@ -205,13 +205,13 @@ class TaskCode:
         def afresh() -> list[Programs]:
             if any(baseline.changes(lambda key: key not in large)):
                 code.restore(backup)
-            return self._programs()
+            return self.load_programs()
 
         yield afresh
         afresh()
         self.is_spoilt = was_spoilt or any(baseline.changes(large.__contains__))
 
-    def _programs(self) -> list[Programs]:
+    def load_programs(self) -> list[Programs]:
         programs, moved = self._code.programs()[0], [*self._code.initialized, *self._code.carried]
         for use in self._rules.uses:
             if program := getattr(programs[use.programs], use.role, None):

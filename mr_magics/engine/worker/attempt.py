@@ -1,4 +1,7 @@
-"""Runs one attempt: its heartbeat, its log, its stopping, and the report of how it ended."""
+"""One attempt at a task. On a worker that means its heartbeat, its log, its stopping, and its report.
+
+The work itself, such as a map, sees only the base class, so a trace can run it in the kernel too.
+"""
 
 from __future__ import annotations
 
@@ -9,8 +12,10 @@ import shutil
 import threading
 import time
 import uuid
+from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field, replace
 from typing import Any, Protocol
 
@@ -19,7 +24,7 @@ from mr_magics.core.task import BadRecords, Log, StopFlag, TaskContext
 from mr_magics.engine.plan.stages import StepSpec
 from mr_magics.engine.shipping.task_code import StartOver, StateChanged, StateLeft, StateRules, TaskCode
 from mr_magics.engine.worker.messages import UNLIKE_HASHING, Heartbeat, JobSpec, Report, Skipped, StepCounters
-from mr_magics.engine.worker.printing import printing_to
+from mr_magics.engine.worker.printing import muted, printing_to
 from mr_magics.engine.worker.workspace import Workspace, workspace_for
 from mr_magics.programs.sink import SinkFault
 from mr_magics.shuffle.blocks import DamagedFile
@@ -27,16 +32,44 @@ from mr_magics.storage.location import is_disk_full
 
 _HEARTBEAT_SECONDS = 0.2
 
-_running: dict[str, Attempt] = {}
+_running: dict[str, WorkerAttempt] = {}
 _cancelled: deque[str] = deque(maxlen=10_000)  # the request may overtake its task
 
 
 class Work(Protocol):
-    def run(self, attempt: Attempt) -> Any: ...
+    def run(self, attempt: WorkerAttempt) -> Any: ...
+
+
+class Attempt(ABC):
+    """What a task's work needs of the process that runs it."""
+
+    def __init__(self) -> None:
+        # Dask may run one task twice, so the name of its files is made here.
+        self.id = uuid.uuid4().hex[:12]
+        self.bytes_done = 0
+        self.input_file: str | None = None
+
+    @abstractmethod
+    def task(self, step: StepSpec) -> TaskContext:
+        """The same one each time, for each of the steps that it works for."""
+
+    @abstractmethod
+    def code(self) -> AbstractContextManager[TaskCode]:
+        """The job's programs, with the variables that they use, under the phase's rules for state."""
+
+    @abstractmethod
+    def finish(self, code: TaskCode) -> None:
+        """The user's functions have done the task's work. Leaving `code` says so too."""
+
+    @abstractmethod
+    def muted(self) -> AbstractContextManager[None]:
+        """Drops what is printed."""
 
 
 @dataclass(frozen=True)
 class Assignment:
+    """All that the driver sends for one attempt."""
+
     job: JobSpec
     phase: str
     index: int
@@ -48,17 +81,16 @@ class Assignment:
 
 @dataclass(frozen=True)
 class Host:
+    """The worker that runs it."""
+
     name: str
     folder: str
     send: Callable[[dict[str, bytes]], None]
 
 
-class Attempt:
+class WorkerAttempt(Attempt):
     def __init__(self, launch_id: str, assignment: Assignment, host: Host) -> None:
-        # Dask may run one task twice, so the name of its files is made here.
-        self.id = uuid.uuid4().hex[:12]
-        self.bytes_done = 0
-        self.input_file: str | None = None
+        super().__init__()
         self.cancelled, self._ended = StopFlag(), threading.Event()
         self._launch_id, self._assignment, self._host = launch_id, assignment, host
         self._tasks: dict[int, TaskContext] = {}
@@ -89,7 +121,6 @@ class Attempt:
 
     @contextlib.contextmanager
     def code(self) -> Iterator[TaskCode]:
-        """The job's programs, with the variables that they use, under the phase's rules for state."""
         with self._workspace.code.lent(self._assignment.rules, self.task, self._check) as code:
             try:
                 yield code
@@ -101,20 +132,20 @@ class Attempt:
             self._state = replace(self._state or StateLeft(), saved=saved)
 
     def finish(self, code: TaskCode) -> None:
-        """The user's functions have done the task's work."""
         if self._state is None:
             self._state = StateLeft()
             self._state = StateLeft(tuple(code.finish()), None, code.process_left)
+
+    def muted(self) -> AbstractContextManager[None]:
+        return muted()
 
     def load_code(self) -> None:
         """For a task that only needs the classes of the values."""
         self._held.enter_context(self.code())
 
     def run(self) -> Report:
-        started, report = (
-            time.monotonic(),
-            Report(self._launch_id, self._host.name, hashing=hash(UNLIKE_HASHING)),
-        )
+        started = time.monotonic()
+        report = Report(self._launch_id, self._host.name, hashing=hash(UNLIKE_HASHING))
         try:
             self._workspace = workspace_for(self._assignment.job, self._host.name, self._host.folder)
             with self._workspace.entered(self._check), printing_to(self._log), self._watched(), self._held:
@@ -203,7 +234,7 @@ def _with_error(report: Report, error: BaseException) -> Report:
 def run_attempt(launch_id: str, payload: bytes, host: Host) -> bytes:
     """Never raises: Dask would log the task's arguments, and they may hold credentials."""
     try:
-        attempt = _running[launch_id] = Attempt(launch_id, pickle.loads(payload), host)
+        attempt = _running[launch_id] = WorkerAttempt(launch_id, pickle.loads(payload), host)
         return pickle.dumps(attempt.run())
     except BaseException as error:
         return pickle.dumps(_with_error(Report(launch_id, host.name), error))

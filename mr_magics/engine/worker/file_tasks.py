@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,51 +13,38 @@ from mr_magics.core import columns, counters
 from mr_magics.core.errors import Failure
 from mr_magics.core.task import TaskContext
 from mr_magics.engine.plan.stages import StepSpec
-from mr_magics.engine.result import Result, Rows
-from mr_magics.engine.worker.attempt import Attempt
+from mr_magics.engine.result import Rows
+from mr_magics.engine.worker.attempt import WorkerAttempt
 from mr_magics.formats.schema.fields import Schema
-from mr_magics.formats.schema.table import ColumnKinds, are_plain
+from mr_magics.formats.schema.table import ColumnKinds
 from mr_magics.formats.write.parts import WriteOptions, write_part
 from mr_magics.storage.location import Location, is_disk_full
 
 
 @dataclass(frozen=True)
 class Scan:
+    """One call that a reader needs made before it can cut its files into splits."""
+
     call: Callable[[TaskContext], Any]
     step: StepSpec
     may_compile: bool
 
-    def run(self, attempt: Attempt) -> Any:
+    def run(self, attempt: WorkerAttempt) -> Any:
         task = attempt.task(self.step)
         if self.may_compile:
             host.lend_scanner(task)
         return self.call(task)
 
 
-def write_parts(
-    result: Result,
-    folder: Location,
-    options: WriteOptions,
-    step: StepSpec,
-    run_phase: Callable[[str, Sequence[Any]], list[Any]],
-) -> dict[str, str]:
-    """Each part's name, with that of its staged file. Parquet's parts may first have to agree on types."""
-    parts, types = result.output_parts(), None
-    if options.format == "parquet" and len(parts) > 1 and not are_plain(result.kinds):
-        from mr_magics.formats.write.parquet import common_types
-
-        types = common_types(run_phase("scan", [_SettleTypes(part, result.schema, step) for part in parts]))
-    writes = [Write(part, folder, options, result.schema, step, result.kinds, types) for part in parts]
-    return {f"part-{i:05}{options.suffix}": staged for i, staged in enumerate(run_phase("write", writes))}
-
-
 @dataclass(frozen=True)
-class _SettleTypes:
+class SettleTypes:
+    """The Parquet types of one part, on which all parts must then agree."""
+
     rows: Rows
     schema: Schema | None
     step: StepSpec
 
-    def run(self, attempt: Attempt) -> dict[str, Any]:
+    def run(self, attempt: WorkerAttempt) -> dict[str, Any]:
         from mr_magics.formats.write.parquet import settle_types
 
         attempt.load_code()
@@ -74,7 +61,7 @@ class Write:
     kinds: ColumnKinds = frozenset()
     types: dict[str, Any] | None = None
 
-    def run(self, attempt: Attempt) -> str:
+    def run(self, attempt: WorkerAttempt) -> str:
         """Returns the name of the staged file."""
         attempt.load_code()
         task, staged = attempt.task(self.step), self.folder / f"attempt-{attempt.id}"
@@ -93,7 +80,7 @@ class Write:
 @dataclass(frozen=True)
 class _Watched:
     rows: Rows
-    attempt: Attempt
+    attempt: WorkerAttempt
     task: TaskContext
 
     def __iter__(self) -> Iterator[pl.DataFrame]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 import polars as pl
 
@@ -15,8 +16,7 @@ from mr_magics.engine.plan.stages import StepRef
 from mr_magics.engine.result import LimitReached, Part, PartOutput, PartSpec
 from mr_magics.engine.shipping.task_code import TaskCode
 from mr_magics.engine.worker.attempt import Attempt
-from mr_magics.engine.worker.printing import muted
-from mr_magics.formats.read.files import read_splits
+from mr_magics.formats.read.files import Reading, read_splits
 from mr_magics.programs.combiner_check import CHECK_SETTING
 from mr_magics.programs.program import Combiner, IdentityMapper, MapOutput, Mapper, Program, Programs
 from mr_magics.programs.sink import Sink
@@ -30,22 +30,40 @@ from mr_magics.storage.location import Location
 Consume = Callable[[pl.DataFrame], None]
 NewSink = Callable[[Program, TaskContext], Sink]
 
-
 _SORT_BYTES = 32  # for each row: a sort's prefixes and positions outweigh narrow rows
 
 
 @dataclass(frozen=True)
+class MapInput:
+    """Splits, and the steps whose mappers their records go through."""
+
+    splits: Sequence[Split]
+    steps: Sequence[StepRef]
+
+    @property
+    def size(self) -> int:
+        return sum(split.size for split in self.splits)
+
+    def read(self, task: TaskContext) -> Iterator[Reading]:
+        return read_splits(self.splits, task)
+
+
+@dataclass(frozen=True)
 class MapToRuns:
+    """The map of a stage that shuffles."""
+
     inputs: Sequence[MapInput]  # several only if it runs in order
     shuffle: StepRef
     folder: Location
     may_fold: bool
+    always_combines: bool = False  # also in order; for a trace, which runs so whether it needs to or not
 
     def run(self, attempt: Attempt) -> Runs:
         task = attempt.task(self.shuffle.step)
         with attempt.code() as code, BlockWriter(self.folder / f"run-{attempt.id}") as blocks:
             programs = code.programs[self.shuffle.programs]
-            if code.in_order and programs.combiner_check and task.is_on(CHECK_SETTING):
+            is_checked = programs.combiner_check and task.is_on(CHECK_SETTING)
+            if code.in_order and is_checked and not self.always_combines:
                 # The plain loop has no combiner, and when one ran would show in the state.
                 programs = replace(programs, combiner=None, combiner_check=None)
             output: MapOutput = (
@@ -62,17 +80,17 @@ class MapToRuns:
                 return Runs(None, [], ABANDONED)
             attempt.finish(code)
             if check := programs.combiner_check:
-                with muted(), code.trial() as afresh:
+                with attempt.muted(), code.trial() as afresh:
                     check.run(lambda: afresh()[self.shuffle.programs].combiner_check, task)
             return runs
 
     def _map(self, attempt: Attempt, code: TaskCode, output: MapOutput, programs: Programs) -> None:
         # The key function of `sort_values` must see the variables as the mappers leave them.
         waits = code.in_order and code.has_role("sort_values")
-        spool = spool_for(attempt.task(self.shuffle.step))
+        spool = _spool_for(attempt.task(self.shuffle.step))
         for one in _last_steps(attempt, code, self.inputs):
             new_sink = to_frames(spool.append, programs.groups_by_key) if waits else output.new_sink
-            FusedMappers(attempt, code, one.links, new_sink).run(one.splits)
+            FusedMappers(attempt, code, one.steps, new_sink).run(one)
         for pairs in spool:
             assert isinstance(output, ShuffleOutput)
             output.add(pairs)
@@ -80,46 +98,59 @@ class MapToRuns:
 
 @dataclass(frozen=True)
 class MapToPart:
+    """The map of a stage that does not shuffle."""
+
     inputs: Sequence[MapInput]
     part: PartSpec
     stops_early: bool = False  # as soon as it has the rows that `take` wants
 
     def run(self, attempt: Attempt) -> Part:
         with attempt.code() as code, BlockWriter(self.part.folder / f"part-{attempt.id}") as blocks:
-            output = PartOutput(self.part, blocks, attempt.task(self.inputs[0].links[-1].step))
+            output = PartOutput(self.part, blocks, attempt.task(self.inputs[0].steps[-1].step))
             for one in _last_steps(attempt, code, self.inputs):
-                chain = FusedMappers(attempt, code, one.links, to_frames(output.add))
+                mappers = FusedMappers(attempt, code, one.steps, to_frames(output.add))
                 if not self.stops_early:
-                    chain.run(one.splits)
-                elif (failure := _take(chain, one, output)) or output.is_full:
+                    mappers.run(one)
+                elif (failure := _take(mappers, one, output)) or output.is_full:
                     return replace(output.finish(), failure=failure)
             return output.finish()
 
 
-def _last_steps(attempt: Attempt, code: TaskCode, inputs: Sequence[MapInput]) -> Sequence[MapInput]:
-    return step_by_step(attempt, code, inputs) if code.in_order else inputs
-
-
-def _take(chain: FusedMappers, given: MapInput, output: PartOutput) -> Failure | None:
+def _take(mappers: FusedMappers, given: MapInput, output: PartOutput) -> Failure | None:
     def stop_if_full() -> None:
-        chain.flush()
+        mappers.flush()
         if output.is_full:
             raise LimitReached
 
     try:
-        chain.run(given.splits, stop_if_full)
+        mappers.run(given, stop_if_full)
     except LimitReached:
         pass
     except TaskFailed as failed:
-        chain.salvage()
+        mappers.salvage()
         return failed.failure
     return None
 
 
-@dataclass(frozen=True)
-class MapInput:
-    splits: Sequence[Split]
-    links: Sequence[StepRef]
+def _last_steps(attempt: Attempt, code: TaskCode, inputs: Sequence[MapInput]) -> Sequence[MapInput]:
+    """A task in order fuses no mappers: each runs to its end before the next, as in the plain loop.
+
+    This runs all but each input's last, and returns what is left to do.
+    """
+    if not code.in_order:
+        return inputs
+    inputs = list(inputs)
+    while early := [(one.steps[0].step.number, place) for place, one in enumerate(inputs) if one.steps[1:]]:
+        place = min(early)[1]
+        first, *rest = inputs[place].steps
+        spool = _spool_for(attempt.task(first.step))
+        FusedMappers(attempt, code, [first], to_frames(spool.append)).run(inputs[place])
+        inputs[place] = MapInput([_Spooled(spool)], rest)
+    return inputs
+
+
+def _spool_for(task: TaskContext) -> Spool:
+    return Spool(0, task.temp_folder)
 
 
 @dataclass(frozen=True)
@@ -134,40 +165,29 @@ class _Spooled:
         return map(PairBatch, self.frames)
 
 
-def spool_for(task: TaskContext) -> Spool:
-    return Spool(0, task.temp_folder)
-
-
-def step_by_step(attempt: Attempt, code: TaskCode, inputs: Sequence[MapInput]) -> list[MapInput]:
-    """Runs all but each input's last mapper, each to its end before the next, as the plain loop does."""
-    inputs = list(inputs)
-    while early := [(one.links[0].step.number, place) for place, one in enumerate(inputs) if one.links[1:]]:
-        place = min(early)[1]
-        first, *rest = inputs[place].links
-        spool = spool_for(attempt.task(first.step))
-        FusedMappers(attempt, code, [first], to_frames(spool.append)).run(inputs[place].splits)
-        inputs[place] = MapInput([_Spooled(spool)], rest)
-    return inputs
-
-
 class FusedMappers:
-    """Each mapper's sink feeds the next mapper."""
+    """Mappers that run in one pass, with nothing stored between them.
 
-    def __init__(self, attempt: Attempt, code: TaskCode, links: Sequence[StepRef], new_sink: NewSink) -> None:
-        self._attempt, self._code, self._first = attempt, code, links[0]
-        self._tasks = [attempt.task(link.step) for link in links]
+    batches ─► mapper 0 ─► sink 0 ─► mapper 1 ─► sink 1 ─► ... ─► the last mapper ─► `last_sink`
+    """
+
+    def __init__(
+        self, attempt: Attempt, code: TaskCode, steps: Sequence[StepRef], last_sink: NewSink
+    ) -> None:
+        self._attempt, self._code, self._first = attempt, code, steps[0]
+        self._tasks = [attempt.task(ref.step) for ref in steps]
+        self._mappers = [_mapper(code, ref) for ref in steps]
         self._counted = [task.counters[counters.MAP_OUTPUT_RECORDS] for task in self._tasks]
-        self._sinks: list[Sink] = []
-        for link, task in reversed(list(zip(links, self._tasks, strict=True))):
-            self._sinks.insert(0, sink := new_sink(mapper := _mapper(code, link), task))
-            new_sink = to_frames(_feeding(mapper, sink, task))
+        new_sinks = [*(to_frames(partial(self._map, place)) for place in range(1, len(steps))), last_sink]
+        self._sinks = [
+            new_sink(mapper, task)
+            for new_sink, mapper, task in zip(new_sinks, self._mappers, self._tasks, strict=True)
+        ]
 
-    def run(self, splits: Sequence[Split], after_progress: Callable[[], None] = lambda: None) -> None:
-        task, sink = self._tasks[0], self._sinks[0]
-        mapper = _mapper(self._code, self._first)
+    def run(self, given: MapInput, after_progress: Callable[[], None] = lambda: None) -> None:
+        mapper, sink, task = self._mappers[0], self._sinks[0], self._tasks[0]
         readings = (
-            (split, self._read(split, batches, after_progress))
-            for split, batches in read_splits(splits, task)
+            (split, self._read(split, batches, after_progress)) for split, batches in given.read(task)
         )
         if mapper.per_split:
             for split, batches in readings:
@@ -192,6 +212,11 @@ class FusedMappers:
             except TaskFailed:
                 continue
 
+    def _map(self, place: int, pairs: pl.DataFrame) -> None:
+        """What one sink has collected, through the next mapper."""
+        self._tasks[place].counters[counters.MAP_INPUT_RECORDS] += pairs.height
+        self._mappers[place].run([PairBatch(pairs)], self._sinks[place], self._tasks[place])
+
     def _count_pairs(self) -> None:
         for task, before, sink in zip(self._tasks, self._counted, self._sinks, strict=True):
             task.counters[counters.MAP_OUTPUT_RECORDS] = before + sink.count
@@ -203,17 +228,22 @@ class FusedMappers:
     def _read(
         self, split: Split, batches: Iterable[Batch], after_progress: Callable[[], None]
     ) -> Iterator[Batch]:
+        """Counts each batch as the first mapper gets through it. The next heartbeat carries the totals."""
         attempt, task = self._attempt, self._tasks[0]
         self._enter(split)
         end = attempt.bytes_done + split.size
 
-        def then() -> None:
+        def advance(batch: Batch, bytes_before: int, records_before: int, share: float) -> None:
+            attempt.bytes_done = bytes_before + int(batch.size * share)
+            task.counters[counters.MAP_INPUT_RECORDS] = records_before + round(len(batch) * share)
             self._count_pairs()
             self._code.look()
             after_progress()
 
         for batch in batches:
-            task.on_progress = _progress(batch, attempt, task, then)
+            task.on_progress = partial(
+                advance, batch, attempt.bytes_done, task.counters[counters.MAP_INPUT_RECORDS]
+            )
             yield batch
             task.reached(1.0)
         task.on_progress = lambda share: None
@@ -222,21 +252,8 @@ class FusedMappers:
             task.counters[counters.BYTES_READ] += split.size
 
 
-def _progress(
-    batch: Batch, attempt: Attempt, task: TaskContext, then: Callable[[], None]
-) -> Callable[[float], None]:
-    bytes_before, records_before = attempt.bytes_done, task.counters[counters.MAP_INPUT_RECORDS]
-
-    def advance(share: float) -> None:
-        attempt.bytes_done = bytes_before + int(batch.size * share)
-        task.counters[counters.MAP_INPUT_RECORDS] = records_before + round(len(batch) * share)
-        then()
-
-    return advance
-
-
-def _mapper(code: TaskCode, link: StepRef) -> Mapper:
-    return code.programs[link.programs].mapper or IdentityMapper()
+def _mapper(code: TaskCode, ref: StepRef) -> Mapper:
+    return code.programs[ref.programs].mapper or IdentityMapper()
 
 
 def to_frames(consume: Consume, grouped: bool = False) -> NewSink:
@@ -250,15 +267,12 @@ def to_frames(consume: Consume, grouped: bool = False) -> NewSink:
     return new_sink
 
 
-def _feeding(mapper: Mapper, sink: Sink, task: TaskContext) -> Consume:
-    def feed(pairs: pl.DataFrame) -> None:
-        task.counters[counters.MAP_INPUT_RECORDS] += pairs.height
-        mapper.run([PairBatch(pairs)], sink, task)
-
-    return feed
-
-
 class ShuffleOutput:
+    """Buffers a map's pairs. Each full buffer is folded or combined, sorted, and spilled as one run.
+
+    A Python step that groups by key alone has the compiler's `Grouping` in its place.
+    """
+
     def __init__(
         self, programs: Programs, fold: ColumnFold | None, blocks: BlockWriter, task: TaskContext
     ) -> None:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -27,7 +27,7 @@ from mr_magics.storage.location import concurrently
 class Reduce:
     manifest: BlockFile
     ranges: Sequence[tuple[KeyRange, int]]  # with the bytes that the driver expects; several if in order
-    link: StepRef
+    shuffle: StepRef
     part: PartSpec
     is_folded: bool
 
@@ -37,30 +37,18 @@ class Reduce:
 
     def _reduce(self, attempt: Attempt, code: TaskCode, number: int) -> Part:
         code.begin_split()
-        programs, task = code.programs[self.link.programs], attempt.task(self.link.step)
-        assert programs.reducer
+        programs, task = code.programs[self.shuffle.programs], attempt.task(self.shuffle.step)
         keys, size = self.ranges[number]
         files = read_manifest(self.manifest)
         if programs.grouping:
             batches, found = programs.grouping.groups(files, keys, self.is_folded, task)
         else:
             batches, found = _sorted_groups(files, keys, programs.shuffle, task)
-        reading = _Reading(attempt, code, task, size / max(1, found))
+        reducer = ReducerRun(attempt, code, self.shuffle, size / max(1, found))
         with BlockWriter(self.part.folder / f"part-{attempt.id}-{number}") as blocks:
             output = PartOutput(self.part, blocks, task)
-
-            def consume(pairs: pl.DataFrame) -> None:
-                task.counters[counters.REDUCE_OUTPUT_RECORDS] += pairs.height
-                task.counters[counters.REDUCE_OUTPUT_BYTES] += columns.size_of(pairs)
-                output.add(pairs)
-
-            sink = programs.reducer.new_sink(consume, task)
-            counted = reading.counted(batches)
-            programs.reducer.run(counted, sink, task)
-            for _ in counted:  # an external program may stop reading early
-                pass
-            sink.flush()
-            return replace(output.finish(), records_in=reading.rows, largest_group=reading.largest)
+            reducer.run(batches, output.add)
+            return replace(output.finish(), records_in=reducer.rows, largest_group=reducer.largest)
 
 
 def _sorted_groups(
@@ -75,23 +63,32 @@ def _sorted_groups(
     return groups(merge(runs, spec.order, task), spec.grouping, task), sum(run.size for run in runs)
 
 
-def _tally(batch: Groups) -> GroupTally:
-    records, rows, first = record_counts(batch), int(batch.sizes.sum()), batch.frames[0]
-    row, size = records.arg_max() or 0, columns.size_of(first) * rows // first.height
-    return GroupTally(
-        len(batch), int(records.sum()), rows, size, (columns.value_at(batch.keys, row), records[row])
-    )
+class ReducerRun:
+    """Gives a reducer its groups, and counts what goes in and what comes out."""
 
-
-class _Reading:
-    """Counts what the reducer is given."""
-
-    def __init__(self, attempt: Attempt, code: TaskCode, task: TaskContext, scale: float) -> None:
+    def __init__(self, attempt: Attempt, code: TaskCode, ref: StepRef, scale: float = 1.0) -> None:
+        """`scale` turns the bytes that it reads into those that the driver has estimated."""
         self.rows = 0
         self.largest: tuple[str, int] | None = None
-        self._attempt, self._code, self._task, self._scale = attempt, code, task, scale
+        self._attempt, self._code, self._task, self._scale = attempt, code, attempt.task(ref.step), scale
+        self._reducer = code.programs[ref.programs].reducer
 
-    def counted(self, batches: Iterable[Any]) -> Iterator[Any]:
+    def run(self, batches: Iterable[Any], consume: Callable[[pl.DataFrame], None]) -> None:
+        assert self._reducer
+        task = self._task
+
+        def count(pairs: pl.DataFrame) -> None:
+            task.counters[counters.REDUCE_OUTPUT_RECORDS] += pairs.height
+            task.counters[counters.REDUCE_OUTPUT_BYTES] += columns.size_of(pairs)
+            consume(pairs)
+
+        sink, counted = self._reducer.new_sink(count, task), self._counted(batches)
+        self._reducer.run(counted, sink, task)
+        for _ in counted:  # an external program may stop reading early
+            pass
+        sink.flush()
+
+    def _counted(self, batches: Iterable[Any]) -> Iterator[Any]:
         attempt, task = self._attempt, self._task
         for batch in batches:
             group_count, records, rows, size, (key, most) = (
@@ -111,3 +108,11 @@ class _Reading:
             task.on_progress = advance
             yield batch
             task.reached(1.0)
+
+
+def _tally(batch: Groups) -> GroupTally:
+    records, rows, first = record_counts(batch), int(batch.sizes.sum()), batch.frames[0]
+    row, size = records.arg_max() or 0, columns.size_of(first) * rows // first.height
+    return GroupTally(
+        len(batch), int(records.sum()), rows, size, (columns.value_at(batch.keys, row), records[row])
+    )

@@ -81,9 +81,9 @@ class SharedProcessLock:
 
 
 class JobCode:
-    def __init__(self, parcel: CodeBundle, environment: KernelEnvironment, worker: str) -> None:
-        self._parcel, self._environment, self._worker = parcel, environment, worker
-        self._turns = SharedProcessLock()
+    def __init__(self, bundle: CodeBundle, environment: KernelEnvironment, worker: str) -> None:
+        self._bundle, self._environment, self._worker = bundle, environment, worker
+        self._copy_lock = SharedProcessLock()
         self._code: Code | None = None
         self._classes: dict[type, dict[str, Any]] = {}  # each with its attributes
         self._is_ready = self._is_spoilt = False
@@ -94,7 +94,7 @@ class JobCode:
     def lent(self, rules: StateRules, task_for: TaskFor, check: Callable[[], None]) -> Iterator[TaskCode]:
         """Threads share the copy, unless their task could change it."""
         turn = uuid.uuid4().hex if rules.may_change or rules.in_order else f"{bool(rules.uses)} {rules.saved}"
-        with self._turns.borrowed(turn, partial(self._arranged, rules, task_for), check):
+        with self._copy_lock.borrowed(turn, partial(self._arranged, rules, task_for), check):
             assert self._code
             self._apply(rules, only_this_thread=True)
             code = TaskCode(self._code, rules, {**self._environment.values, **rules.process})
@@ -106,7 +106,7 @@ class JobCode:
     @contextlib.contextmanager
     def _arranged(self, rules: StateRules, task_for: TaskFor) -> Iterator[None]:
         # A process has each of the notebook's classes once, and it may be the kernel, or serve other jobs.
-        theirs = _attributes(known_classes(self._parcel.label.classes))
+        theirs = _attributes(known_classes(self._bundle.manifest.classes))
         try:
             is_stale = self._is_spoilt or self._saved not in (None, rules.saved)
             if self._code is None or (rules.uses and is_stale):
@@ -126,11 +126,14 @@ class JobCode:
         copies_large, self._code = bool(self._code and self._code.copies_large), None
         self._environment.forget_modules()
         try:
-            variables, classes = self._parcel.load()
+            variables, classes = self._bundle.load()
         except (ImportError, AttributeError) as error:
             reason = f"{self._worker} cannot load the job's code ({error})"
             raise TaskFailed(Failure(f"{reason}; every worker needs the notebook's packages")) from None
-        self._code, self._classes = Code(variables, self._parcel.label.programs), {cls: {} for cls in classes}
+        self._code, self._classes = (
+            Code(variables, self._bundle.manifest.programs),
+            {cls: {} for cls in classes},
+        )
         self._code.copies_large = copies_large
         self._is_ready, self._is_spoilt, self._saved = False, False, None
 
@@ -146,7 +149,7 @@ class JobCode:
 
     def _initialize(self, code: Code, task_for: TaskFor) -> None:
         self._apply(StateRules(), only_this_thread=False)  # importing a library may have drawn a number
-        if imports := self._parcel.label.imports:
+        if imports := self._bundle.manifest.imports:
             for name in imports:
                 with contextlib.suppress(Exception):  # the function meets it again, and is blamed
                     importlib.import_module(name)
@@ -213,7 +216,7 @@ _GARBAGE_BYTES = 16 << 20
 _workspaces: dict[str, Workspace] = {}
 _released: deque[str] = deque(maxlen=1000)  # a stopped job's task may arrive after its end
 _lock = threading.Lock()
-_turns = SharedProcessLock()
+_process_lock = SharedProcessLock()
 _tidy_size = 0
 
 
@@ -222,22 +225,22 @@ class Workspace:
         self._job, self._environment = job, KernelEnvironment(job.environment)
         os.makedirs(job.local_folder or local_folder, mode=0o700, exist_ok=True)
         self.folder = os.path.join(job.local_folder or local_folder, f"{job.id}-{uuid.uuid4().hex[:8]}")
-        self._parcel = CodeBundle(job.code, self.folder)
-        self.code = JobCode(self._parcel, self._environment, worker)
+        self._bundle = CodeBundle(job.code, self.folder)
+        self.code = JobCode(self._bundle, self._environment, worker)
         os.mkdir(self.folder, mode=0o700)
 
     @contextlib.contextmanager
     def entered(self, check: Callable[[], None]) -> Iterator[None]:
-        with _turns.borrowed(self._job.id, self._arranged, check), self._environment.in_thread():
+        with _process_lock.borrowed(self._job.id, self._arranged, check), self._environment.in_thread():
             yield
 
     @contextlib.contextmanager
     def _arranged(self) -> Iterator[None]:
-        job, parcel, is_ours = self._job, self._parcel, bool(self._job.local_folder)
+        job, bundle, is_ours = self._job, self._bundle, bool(self._job.local_folder)
         folder = job.folder if os.path.isdir(job.folder) else self.folder
-        if parcel.label.files and not (is_ours and parcel.label.files_are_in_place):
-            folder = parcel.unpack_files()
-        paths = [folder] if is_ours else [parcel.modules_folder, folder]
+        if bundle.manifest.files and not (is_ours and bundle.manifest.files_are_in_place):
+            folder = bundle.unpack_files()
+        paths = [folder] if is_ours else [bundle.modules_folder, folder]
         with capturing(), contextlib.chdir(folder), self._environment.in_process(paths):
             yield
 

@@ -28,7 +28,7 @@ from mr_magics.formats.read.source import Member, Source, open_stored
 from mr_magics.formats.read.text import PEEK, can_split
 from mr_magics.formats.records import RecordBatch
 from mr_magics.storage.listing import ARCHIVE_NAME
-from mr_magics.storage.location import CONCURRENT_REQUESTS, InputFile, concurrently
+from mr_magics.storage.location import CONCURRENT_REQUESTS, InputFile, Location, concurrently
 from mr_magics.storage.versions import FileChanged, ListedFile
 
 Reading = tuple[Split, Iterator[Batch]]
@@ -188,7 +188,7 @@ class FilePlan:
     def size(self) -> int:
         return sum(file.size for file in self.files)
 
-    def splits(self, split_size: int, run_all: RunAll) -> list[Split]:
+    def splits(self, split_size: int, run_all: RunAll, folder: Location | None = None) -> list[Split]:
         options, listing = self.options, uuid.uuid4().hex
         if options.raw and not options.split_size:
             split_size = max(split_size, HADOOP_BLOCK)

@@ -19,6 +19,7 @@ from mr_magics.core.pickling import ClassNotingPickler, freeze, register_class
 from mr_magics.core.task import TaskContext
 from mr_magics.core.text import repeated
 from mr_magics.formats.records import as_dicts, can_name_fields, encode_records, row_numbers
+from mr_magics.storage.location import Location
 
 _PARTITION_BYTES = 64 << 20  # stands in for a size that only computing the partition would tell
 
@@ -42,7 +43,7 @@ class RecordPlan:
     notes: tuple[str, ...] = ()
     positional_keys: bool = True
 
-    def splits(self, split_size: int, run_all: RunAll) -> list[Split]:
+    def splits(self, split_size: int, run_all: RunAll, folder: Location | None = None) -> list[Split]:
         ranges = shares(self.pairs.height, self.size, split_size)
         return [RecordSplit(self.pairs[first:last], size) for first, last, size in ranges]
 
@@ -172,7 +173,7 @@ class PandasPlan:
     positional_keys: bool
     notes: tuple[str, ...] = ()
 
-    def splits(self, split_size: int, run_all: RunAll) -> list[Split]:
+    def splits(self, split_size: int, run_all: RunAll, folder: Location | None = None) -> list[Split]:
         ranges = shares(len(self.frame), self.size, split_size)
         return [PandasSplit(freeze(self.frame.iloc[first:last]), size) for first, last, size in ranges]
 
@@ -189,7 +190,7 @@ class DaskPlan:
     def size(self) -> int:
         return len(self.partitions) * _PARTITION_BYTES
 
-    def splits(self, split_size: int, run_all: RunAll) -> list[Split]:
+    def splits(self, split_size: int, run_all: RunAll, folder: Location | None = None) -> list[Split]:
         """One for each partition, with only the tasks that it needs."""
         from dask.optimization import cull
 

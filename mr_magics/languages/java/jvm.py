@@ -19,11 +19,11 @@ from xml.etree import ElementTree
 
 from mr_magics.core import counters
 from mr_magics.core.counters import Counters
-from mr_magics.core.errors import Failure
 from mr_magics.core.processes import ProcessGroup
-from mr_magics.core.snapshot import Phase, StepSnapshot
+from mr_magics.core.snapshot import Phase, Snapshot, StepSnapshot
 from mr_magics.core.task import Log
 from mr_magics.core.text import ending
+from mr_magics.engine.driver.progress import Progress
 from mr_magics.languages.java.build import JavaProgram, hadoop_jars, jdk_tool, our_classes
 from mr_magics.storage.location import Location
 
@@ -155,23 +155,23 @@ def read_status(file: Path) -> list[HadoopJob]:
     return [HadoopJob(**job) for job in json.loads(file.read_bytes())] if file.exists() else []
 
 
-class JavaProgress:
-    def __init__(self, planned: Sequence[StepSnapshot]) -> None:
-        self._steps, self._log = planned, ""
+class JavaProgress(Progress):
+    def __init__(self, first: Snapshot) -> None:
+        super().__init__(first)
+        self._steps: Sequence[StepSnapshot] = first.steps
+        self._log = ""
 
     def update(self, jobs: Sequence[HadoopJob], log: str) -> None:
         earlier = {step.number: step for step in self._steps}
         steps = [_as_step(number, jobs, earlier.get(number, _UNSEEN)) for number in range(1, len(jobs) + 1)]
         self._steps, self._log = steps or self._steps, log
+        self.note(*(note for job in jobs for note in job.notes()))
 
     def steps(self) -> Sequence[StepSnapshot]:
         return self._steps
 
     def logs(self) -> list[str]:
         return [self._log]
-
-    def bad_records(self) -> list[Failure]:
-        return []
 
 
 def _as_step(number: int, jobs: Sequence[HadoopJob], earlier: StepSnapshot) -> StepSnapshot:

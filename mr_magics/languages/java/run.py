@@ -87,8 +87,8 @@ class JavaRunner:
             source=run.source,
             steps=(step,),
         )
-        self._progress = JavaProgress(first.steps)
-        self.monitor = Monitor(first, self._progress, settings)
+        self._progress = JavaProgress(first)
+        self.monitor = Monitor(self._progress, settings)
 
     def run(self) -> Result:
         try:
@@ -131,7 +131,6 @@ class JavaRunner:
     def _look(self, stdout: Printed, stderr: Printed) -> None:
         self._jobs, self.stdout = read_status(self._folder / STATUS), str(stdout.start)
         self._progress.update(self._jobs, without_routine_warnings(str(stderr.start)) + self.stdout)
-        self.monitor.notes = list(dict.fromkeys(note for job in self._jobs for note in job.notes()))
         self.monitor.publish_if_due()
 
     def _on_disk(self, job: HadoopJob) -> Path | None:
@@ -140,14 +139,14 @@ class JavaRunner:
 
     def _last_output(self) -> Path | None:
         if not self._jobs:
-            self.monitor.notes.append(f"{self._run.program.main_class} submitted no job")
+            self._progress.note(f"{self._run.program.main_class} submitted no job")
         return self._on_disk(self._jobs[-1]) if self._jobs else None
 
     def _result(self, folder: Path | None) -> Result:
         separator = self._jobs[-1].separator if self._jobs else "\t"
         task = TaskContext(step=len(self._jobs), cancelled=self.stopping)
         result = as_result(output_files(folder), separator, self._run.schema, self._settings, task)
-        self.monitor.notes += result.notes
+        self._progress.note(*result.notes)
         return result
 
 

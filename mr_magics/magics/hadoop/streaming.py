@@ -15,8 +15,9 @@ from xml.etree import ElementTree
 from mr_magics.core import settings
 from mr_magics.core.errors import UsageError, unknown_name
 from mr_magics.core.settings import Settings
+from mr_magics.engine.driver.output import Destination
 from mr_magics.engine.driver.run import Driver
-from mr_magics.engine.driver.submission import Destination, submit
+from mr_magics.engine.driver.submission import submit
 from mr_magics.engine.plan import graph
 from mr_magics.engine.plan.stages import BuiltStep
 from mr_magics.formats.read.files import HADOOP_BLOCK
@@ -24,6 +25,7 @@ from mr_magics.formats.read.options import ReadOptions
 from mr_magics.formats.write.parts import WriteOptions
 from mr_magics.job import Job, start
 from mr_magics.languages.hadoop import Properties
+from mr_magics.languages.registry import build
 from mr_magics.languages.streaming.build import INPUT_FORMAT, INPUT_FORMATS, Streaming
 from mr_magics.step import Step
 from mr_magics.storage.listing import list_inputs
@@ -95,7 +97,7 @@ def run_streaming(arguments: list[str], source: str) -> Job:
         f"Ignored {option}, which has no effect here\n" for option in IGNORED if option in single
     )
     node = graph.Apply((files,), Step(_Built(replace(built, log=ignored + built.log))))
-    driver = Driver(submit(node, current, properties.text("mapreduce.job.name"), destination, source))
+    driver = Driver(submit(node, build, current, properties.text("mapreduce.job.name"), destination, source))
     return start(driver, wait="-background" not in single)
 
 
