@@ -2,17 +2,15 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Callable, Sequence
-from itertools import repeat
 from typing import Any
 
 import polars as pl
 
 from mr_magics.core import columns
 from mr_magics.core.batch import Batch
-
-_UNFIT_IN_A_NAME = re.compile("[\0\ud800-\udfff]")
+from mr_magics.core.columns import as_dicts as as_dicts
+from mr_magics.core.columns import can_name_fields as can_name_fields
 
 
 class RecordBatch(Batch):
@@ -78,16 +76,6 @@ def _as_column(field: pl.Series | Sequence[Any]) -> pl.Series:
 
 def row_numbers(rows: range) -> pl.Series:
     return pl.int_range(rows.start, rows.stop, dtype=pl.Int64, eager=True)
-
-
-def as_dicts(names: Sequence[Any], fields: Sequence[Sequence[Any]], count: int) -> list[Any]:
-    rows = zip(*fields, strict=True) if fields else repeat((), count)
-    return list(map(dict, map(zip, repeat(names), rows)))
-
-
-def can_name_fields(names: Sequence[Any]) -> bool:
-    """Whether a dict with these keys can be a Struct."""
-    return bool(names) and all(type(name) is str and not _UNFIT_IN_A_NAME.search(name) for name in names)
 
 
 def encode_records(values: Sequence[Any]) -> pl.Series:

@@ -86,7 +86,8 @@ class PythonMapper(Interpreted, Mapper):
                 self.map(batch, caller, task, self.note)
 
     def map(self, batch: Batch, caller: Caller, task: TaskContext, obstacle: str) -> None:
-        keys, caller.context.input_file = batch.keys() if self.reads_key else range(len(batch)), batch.file
+        keys = batch.keys() if self.reads_key or task.in_kernel else range(len(batch))
+        caller.context.input_file = batch.file
         caller.run(keys, batch.values(), partial(with_record, batch), task.reached)
         task.note_run("mapper", len(batch), obstacle)
 
@@ -107,7 +108,7 @@ class PythonReducer(Interpreted, Reducer):
         caller.run(
             columns.decode(batch.keys), values_of(batch, task), partial(with_record, batch), task.reached
         )
-        task.note_run("reducer", len(batch), obstacle)
+        task.note_run(self.user.role, len(batch), obstacle)
 
 
 class PythonCombiner(Interpreted, Combiner):
