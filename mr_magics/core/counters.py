@@ -71,6 +71,10 @@ class Counters(Mapping[Name, int]):
     """Read-only totals: `counters["group", "name"]`, or `counters["Map input records"]` by name alone.
 
     As in Hadoop, one that was never counted reads as 0, if it is built in or is asked for with its group.
+
+    >>> totals = Counters({("Lines", "blank"): 2}, {("Lines", "blank"): 1})
+    >>> totals["Lines", "blank"], totals["blank"], totals["Lines", "long"]
+    (3, 3, 0)
     """
 
     def __init__(self, *parts: Mapping[Name, int]) -> None:

@@ -77,7 +77,14 @@ _freezer = _Freezer()
 
 
 def freeze(value: object) -> bytes:
-    """The value as it is now; `pickle.loads` gives it back."""
+    """The value as it is now; `pickle.loads` gives it back.
+
+    >>> import pickle
+    >>> frozen = freeze(value := [1])
+    >>> value.append(2)
+    >>> pickle.loads(frozen)
+    [1]
+    """
     chunks, pickler = _freezer.chunks, _freezer.pickler
     try:
         pickler.dump(value)

@@ -1,4 +1,4 @@
-"""Child processes: the environment of a worker, and a group that never outlives its use."""
+"""Child processes: a group that never outlives its use, and the environment of a worker."""
 
 from __future__ import annotations
 

@@ -32,7 +32,11 @@ class Settings:
 
 
 def parse_size(size: object) -> int:
-    """Bytes, from a number or from text such as `"64MB"` or `"1.5 GiB"`."""
+    """Bytes, from a number or from text such as `"64MB"` or `"1.5 GiB"`.
+
+    >>> parse_size("64MB"), parse_size("1.5 KiB")
+    (64000000, 1536)
+    """
     found = re.fullmatch(r"(\d+(?:\.\d+)?(?:e\+?\d+)?) *(?:([kmgt])(i?))?b?", str(size).strip().lower())
     if found:
         number, prefix, binary = found.groups()

@@ -18,6 +18,7 @@ def is_owner() -> bool:
 
 
 def at_exit(turn: int, action: Callable[[], None]) -> None:
+    """`turn` is one of `JOBS`, `CLUSTERS` and `SCRATCH`."""
     _actions[action] = turn
     # The newest handler runs first, and ours must run before Dask's.
     atexit.unregister(_end)

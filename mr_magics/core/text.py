@@ -39,7 +39,11 @@ def size(amount: float) -> str:
 
 
 def share(part: int, whole: int) -> str:
-    """A percentage that is never rounded to none or to all."""
+    """A percentage that is never rounded to none or to all.
+
+    >>> share(1, 3), share(1, 5000), share(4999, 5000)
+    ('33%', 'under 0.1%', 'over 99.9%')
+    """
     percent = 100 * part / whole
     if 0 < percent < 0.1 or 99.9 < percent < 100:
         return "under 0.1%" if percent < 1 else "over 99.9%"

@@ -23,14 +23,13 @@ from mr_magics.core.settings import state_folder
 from mr_magics.core.snapshot import AttemptSnapshot, Phase, Snapshot, State, StepSnapshot
 
 Record = TypeVar("Record")
-_SILENT_SECONDS = 300  # after which a kernel on another machine counts as dead
-_CLOCK_SLACK = 5
-
 
 VERSION = 1
 MOST_JOBS, MOST_BYTES = 1000, 50_000_000
 FAULTS = (sqlite3.Error, OSError, ValueError, TypeError)  # the last two from rows that are not our JSON
 
+_SILENT_SECONDS = 300  # after which a kernel on another machine counts as dead
+_CLOCK_SLACK = 5
 _WAIT_SECONDS = 2
 _SCHEMA = (
     "CREATE TABLE IF NOT EXISTS jobs (id TEXT PRIMARY KEY, started REAL, size INT, kill INT DEFAULT 0,"
@@ -47,6 +46,8 @@ _TRIM = """DELETE FROM jobs WHERE rowid IN (SELECT rowid FROM (
 
 @dataclass(frozen=True)
 class HistoryEntry:
+    """What a list of jobs shows of one, and which kernel runs it."""
+
     id: str
     name: str
     state: State

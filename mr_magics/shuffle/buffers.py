@@ -111,7 +111,11 @@ def row_sizes(frame: pl.DataFrame) -> Rows:
 
 
 def boundaries(sizes: Rows, size: int) -> list[int]:
-    """The first row of each slice, and then the number of rows."""
+    """The first row of each slice of about `size` bytes, and then the number of rows.
+
+    >>> boundaries(np.array([60, 60, 30, 500, 10]), 100)
+    [0, 2, 4, 5]
+    """
     slice_of_row = (np.cumsum(sizes) - sizes) // size
     return [0, *(np.flatnonzero(np.diff(slice_of_row)) + 1).tolist(), len(sizes)]
 

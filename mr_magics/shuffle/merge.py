@@ -20,7 +20,16 @@ from mr_magics.shuffle.runs import Run
 
 
 def merge(runs: Sequence[Run], order: ordering.Order, task: TaskContext) -> Iterator[pl.DataFrame]:
-    """Sorted frames. Equal rows keep the order of their runs, and their order within a run."""
+    """Sorted frames. Equal rows keep the order of their runs, and their order within a run.
+
+    It is `heapq.merge`, a frame at a time. Too many runs to read at once are first merged in sets, on disk.
+
+    >>> def run(*rows):
+    ...     return Run([pl.DataFrame(rows, ["key", "value"], orient="row")], size=100, largest_frame=100)
+    >>> runs = [run(("be", 1), ("to", 2)), run(("be", 3), ("or", 4))]
+    >>> pl.concat(merge(runs, BY_KEY.order, TaskContext())).rows()
+    [('be', 1), ('be', 3), ('or', 4), ('to', 2)]
+    """
     while len(sets := _mergeable_sets(runs, task.limits)) > 1:
         task.counters[counters.MERGE_PASSES] += 1
         runs = [_merge_to_disk(neighbours, order, task) for neighbours in sets]
@@ -108,8 +117,17 @@ class _OpenGroup:
 
 
 def groups(frames: Iterable[pl.DataFrame], grouping: ordering.Order, task: TaskContext) -> Iterator[Groups]:
+    """`itertools.groupby` for sorted frames. A group may span frames, and a large one waits on disk.
+
+    >>> frames = [pl.DataFrame({"key": ["a", "b", "c"]}), pl.DataFrame({"key": ["c", "d"]})]
+    >>> for batch in groups(frames, BY_KEY.grouping, TaskContext()):
+    ...     print(batch.keys.to_list(), batch.sizes.to_list())
+    ['a', 'b'] [1, 1]
+    ['c'] [2]
+    ['d'] [1]
+    """
     last: _OpenGroup | None = None
-    for frame in (piece for merged in frames for piece in buffers.slices(merged, task.limits.chunk)):
+    for frame in (rows for merged in frames for rows in buffers.slices(merged, task.limits.chunk)):
         starts = ordering.group_starts(frame, grouping)
         if last and ordering.row_key(frame, 0, grouping) == last.identity:
             starts = starts[1:]
@@ -138,6 +156,8 @@ def group_numbers(batch: Groups) -> pl.Series:
 
 
 class ColumnFold(Protocol):
+    """Turns pairs into one row of totals for each key. Such a row has a "count" in place of a "value"."""
+
     def kind(self, pairs: pl.DataFrame) -> str | None:
         """What these values fold as, or `None` if they do not. Only frames of one kind fold together."""
 

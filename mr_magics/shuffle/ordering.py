@@ -1,6 +1,7 @@
 """What a shuffle sorts by, and how it sorts and compares the rows of frames.
 
-Grouping, `order_by`, secondary sort, joins and partitioners are all specs.
+Grouping, `order_by`, secondary sort, joins and partitioners are all specs. Polars sorts a typed column
+itself. Any other, such as one of pickles, needs a companion column of sort bytes to be sortable.
 """
 
 from __future__ import annotations
@@ -19,6 +20,7 @@ from mr_magics.core import columns
 from mr_magics.shuffle.keys import reverse_order, sort_bytes
 
 PARTITION = "partition"
+_ROUGH_ROWS = 1000
 
 
 @dataclass(frozen=True)
@@ -48,10 +50,8 @@ class ShuffleSpec:
 
 BY_KEY = ShuffleSpec((SortColumn("key"),), group=1)
 
-
 Order = Sequence[SortColumn]
 Rows = npt.NDArray[np.int64]
-_ROUGH_ROWS = 1000
 
 
 def _companion(name: str) -> str:
@@ -101,7 +101,12 @@ def concat(frames: Sequence[pl.DataFrame], order: Order) -> pl.DataFrame:
 
 
 def sort(frame: pl.DataFrame, order: Order) -> pl.DataFrame:
-    """A stable sort of a sortable frame."""
+    """A stable sort of a sortable frame: Python's `sorted`, but with an order among all types of key.
+
+    >>> pairs = columns.pair_frame(columns.encode(["b", 2, None, "b"]), columns.encode([1, 2, 3, 4]))
+    >>> columns.decode_pairs(sort(sortable(pairs, BY_KEY.order), BY_KEY.order))
+    [(None, 3), (2, 2), ('b', 1), ('b', 4)]
+    """
     by = [(leaf, column.descending) for column in order for leaf in leaves(frame, column.name)]
     by = [(leaf, descending) for leaf, descending in by if not _all_false(leaf)]
     if not by or frame.height < 2:
@@ -141,7 +146,11 @@ def _all_false(leaf: pl.Series) -> bool:
 
 
 def group_starts(frame: pl.DataFrame, grouping: Order) -> Rows:
-    """The first row of each group in a sorted frame."""
+    """The first row of each group in a sorted frame.
+
+    >>> group_starts(pl.DataFrame({"key": ["a", "a", "b", "c", "c"]}), BY_KEY.grouping).tolist()
+    [0, 2, 3]
+    """
     starts = np.zeros(frame.height, dtype=bool)
     starts[0] = True
     for column in grouping:
@@ -170,6 +179,10 @@ def row_keys(frame: pl.DataFrame, rows: Rows, order: Order) -> list[bytes]:
 
 
 def rows_before(frame: pl.DataFrame, bound: bytes, order: Order, *, inclusive: bool = False) -> int:
-    """How many rows of a sorted frame come before the bound."""
+    """How many rows of a sorted frame come before the bound.
+
+    >>> rows_before(pl.DataFrame({"key": [1, 5, 5, 9]}), sort_bytes(5), BY_KEY.order, inclusive=True)
+    3
+    """
     search = bisect.bisect_right if inclusive else bisect.bisect_left
     return search(range(frame.height), bound, key=lambda row: row_key(frame, row, order))

@@ -22,7 +22,6 @@ SAMPLES = 128
 KEY_PREFIX = 256
 """Indexes and samples keep only this much of a key. Bounds are no longer, so comparisons still hold."""
 
-
 UNFOLDED, ABANDONED = "unfolded", "abandoned"
 
 
@@ -41,12 +40,6 @@ class KeyRange(NamedTuple):
         return self.low <= last_key and first_key < self.high and self.low < self.high
 
 
-def _quantiles(samples: list[Sample], shares: Iterable[float]) -> list[bytes]:
-    samples = sorted(samples)
-    ends = list(accumulate(sample.size for sample in samples))
-    return [samples[bisect.bisect_right(ends, share * ends[-1])].key for share in shares]
-
-
 def thin(samples: list[Sample]) -> list[Sample]:
     if len(samples) <= SAMPLES:
         return samples
@@ -54,13 +47,14 @@ def thin(samples: list[Sample]) -> list[Sample]:
     return [Sample(key, size) for key in _quantiles(samples, ((i + 0.5) / SAMPLES for i in range(SAMPLES)))]
 
 
-def _between(bounds: list[bytes]) -> list[KeyRange]:
-    everything = KeyRange()
-    return [KeyRange(*ends) for ends in pairwise([everything.low, *bounds, everything.high])]
-
-
 def balanced_ranges(samples: list[Sample], count: int) -> list[KeyRange]:
-    """Exactly `count` ranges. A hot key leaves some of them empty."""
+    """Exactly `count` ranges, of about equal bytes. A hot key leaves some of them empty.
+
+    >>> samples = [Sample(b"a", 10), Sample(b"b", 10), Sample(b"c", 15), Sample(b"d", 5)]
+    >>> ranges = balanced_ranges(samples, 2)
+    >>> [keys.low for keys in ranges], size_in_ranges(samples, ranges)
+    ([b'', b'c'], [20, 20])
+    """
     shares = [i / count for i in range(1, count)]
     return _between(_quantiles(samples, shares) if samples else [b""] * len(shares))
 
@@ -75,6 +69,17 @@ def size_in_ranges(samples: list[Sample], ranges: list[KeyRange]) -> list[int]:
     for sample in samples:
         sizes[bisect.bisect_right(highs, sample.key)] += sample.size
     return list(map(round, sizes))
+
+
+def _quantiles(samples: list[Sample], shares: Iterable[float]) -> list[bytes]:
+    samples = sorted(samples)
+    ends = list(accumulate(sample.size for sample in samples))
+    return [samples[bisect.bisect_right(ends, share * ends[-1])].key for share in shares]
+
+
+def _between(bounds: list[bytes]) -> list[KeyRange]:
+    everything = KeyRange()
+    return [KeyRange(*ends) for ends in pairwise([everything.low, *bounds, everything.high])]
 
 
 class CannotFold(TaskAbort):

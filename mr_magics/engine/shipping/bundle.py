@@ -47,37 +47,6 @@ class BundleManifest:
     modules: Mapping[str, bytes]  # source files by relative path
 
 
-class CodeBundle:
-    def __init__(self, location: Location, folder: str) -> None:
-        self.manifest: BundleManifest = pickle.loads((location / MANIFEST).read())
-        self._location, self._folder = location, folder
-
-    def load(self) -> tuple[Variables, list[type]]:
-        """A new copy of the variables, and the classes that came with them, which values name by token."""
-        with (self._location / VARIABLES).open() as stream:
-            unpickler = pickle.Unpickler(stream)
-            variables, classes = unpickler.load(), unpickler.load()
-        for token, cls, attributes in classes:
-            register_class(cls, token)
-            # Loading resets a class that this worker has met before, but leaves what was added to it.
-            for name in vars(cls).keys() - attributes:
-                if not name.endswith("_"):  # those are Python's own
-                    delattr(cls, name)
-        return variables, [cls for _, cls, _ in classes]
-
-    def unpack_files(self) -> str:
-        return unpack_files(self.manifest.files, self._location, self._folder)
-
-    @cached_property
-    def modules_folder(self) -> str:
-        folder = os.path.join(self._folder, "modules")
-        for name, source in self.manifest.modules.items():
-            os.makedirs(os.path.dirname(path := os.path.join(folder, name)), exist_ok=True)
-            with open(path, "wb") as stream:
-                stream.write(source)
-        return folder
-
-
 def capture(steps: Iterable[BuiltStep], classes: Iterable[type] = ()) -> Captures:
     """`classes` are those of the input's values."""
     return Captures([*(root for built in steps for root in built.roots), *classes])
@@ -179,6 +148,37 @@ def pack_files(files: Sequence[str], folder: Location, settings: Settings) -> tu
         source.copy_to(folder / f"file-{number}")
     in_place = all(s.is_local and Path(s.path) == Path(settings.folder, name) for name, s in owners.items())
     return all_names, in_place
+
+
+class CodeBundle:
+    def __init__(self, location: Location, folder: str) -> None:
+        self.manifest: BundleManifest = pickle.loads((location / MANIFEST).read())
+        self._location, self._folder = location, folder
+
+    def load(self) -> tuple[Variables, list[type]]:
+        """A new copy of the variables, and the classes that came with them, which values name by token."""
+        with (self._location / VARIABLES).open() as stream:
+            unpickler = pickle.Unpickler(stream)
+            variables, classes = unpickler.load(), unpickler.load()
+        for token, cls, attributes in classes:
+            register_class(cls, token)
+            # Loading resets a class that this worker has met before, but leaves what was added to it.
+            for name in vars(cls).keys() - attributes:
+                if not name.endswith("_"):  # those are Python's own
+                    delattr(cls, name)
+        return variables, [cls for _, cls, _ in classes]
+
+    def unpack_files(self) -> str:
+        return unpack_files(self.manifest.files, self._location, self._folder)
+
+    @cached_property
+    def modules_folder(self) -> str:
+        folder = os.path.join(self._folder, "modules")
+        for name, source in self.manifest.modules.items():
+            os.makedirs(os.path.dirname(path := os.path.join(folder, name)), exist_ok=True)
+            with open(path, "wb") as stream:
+                stream.write(source)
+        return folder
 
 
 def unpack_files(all_names: Sequence[Sequence[str]], packed: Location, parent: str) -> str:

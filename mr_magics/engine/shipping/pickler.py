@@ -1,4 +1,7 @@
-"""Pickles code as the notebook has it now: its own functions, classes and modules go by value."""
+"""Pickles code as the notebook has it now: its own functions, classes and modules go by value.
+
+All that we use of cloudpickle beyond its documentation is here, and `test_pickler.py` checks each assumption.
+"""
 
 from __future__ import annotations
 
@@ -95,6 +98,10 @@ class ReferringPickler(CodePickler):
     ) -> None:
         self._references = references
         super().__init__(write, modules)
+
+    def keep_globals(self, names: dict[str, Any]) -> None:
+        """Functions that have these globals load with the very same, if those have a reference."""
+        self.globals_ref[id(names)] = names
 
     def persistent_id(self, value: object) -> object:
         return self._references.get(id(value))

@@ -258,7 +258,7 @@ class _StatePickler(ReferringPickler):
         self._otherwise = otherwise
         for scope in variables.scopes:
             if isinstance(scope, Globals):
-                self.globals_ref[id(scope.names)] = scope.names
+                self.keep_globals(scope.names)
             elif isinstance(scope, Cell):
                 self.cells[id(scope.cell)] = scope.cell
 

@@ -71,6 +71,15 @@ class StateRules:
 
 
 @dataclass(frozen=True)
+class StateLeft:
+    """What an attempt did to the variables."""
+
+    changed: tuple[str, ...] = ()  # as the user names them
+    saved: Location | None = None  # for later phases
+    process: Mapping[str, Any] = field(default_factory=dict)  # the global random generators and their like
+
+
+@dataclass(frozen=True)
 class WorkerInit:
     function: UserFunction
     step: StepSpec
@@ -295,12 +304,3 @@ class TaskCode:
 
 def _union(reaches: Iterator[Reach | None]) -> Reach:
     return reduce(operator.or_, filter(None, reaches), Reach())
-
-
-@dataclass(frozen=True)
-class StateLeft:
-    """What an attempt did to the variables."""
-
-    changed: tuple[str, ...] = ()  # as the user names them
-    saved: Location | None = None  # for later phases
-    process: Mapping[str, Any] = field(default_factory=dict)  # the global random generators and their like

@@ -1,4 +1,8 @@
-"""What a worker holds for a job: its copy of the code, and the folder and settings that its tasks run in."""
+"""What a worker holds for a job: a folder and settings for its tasks, and one copy of its code.
+
+Both are process-wide, and a worker may have several threads and serve several jobs. So a task borrows them:
+first the process (`Workspace.entered`), and then the copy of the code (`JobCode.lent`).
+"""
 
 from __future__ import annotations
 
@@ -37,7 +41,8 @@ from mr_magics.storage.location import Location
 
 TaskFor = Callable[[StepSpec], TaskContext]
 
-_inherited: dict[tuple[int, str], Any] = {}  # the running job's functions and classes, which a fork also has
+
+_GARBAGE_BYTES = 16 << 20
 
 
 class SharedProcessLock:
@@ -80,7 +85,66 @@ class SharedProcessLock:
             self._waiting.remove(party)
 
 
+_workspaces: dict[str, Workspace] = {}
+_released: deque[str] = deque(maxlen=1000)  # a stopped job's task may arrive after its end
+_lock, _process_lock = threading.Lock(), SharedProcessLock()
+_tidy_size = 0
+
+
+def workspace_for(job: JobSpec, worker: str, local_folder: str) -> Workspace:
+    with _lock:
+        if job.id in _released:
+            raise TaskCancelled
+        if job.id not in _workspaces:
+            _workspaces[job.id] = Workspace(job, worker, local_folder)
+        return _workspaces[job.id]
+
+
+def release(job_id: str) -> None:
+    _released.append(job_id)
+    if job_id in _workspaces:
+        shutil.rmtree(_workspaces.pop(job_id).folder, ignore_errors=True)
+        host.end_job()
+        collect_garbage()
+
+
+def collect_garbage() -> None:
+    """Code and its globals form cycles, which the collector notices by their number and not by their size."""
+    global _tidy_size
+    process = psutil.Process()
+    if process.memory_info().rss > _tidy_size + _GARBAGE_BYTES:
+        gc.collect()
+        _tidy_size = process.memory_info().rss
+
+
+class Workspace:
+    def __init__(self, job: JobSpec, worker: str, local_folder: str) -> None:
+        self._job, self._environment = job, KernelEnvironment(job.environment)
+        os.makedirs(job.local_folder or local_folder, mode=0o700, exist_ok=True)
+        self.folder = os.path.join(job.local_folder or local_folder, f"{job.id}-{uuid.uuid4().hex[:8]}")
+        self._bundle = CodeBundle(job.code, self.folder)
+        self.code = JobCode(self._bundle, self._environment, worker)
+        os.mkdir(self.folder, mode=0o700)
+
+    @contextlib.contextmanager
+    def entered(self, check: Callable[[], None]) -> Iterator[None]:
+        with _process_lock.borrowed(self._job.id, self._arranged, check), self._environment.in_thread():
+            yield
+
+    @contextlib.contextmanager
+    def _arranged(self) -> Iterator[None]:
+        job, bundle, is_ours = self._job, self._bundle, bool(self._job.local_folder)
+        folder = job.folder if os.path.isdir(job.folder) else self.folder
+        if bundle.manifest.files and not (is_ours and bundle.manifest.files_are_in_place):
+            folder = bundle.unpack_files()
+        paths = [folder] if is_ours else [bundle.modules_folder, folder]
+        with capturing(), contextlib.chdir(folder), self._environment.in_process(paths):
+            yield
+
+
 class JobCode:
+    """The user's functions and variables, loaded once and again only after a task has changed them."""
+
     def __init__(self, bundle: CodeBundle, environment: KernelEnvironment, worker: str) -> None:
         self._bundle, self._environment, self._worker = bundle, environment, worker
         self._copy_lock = SharedProcessLock()
@@ -93,8 +157,10 @@ class JobCode:
     @contextlib.contextmanager
     def lent(self, rules: StateRules, task_for: TaskFor, check: Callable[[], None]) -> Iterator[TaskCode]:
         """Threads share the copy, unless their task could change it."""
-        turn = uuid.uuid4().hex if rules.may_change or rules.in_order else f"{bool(rules.uses)} {rules.saved}"
-        with self._copy_lock.borrowed(turn, partial(self._arranged, rules, task_for), check):
+        party = (
+            uuid.uuid4().hex if rules.may_change or rules.in_order else f"{bool(rules.uses)} {rules.saved}"
+        )
+        with self._copy_lock.borrowed(party, partial(self._arranged, rules, task_for), check):
             assert self._code
             self._apply(rules, only_this_thread=True)
             code = TaskCode(self._code, rules, {**self._environment.values, **rules.process})
@@ -183,6 +249,9 @@ def _reinstate(classes: dict[type, dict[str, Any]]) -> None:
                 setattr(cls, name, value)
 
 
+_inherited: dict[tuple[int, str], Any] = {}  # the running job's functions and classes, which a fork also has
+
+
 @contextlib.contextmanager
 def _forkable(code: list[Any]) -> Iterator[None]:
     """`multiprocessing` names a function by its module, which only the notebook has."""
@@ -209,63 +278,3 @@ def _by_identity(pickler: object, value: object) -> Reduced:
 def _inherit(identity: int, name: str) -> Any:
     """A process that was spawned, and not forked, can still import one of the user's modules."""
     return _inherited.get((identity, name)) or imported(*name.split(":"))
-
-
-_GARBAGE_BYTES = 16 << 20
-
-_workspaces: dict[str, Workspace] = {}
-_released: deque[str] = deque(maxlen=1000)  # a stopped job's task may arrive after its end
-_lock = threading.Lock()
-_process_lock = SharedProcessLock()
-_tidy_size = 0
-
-
-class Workspace:
-    def __init__(self, job: JobSpec, worker: str, local_folder: str) -> None:
-        self._job, self._environment = job, KernelEnvironment(job.environment)
-        os.makedirs(job.local_folder or local_folder, mode=0o700, exist_ok=True)
-        self.folder = os.path.join(job.local_folder or local_folder, f"{job.id}-{uuid.uuid4().hex[:8]}")
-        self._bundle = CodeBundle(job.code, self.folder)
-        self.code = JobCode(self._bundle, self._environment, worker)
-        os.mkdir(self.folder, mode=0o700)
-
-    @contextlib.contextmanager
-    def entered(self, check: Callable[[], None]) -> Iterator[None]:
-        with _process_lock.borrowed(self._job.id, self._arranged, check), self._environment.in_thread():
-            yield
-
-    @contextlib.contextmanager
-    def _arranged(self) -> Iterator[None]:
-        job, bundle, is_ours = self._job, self._bundle, bool(self._job.local_folder)
-        folder = job.folder if os.path.isdir(job.folder) else self.folder
-        if bundle.manifest.files and not (is_ours and bundle.manifest.files_are_in_place):
-            folder = bundle.unpack_files()
-        paths = [folder] if is_ours else [bundle.modules_folder, folder]
-        with capturing(), contextlib.chdir(folder), self._environment.in_process(paths):
-            yield
-
-
-def workspace_for(job: JobSpec, worker: str, local_folder: str) -> Workspace:
-    with _lock:
-        if job.id in _released:
-            raise TaskCancelled
-        if job.id not in _workspaces:
-            _workspaces[job.id] = Workspace(job, worker, local_folder)
-        return _workspaces[job.id]
-
-
-def release(job_id: str) -> None:
-    _released.append(job_id)
-    if job_id in _workspaces:
-        shutil.rmtree(_workspaces.pop(job_id).folder, ignore_errors=True)
-        host.end_job()
-        collect_garbage()
-
-
-def collect_garbage() -> None:
-    """Code and its globals form cycles, which the collector notices by their number and not by their size."""
-    global _tidy_size
-    process = psutil.Process()
-    if process.memory_info().rss > _tidy_size + _GARBAGE_BYTES:
-        gc.collect()
-        _tidy_size = process.memory_info().rss

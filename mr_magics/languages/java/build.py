@@ -27,8 +27,6 @@ from mr_magics.storage.location import Location
 _NOT_CODE = re.compile(r'""".*?"""|"(?:\\.|[^"\\])*"|\'(?:\\.|[^\'\\])*\'|//[^\n]*|/\*.*?\*/', re.DOTALL)
 _TOKEN = re.compile(r"[{}]|\bpublic\s+(?:\w+\s+)*?(?:class|interface|enum|record)\s+([\w$]+)")
 _MAIN = (b"\x01\x00\x04main", b"\x01\x00\x16([Ljava/lang/String;)V")  # in a class file's constants
-
-
 _PYSPARK_JARS = (
     *("hadoop-client-*", "slf4j-api-*", "jcl-over-slf4j-*"),
     *("log4j-api-*", "log4j-core-*", "log4j-slf4j*", "log4j-1.2-api-*"),

@@ -52,30 +52,7 @@ _ROUTINE = re.compile(
     r"^WARN (NativeCodeLoader|Metrics\w+|JobResourceUploader (Hadoop command-line|No job jar)).*\n",
     re.MULTILINE,
 )
-
-
 _UNSEEN = StepSnapshot(0, "", "")
-
-
-def without_routine_warnings(log: str) -> str:
-    """Hadoop prints these for every local job."""
-    return _ROUTINE.sub("", log)
-
-
-class Printed:
-    """The start and the end of what comes through a pipe."""
-
-    def __init__(self, pipe: IO[bytes] | None) -> None:
-        assert pipe
-        self.start, self.end = Log(), ""
-        self.reader = threading.Thread(target=self._read, args=(pipe,), name="mr-magics-jvm", daemon=True)
-        self.reader.start()
-
-    def _read(self, pipe: IO[bytes]) -> None:
-        with pipe:
-            for text in codecs.iterdecode(iter(partial(pipe.read, _TAIL), b""), "utf-8", "replace"):
-                self.start.write(text)
-                self.end = ending(self.end + text, _TAIL)
 
 
 def start_jvm(
@@ -117,6 +94,27 @@ def _site_folder(conf: Mapping[str, str], root: Location | None, folder: Path) -
         ElementTree.ElementTree(configuration).write(site / name, encoding="utf-8")
     (site / "log4j.properties").write_text(_LOG4J)
     return site
+
+
+def without_routine_warnings(log: str) -> str:
+    """Hadoop prints these for every local job."""
+    return _ROUTINE.sub("", log)
+
+
+class Printed:
+    """The start and the end of what comes through a pipe."""
+
+    def __init__(self, pipe: IO[bytes] | None) -> None:
+        assert pipe
+        self.start, self.end = Log(), ""
+        self.reader = threading.Thread(target=self._read, args=(pipe,), name="mr-magics-jvm", daemon=True)
+        self.reader.start()
+
+    def _read(self, pipe: IO[bytes]) -> None:
+        with pipe:
+            for text in codecs.iterdecode(iter(partial(pipe.read, _TAIL), b""), "utf-8", "replace"):
+                self.start.write(text)
+                self.end = ending(self.end + text, _TAIL)
 
 
 @dataclass(frozen=True)

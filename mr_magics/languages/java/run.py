@@ -37,8 +37,6 @@ from mr_magics.storage.commit.output import OutputFolder
 from mr_magics.storage.urls import is_url
 
 _POLL_SECONDS = 0.1
-
-
 _STARTS = (re.compile(r"LocalJobRunner\W+job_local\w+\s+"), re.compile(r'Exception in thread "main" '))
 _FRAME = re.compile(r"^\s+at (?:\S+/)?([\w.$<>]+)\(([^:)]*)(?::(\d+))?\)", re.MULTILINE)
 _NOT_THE_USERS = ("java.", "javax.", "jdk.", "sun.", "com.sun.", "org.apache.hadoop.", "mrmagics.")
