@@ -225,7 +225,13 @@ def of_type(values: Sequence[Any], kind: type) -> pl.Series:
 
 
 def encode(values: Sequence[Any]) -> pl.Series:
-    """The narrowest column that holds these values, chosen by exact type."""
+    """The narrowest column that holds these values, chosen by exact type.
+
+    >>> encode([1, None]).dtype, encode([("be", 1)]).dtype
+    (Int64, Struct({'0': String, '1': Int64}))
+    >>> encode([1, True]).dtype == PICKLED  # as one typed column, True would come back as 1
+    True
+    """
     kinds = set(map(type, values))
     if kinds == {RowKey}:
         return row_keys(len(values))
@@ -265,7 +271,11 @@ def _dicts_of(values: Sequence[Any], depth: int) -> Dicts | None:
 
 
 def decode(column: pl.Series) -> list[Any]:
-    """Fresh Python values."""
+    """Fresh Python values.
+
+    >>> decode(encode([1, 2.0, ("be", [None]), 10**30]))
+    [1, 2.0, ('be', [None]), 1000000000000000000000000000000]
+    """
     dtype = column.dtype
     if isinstance(dtype, pl.List) and dtype.inner.is_nested():
         items, counts = items_of(column)

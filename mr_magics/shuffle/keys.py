@@ -65,7 +65,11 @@ def _advice(key: object) -> str:
 
 
 def normal_key(key: Any) -> Any:
-    """The key with lists as tuples and NumPy scalars as Python values. Other types raise `BadKey`."""
+    """The key with lists as tuples and NumPy scalars as Python values. Other types raise `BadKey`.
+
+    >>> normal_key(["be", [np.int64(1)]])
+    ('be', (1,))
+    """
     if type(key) in _EXACT:
         return key
     if type(key) is tuple or type(key) is list:
@@ -92,6 +96,13 @@ def _python_scalar(scalar: Any) -> Any:
 
 
 def sort_bytes(key: Any) -> bytes:
+    """Bytes that compare as the keys do, across types too.
+
+    >>> sort_bytes(1) == sort_bytes(1.0) == sort_bytes(True)
+    True
+    >>> sorted(["b", ("a", 1), 10, None, 9.5, "B"], key=sort_bytes)
+    [None, 9.5, 10, 'B', 'b', ('a', 1)]
+    """
     return (_ENCODERS.get(type(key)) or _encoder(key))(key)
 
 
