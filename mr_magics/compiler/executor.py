@@ -14,7 +14,7 @@ from functools import partial
 from mr_magics.compiler.code import compiled
 from mr_magics.compiler.inputs import Records
 from mr_magics.compiler.instance import Counts, Instance, StateDoesNotFit
-from mr_magics.compiler.native.function import CompileRequest
+from mr_magics.compiler.native.function import CompileRequest, Conversion
 from mr_magics.compiler.native.lowering.source import Sources, Unsupported
 from mr_magics.compiler.native.memory import Runtime, address_of, padded
 from mr_magics.compiler.native.runtime import loops, packing, python
@@ -41,6 +41,8 @@ class SourcedFunction:
     sources: Sources
     new_caller: Callable[[Sink, TaskContext], Caller]
     may_change: bool = True  # whether, in the interpreter, it could change what compiled code has copied
+    conversion: Conversion | None = None
+    obstacle: str = ""  # why compiling it is not even tried
 
 
 class Executor:
@@ -48,8 +50,8 @@ class Executor:
         self.sink, self._function, self._task, self._runtime = sink, function, task, sink.runtime
         self.caller = function.new_caller(sink, task)
         self._instance: Instance | None = None
-        self.has_given_up = task.follows_crash
-        self.blame = ""  # for the last one interpreted
+        self.has_given_up = task.follows_crash or bool(function.obstacle)
+        self.blame = function.obstacle  # for the last one interpreted
         if task.follows_crash:
             self.blame = "a worker died in an earlier attempt"
             task.log.write(f"The {function.user.role} was interpreted, since {self.blame}.\n")
@@ -113,6 +115,7 @@ class Executor:
             destination,
             reads_first_argument(user.function),
             records.form,
+            self._function.conversion,
         )
         return _with_examples(request, records, alone=False)
 
@@ -220,8 +223,10 @@ class Executor:
 
 
 def _replay(function: SourcedFunction, task: TaskContext, records: Records, count: int) -> None:
-    task = replace(task, counters=Counter(), on_progress=lambda share: None)
+    counts, task = dict(task.counters), replace(task, on_progress=lambda share: None)
     records.interpret(count, function.new_caller(ColumnSink(lambda pairs: None, task), task), None)
+    task.counters.clear()
+    task.counters.update(counts)
 
 
 def _with_examples(request: CompileRequest, records: Records, alone: bool) -> CompileRequest:

@@ -7,10 +7,11 @@ import builtins
 import copy
 import ctypes
 from dataclasses import dataclass
-from types import CodeType, FunctionType
+from types import CodeType, FunctionType, MethodType
 from typing import Any, NamedTuple
 
 from mr_magics.compiler.native.lowering.source import (
+    Sources,
     Unsupported,
     bound_names,
     compiled_like,
@@ -67,11 +68,14 @@ class Residual:
     counts: bool  # whether it uses the count
     definition: ast.FunctionDef
     code: CodeType
+    key: int  # its place among the parameters
 
     def __str__(self) -> str:
         return ", ".join([*map(str, self.fold.totals), *["count"] * (self.counts or not self.fold.totals)])
 
-    def function(self, original: FunctionType) -> FunctionType:
+    def function(self, original: Any) -> Any:
+        if isinstance(original, MethodType):
+            return MethodType(self.function(original.__func__), original.__self__)
         cells = dict(zip(original.__code__.co_freevars, original.__closure__ or (), strict=True))
         closure = tuple(cells[name] for name in self.code.co_freevars)
         made = FunctionType(self.code, original.__globals__, None, original.__defaults__, closure)
@@ -81,7 +85,7 @@ class Residual:
     @property
     def only_emits_total(self) -> bool:
         """Whether all that it does is to emit one total of the whole values under the key."""
-        key, values, *rest = parameters(self.definition)
+        key, values, *rest = parameters(self.definition)[self.key :]
         pair = f"{key}, {values}[1]"
         forms = [f"yield {pair}", f"return [({pair})]", *(f"{name}.write({pair})" for name in rest[:1])]
         body = [ast.dump(statement) for statement in _effective(self.definition.body)]
@@ -89,9 +93,22 @@ class Residual:
         return is_plain and self.fold.totals[0].field == WHOLE
 
 
-def residual(function: FunctionType, definition: ast.FunctionDef) -> Residual:
-    """Raises `Unsupported` at the first other use of the values."""
-    if len(parameters(definition)) < 2:
+def residual(function: Any, sources: Sources, takes_iterator: bool = False) -> Residual | None:
+    """If it is a fold. With `takes_iterator`, its values are no list, and can be read only once."""
+    key = int(isinstance(function, MethodType))
+    function = function.__func__ if key else function
+    try:
+        return _residual(function, sources.of(function), key, takes_iterator)
+    except (Unsupported, RecursionError):  # a very long chain of `elif` is too deep to rewrite
+        return None
+
+
+def _residual(
+    function: FunctionType, definition: ast.FunctionDef, key: int, takes_iterator: bool
+) -> Residual:
+    if len(names := parameters(definition)[key:]) < 2:
+        raise Unsupported(at=definition)
+    if takes_iterator and not _is_read_as_a_list_would_be(names[1], definition.body):
         raise Unsupported(at=definition)
     rewritten = ast.parse("def _(): pass").body[0]
     assert isinstance(rewritten, ast.FunctionDef)
@@ -99,13 +116,32 @@ def residual(function: FunctionType, definition: ast.FunctionDef) -> Residual:
         definition.name,
         *copy.deepcopy((definition.args, definition.body)),
     )
-    rewriter = _Rewriter(function, ast.copy_location(rewritten, definition))
+    rewriter = _Rewriter(function, ast.copy_location(rewritten, definition), names[1])
     rewritten.body = rewriter.rewrite_body()
     if len(rewriter.totals) > _MOST_TOTALS:
         raise Unsupported(at=definition)
-    return Residual(
-        Fold(tuple(rewriter.totals)), rewriter.counts, rewritten, _compile(rewritten, function.__code__)
-    )
+    code = _compile(rewritten, function.__code__)
+    return Residual(Fold(tuple(rewriter.totals)), rewriter.counts, rewritten, code, key)
+
+
+def _is_read_as_a_list_would_be(name: str, body: list[ast.stmt]) -> bool:
+    """Whether an iterator is made a list before all else, or is read in one place that runs once at most."""
+    match next((statement for statement in body if _uses(name, statement)), None):
+        case ast.Assign([ast.Name(target)], ast.Call(ast.Name("list"), [ast.Name(source)], [])):
+            if target == source == name:
+                return True
+    for node in (node for statement in body for node in ast.walk(statement)):
+        match node:
+            case ast.Call(ast.Name("len"), [ast.Name(argument)]) if argument == name:
+                return False
+            case ast.For() | ast.GeneratorExp() | ast.ListComp() | ast.SetComp() | ast.DictComp():
+                first = node if isinstance(node, ast.For) else node.generators[0]
+                if _uses(name, node) > _uses(name, first.iter):
+                    return False
+            case ast.While() | ast.Lambda() | ast.FunctionDef():
+                if _uses(name, node):
+                    return False
+    return _uses(name, *body) <= 1
 
 
 def _effective(body: list[ast.stmt]) -> list[ast.stmt]:
@@ -145,18 +181,22 @@ def _is_one(term: ast.expr) -> bool:
 
 
 class _Rewriter(ast.NodeTransformer):
-    def __init__(self, function: FunctionType, definition: ast.FunctionDef) -> None:
+    def __init__(self, function: FunctionType, definition: ast.FunctionDef, values: str) -> None:
         self.totals: list[Aggregate] = []
         self.counts = False
         self._function, self._definition = function, definition
-        self._values = parameters(definition)[1]
+        self._values = values
         self._bound = bound_names(function.__code__)
 
     def rewrite_body(self) -> list[ast.stmt]:
         body: list[ast.stmt] = []
         for statement in self._definition.body:
-            if not self._only_copies_values(statement):
+            if not (copy_name := self._name_of_copy(statement)):
                 body += self._running_totals(statement, body) or [self.visit(statement)]
+            elif copy_name != self._values:  # the totals take its name
+                assert isinstance(statement, ast.Assign)
+                statement.value, self._values = ast.Name(self._values, ast.Load()), copy_name
+                body.append(statement)
         return body or [ast.Pass()]
 
     def visit_Call(self, node: ast.Call) -> ast.AST:
@@ -231,11 +271,16 @@ class _Rewriter(ast.NodeTransformer):
         node = self._argument_of("list", node) or node
         return isinstance(node, ast.Name) and node.id == self._values
 
-    def _only_copies_values(self, statement: ast.stmt) -> bool:
+    def _name_of_copy(self, statement: ast.stmt) -> str | None:
+        """For `name = list(values)`, where that name then stands for the values and nothing else does."""
         match statement:
-            case ast.Assign([ast.Name(self._values)], value):
-                return self._is_values(value)
-        return False
+            case ast.Assign([ast.Name(name)], value) if self._is_values(value):
+                body, is_local = self._definition.body, name in self._function.__code__.co_varnames
+                is_new = is_local and not _uses(name, *body[: body.index(statement)])
+                is_only_name = isinstance(value, ast.Call) and _uses(self._values, *body) == 1
+                if name == self._values or (is_new and is_only_name):
+                    return name
+        return None
 
     def _running_totals(self, loop: ast.stmt, before: list[ast.stmt]) -> list[ast.stmt] | None:
         """`for x in values: total += x` as `total += sum`, where the total is known to be an integer."""

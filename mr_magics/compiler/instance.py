@@ -67,6 +67,7 @@ class Instance:
             place.get() for number, place in enumerate(places) if number not in code.lowered.captures.state
         )
         self._constants = cache(partial(containers_in, fixed))
+        runtime.call(python.forget_answers)  # a hook may have changed them
         if self._lowered.tables:
             self._load_tables()
 
@@ -101,7 +102,7 @@ class Instance:
         loop.keeps_state, machine.slots = self._checkpoint is not None, ctypes.addressof(self._slots)
         if not loop.keeps_state:
             machine.arena.at = machine.arena.start
-        if not self.code.request.context:
+        if not (self.code.request.context or self.code.request.conversion):  # it cannot count
             return runtime.call(type(records).run, records.address), Counter()
         if self._file[0] != records.file:
             self._file = records.file, runtime.pack([records.file])

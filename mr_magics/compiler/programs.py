@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
-from types import FunctionType
-from typing import Any, cast
+from typing import Any
 
 import polars as pl
 
@@ -18,13 +17,13 @@ from mr_magics.compiler.grouping.shuffle import GroupBlock, GroupedShuffle
 from mr_magics.compiler.grouping.table import GroupTable
 from mr_magics.compiler.host import lend_scanner
 from mr_magics.compiler.inputs import GroupRecords, records_of
-from mr_magics.compiler.native.lowering.source import Sources, Unsupported
+from mr_magics.compiler.native.lowering.source import Sources
 from mr_magics.compiler.native.memory import Runtime
-from mr_magics.compiler.sink import PackedSink, ToFrames
+from mr_magics.compiler.sink import PackedSink, packed_sink
 from mr_magics.core.batch import Batch, PairBatch
 from mr_magics.core.counters import PENDING
 from mr_magics.core.task import TaskContext
-from mr_magics.programs.calls import Caller
+from mr_magics.programs.calls import Caller, UserFunction
 from mr_magics.programs.interpreted import Interpreted, PythonCombiner, PythonMapper, PythonReducer
 from mr_magics.programs.program import Combiner, Mapper, Programs, Reducer
 from mr_magics.programs.sink import Sink
@@ -37,9 +36,10 @@ class CompiledProgram:
 
     folds: Residual | None = None
 
-    def __init__(self, interpreter: Interpreted) -> None:
-        self.interpreter, self._sources = interpreter, Sources()
-        self._sources.gather(interpreter.function)
+    def __init__(self, interpreter: Interpreted, sources: Sources | None = None) -> None:
+        self.interpreter, self._sources = interpreter, sources or Sources()
+        if not sources:
+            self._sources.gather(interpreter.function)
         self._executor: Executor | None = None
         self.may_change = True
 
@@ -53,23 +53,25 @@ class CompiledProgram:
     def new_sink(
         self, consume: Callable[[pl.DataFrame], None], task: TaskContext, grouped: bool = False
     ) -> Sink:
-        return PackedSink(ToFrames(consume, task, grouped), task)
+        return packed_sink(consume, task, grouped)
 
     def executor(self, sink: Sink, task: TaskContext) -> Executor:
         """One for as long as the sink lasts."""
         assert isinstance(sink, PackedSink)
         if self._executor is None or self._executor.sink is not sink:
-            function = SourcedFunction(
-                self.interpreter.user, self._sources, self.interpreter.new_caller, self.may_change
-            )
-            self._executor = Executor(function, sink, task)
+            self._executor = Executor(self.sourced(), sink, task)
         return self._executor
+
+    def sourced(self, of_totals: UserFunction | None = None) -> SourcedFunction:
+        """Its own function, or the form of that which takes totals."""
+        new_caller = partial(Caller, of_totals) if of_totals else self.interpreter.new_caller
+        return SourcedFunction(of_totals or self.interpreter.user, self._sources, new_caller, self.may_change)
 
     def rehearse(self, batches: Sequence[PairBatch], task: TaskContext) -> list[pl.DataFrame]:
         frames: list[pl.DataFrame] = []
         if not self.interpreter.init:  # it may set what the function reads
             task = replace(task, conf={**task.conf, VERIFY_SETTING: "false"}, is_rehearsal=True)
-            self._rehearse(batches, sink := PackedSink(ToFrames(frames.append, task, False), task), task)
+            self._rehearse(batches, sink := packed_sink(frames.append, task), task)
             sink.flush()
         return frames
 
@@ -91,27 +93,20 @@ class CompiledProgram:
     def _of_totals(self, sink: PackedSink, task: TaskContext) -> Executor:
         assert self.folds
         user = self.interpreter.user
-        user = replace(user, function=self.folds.function(cast(FunctionType, user.function)))
-        self._sources.replace(cast(FunctionType, user.function), self.folds.definition)
+        user = replace(user, function=self.folds.function(user.function))
+        self._sources.replace(self.folds.code, self.folds.definition)
         task.note_folded(str(self.folds))
-        return Executor(
-            SourcedFunction(user, self._sources, partial(Caller, user), self.may_change), sink, task
-        )
+        return Executor(self.sourced(user), sink, task)
 
     def residual(self) -> Residual | None:
-        """If it is a fold."""
-        try:
-            function = self.interpreter.function
-            return residual(cast(FunctionType, function), self._sources.of(function))
-        except (Unsupported, RecursionError):  # a very long chain of `elif` is too deep to rewrite
-            return None
+        return residual(self.interpreter.function, self._sources)
 
 
 class CompiledMapper(CompiledProgram, Mapper):
     interpreter: PythonMapper
 
-    def __init__(self, interpreter: PythonMapper) -> None:
-        super().__init__(interpreter)
+    def __init__(self, interpreter: PythonMapper, sources: Sources | None = None) -> None:
+        super().__init__(interpreter, sources)
         self.per_split, self.is_implicit = interpreter.per_split, interpreter.is_implicit
 
     def run(self, batches: Iterable[Batch], sink: Sink, task: TaskContext) -> None:
@@ -124,12 +119,15 @@ class CompiledMapper(CompiledProgram, Mapper):
                     mapper.map(batch, executor.caller, task, executor.blame)
                     task.scanner = None  # the readers' own ways suit Python better
                 else:
-                    executor.run(records_of(batch, mapper.reads_key, executor.sink.runtime))
+                    executor.run(records_of(batch, self.reads_key(batch), executor.sink.runtime))
             executor.finish()
+
+    def reads_key(self, batch: Batch) -> bool:
+        return self.interpreter.reads_key
 
     def _rehearse(self, batches: Sequence[PairBatch], sink: PackedSink, task: TaskContext) -> None:
         for batch in batches:
-            self.executor(sink, task).run(records_of(batch, self.interpreter.reads_key, sink.runtime))
+            self.executor(sink, task).run(records_of(batch, self.reads_key(batch), sink.runtime))
 
 
 class CompiledCombiner(CompiledProgram, Combiner):
@@ -139,11 +137,12 @@ class CompiledCombiner(CompiledProgram, Combiner):
         self.interpreter.note = "sort_values needs each pair apart"
         self.interpreter.run(pairs, sink, task)
 
-    def combine_block(self, block: GroupBlock, sink: PackedSink, task: TaskContext) -> None:
-        executor, records = self.executor(sink, task), block.records(sink.runtime)
-        records.loop.keeps_key = True
-        executor.run(records)
-        executor.finish()
+    def combine_blocks(self, blocks: Iterable[GroupBlock], sink: PackedSink, task: TaskContext) -> None:
+        for block in blocks:
+            executor, records = self.executor(sink, task), block.records(sink.runtime)
+            records.loop.keeps_key = True
+            executor.run(records)
+            executor.finish()
 
 
 class CompiledReducer(CompiledProgram, Reducer):
@@ -166,6 +165,17 @@ class CompiledReducer(CompiledProgram, Reducer):
                 else:
                     executor.run(GroupRecords.of_frames(batch, runtime, task))
             executor.finish()
+
+
+def packing_mapper() -> CompiledMapper:
+    """For a step that has no mapper: the grouped shuffle needs one to pack the records."""
+    mapper = PythonMapper(_pass_record)
+    mapper.is_implicit = True
+    return CompiledMapper(mapper)
+
+
+def _pass_record(key: Any, value: Any) -> Iterator[tuple[Any, Any]]:
+    yield key, value
 
 
 def compile_programs(programs: Programs, with_mapper: bool) -> Programs:

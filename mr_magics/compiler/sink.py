@@ -129,3 +129,10 @@ class PackedSink(Sink):
         with self._passing():
             if start < end:
                 self.outlet.take(self.runtime, start, end)
+
+
+def packed_sink(
+    consume: Callable[[pl.DataFrame], None], task: TaskContext, grouped: bool = False
+) -> PackedSink:
+    """One that gives `consume` frames of pairs."""
+    return PackedSink(ToFrames(consume, task, grouped), task)

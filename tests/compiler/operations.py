@@ -281,6 +281,7 @@ re.sub(r"\s+", " ", s), re.sub(r"(\w)(\w)", r"\2\1", s, count=2), re.sub("[a-z]"
 ! m = re.search(r"(?P<word>[^\W\d]+)\W(\d+)?", s) ; m.group("word"), m.groups(""), m.groupdict(), m.span(), m.start(2), m.end(), m.group(1, 2)
 [(m.start(), m.group()) for m in re.finditer(r"\b\w", s)], bool(re.match("the", s, re.I | re.A)), re.findall(rb"\w+", s.encode())
 re.findall(r"(?<!a)b|(?<=\d)\D|a(?=b)", s), re.findall(r"(\w)\1", s), re.findall(r"(?>a+)b|\d++", s)
+json.dumps(s + t), json.dumps((i, x, (), None, [n > 0], words)), json.dumps({i: s, x: y, None: (), t: {}}), json.dumps(json.loads(json.dumps([s, {t: x}])))
 json.dumps({"a": s, "b": numbers}), json.loads(json.dumps({"a": s, "b": [i, x, None, True, {"c": words}]}))
 ! d = json.loads(json.dumps({"a": s, "b": numbers, "c": n or None})) ; d["a"].lower(), sum(d["b"]), d.get("c") or 0, "z" in d, d["c"] + 1
 ! d = json.loads(json.dumps({"a": [n, x], "b": [m, s if m > 5 else y], "c": t})) ; d["a"] < d["b"], max(d["a"]), sorted(d["b"]), d["a"][1] >= d["b"][1]

@@ -122,6 +122,13 @@ def test_a_long_chain_of_branches_runs_on_workers():
     assert list(job.df.itertuples(index=False)) == [(139, 1), (7, 2)]
 
 
+def test_the_environment_is_read_when_the_code_runs(monkeypatch):
+    text = define("yield os.getenv('MARK'), (os.environ.get(line, 0), os.environ['MARK'])")
+    for mark in "ab":
+        monkeypatch.setenv("MARK", mark)
+        assert check_mapper(text, ["MARK", "NO_MARK"]).blames == {}
+
+
 def test_the_context_gives_the_file_and_the_settings():
     text = define("if len(line) > int(context.conf['least']):\n    yield context.input_file, line")
     assert check_mapper(text, ["a", "abc"], {"least": "2"}).blames == {}

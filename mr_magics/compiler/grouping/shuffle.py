@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Protocol
@@ -67,7 +67,7 @@ class GroupBlock:
 
 
 class BlockCombiner(Protocol):
-    def combine_block(self, block: GroupBlock, sink: PackedSink, task: TaskContext) -> None: ...
+    def combine_blocks(self, blocks: Iterable[GroupBlock], sink: PackedSink, task: TaskContext) -> None: ...
 
 
 @dataclass(frozen=True)
@@ -75,6 +75,7 @@ class GroupedShuffle:
     """`fold` is the reducer's, or the combiner's if that cannot change the answer."""
 
     fold: Fold | None
+    keeps_keys: bool = True  # whether the combiner is made to
 
     @property
     def may_fold(self) -> bool:
@@ -89,9 +90,8 @@ class GroupedShuffle:
         task: TaskContext,
     ) -> GroupedOutput:
         is_needless = self.fold and self.fold.is_combiner and not combiner
-        return GroupedOutput(
-            self.fold if may_fold and not is_needless else None, combiner, check, blocks, task
-        )
+        shuffle = self if may_fold and not is_needless else replace(self, fold=None)
+        return GroupedOutput(shuffle, combiner, check, blocks, task)
 
     def groups(
         self, files: Sequence[BlockFile], keys: KeyRange, is_folded: bool, task: TaskContext
@@ -110,14 +110,15 @@ class GroupedShuffle:
 class GroupedOutput:
     def __init__(
         self,
-        fold: Fold | None,
+        shuffle: GroupedShuffle,
         combiner: BlockCombiner | None,
         check: CombinerCheck | None,
         blocks: BlockWriter,
         task: TaskContext,
     ) -> None:
         self._combiner, self._check, self._blocks, self._task = combiner, check, blocks, task
-        self._table, self._writer = GroupTable(fold, self._spill, task), GroupWriter(blocks, task)
+        self._table, self._writer = GroupTable(shuffle.fold, self._spill, task), GroupWriter(blocks, task)
+        self._keeps_keys = shuffle.keeps_keys
         self._sink: PackedSink | None = None
 
     def new_sink(self, program: Program, task: TaskContext) -> Sink:
@@ -160,14 +161,27 @@ class GroupedOutput:
             self._task.counters[counters.COMBINE_OUTPUT_RECORDS] += values
 
     def _combine(self, combiner: BlockCombiner, run: Entries, runtime: Runtime) -> None:
-        """It keeps the keys, so what it emits for one stretch after another is one sorted run."""
+        """If it keeps the keys, what it emits for one stretch after another is one sorted run."""
         task = replace(self._task, skip_bad_records=0, on_progress=lambda share: None)
         if self._check and self._check.is_watching(task):
             keys, values = zip(*GroupBlock(run, None, runtime, task).sample(), strict=True)
             self._check.watch(columns.pair_frame(columns.encode(keys), columns.encode(values)), task)
-        table = GroupTable(None, self._write, task)
-        sink = PackedSink(table, task)
-        for stretch in run.stretches(runtime, task.limits.chunk):
-            combiner.combine_block(GroupBlock(stretch.entries, None, runtime, task), sink, task)
+
+        def write(combined: Entries, runtime: Runtime) -> None:
+            self._write(combined, runtime)
+            self._writer.runs += not self._keeps_keys
+
+        def blocks() -> Iterator[GroupBlock]:
+            for stretch in run.stretches(runtime, task.limits.chunk):
+                yield GroupBlock(stretch.entries, None, runtime, task)
+                if self._keeps_keys:
+                    empty()
+
+        def empty() -> None:
             sink.flush()
             table.spill(sink.runtime)
+
+        table = GroupTable(None, write, task)
+        sink = PackedSink(table, task)
+        combiner.combine_blocks(blocks(), sink, task)
+        empty()

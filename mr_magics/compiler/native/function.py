@@ -3,17 +3,17 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from types import FunctionType
+from types import FunctionType, MethodType
 from typing import Any, Literal, NamedTuple
 
 from mr_magics.compiler.native import jit
 from mr_magics.compiler.native.library import emitting, packed, tables
 from mr_magics.compiler.native.library.emitting import JobContext
 from mr_magics.compiler.native.lowering import ir
-from mr_magics.compiler.native.lowering.captures import NotebookReads
+from mr_magics.compiler.native.lowering.captures import NotebookReads, Place
 from mr_magics.compiler.native.lowering.flow import BLAME_SHIFT
 from mr_magics.compiler.native.lowering.intrinsics import SAVE_STATE
 from mr_magics.compiler.native.lowering.names import StateVariable
@@ -37,6 +37,16 @@ class Form(NamedTuple):
     quote: int = 0
 
 
+class Conversion(NamedTuple):
+    """A language's rules, each from a key and a value to another pair: for the arguments, and for results.
+
+    `read` gets a group's values where they lie, and goes through them once.
+    """
+
+    read: Callable[[Any, Any], tuple[Any, Any]]
+    write: Callable[[Any, Any], tuple[Any, Any]]
+
+
 @dataclass(frozen=True)
 class CompileRequest:
     """`keys` and `values` are examples, which give the types. For "totals", a value is a tuple of them."""
@@ -49,11 +59,13 @@ class CompileRequest:
     destination: int = ANY_KEY
     reads_key: bool = True
     form: Form = field(default_factory=Form)
+    conversion: Conversion | None = None
 
     @property
     def setting(self) -> str:
         """All but the types."""
-        return repr((self.input, self.context, self.context and self.conf, self.destination, self.form))
+        conf = self.context and self.conf
+        return repr((self.input, self.context, conf, self.destination, self.form, self.conversion))
 
     @cached_property
     def types(self) -> str:
@@ -121,9 +133,17 @@ def _run(lowering: Lowering, function: Any, request: CompileRequest) -> None:
         keywords = {"context": record([conf, destination], JobContext)}
         arguments += [keywords.pop("context")] if request.context == "positional" else []
 
-    def emit(result: Value) -> None:
-        lowering.apply(emitting.emit_all, result, destination)
+    way_out = [destination]
+    if request.conversion:
+        arguments = list(lowering.apply(request.conversion.read, *arguments).items)
+        way_out.append(static(request.conversion.write))
 
+    def emit(result: Value) -> None:
+        lowering.apply(emitting.emit_all, result, *way_out)
+
+    if isinstance(function, MethodType):
+        owner, inner = (lowering.fetch(Place(function, getattr, name)) for name in ("__self__", "__func__"))
+        function, arguments = inner.known, [owner, *arguments]
     if isinstance(function, FunctionType):
         lowering.inline(lowering.closure_of(function), arguments, keywords, then=emit)
     else:
@@ -156,7 +176,7 @@ def _arguments(lowering: Lowering, request: CompileRequest) -> list[Value]:
         return [key, record(totals)]
     values = record([static(value_type), integer(second), integer(extent)], packed.GroupValues)
     # Each pass over the values must find the same objects, if they can be changed.
-    needs_list = cells_in(value_type) or facts.is_marked(packed.GroupValues)
+    needs_list = not request.conversion and (cells_in(value_type) or facts.is_marked(packed.GroupValues))
     return [key, lowering.apply(list, values) if needs_list else values]
 
 

@@ -9,12 +9,13 @@ import os
 import re
 import shlex
 import sys
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Container, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
+from mr_magics.compiler import host
 from mr_magics.core.batch import InputPlan
 from mr_magics.core.errors import UsageError, brief
 from mr_magics.core.settings import Settings
@@ -24,12 +25,10 @@ from mr_magics.formats.read.options import ReadOptions
 from mr_magics.formats.read.text import can_split
 from mr_magics.languages.hadoop import as_text
 from mr_magics.languages.mrjob.importing import import_mrjob
-from mr_magics.languages.mrjob.methods import JobStep
+from mr_magics.languages.mrjob.instances import JobStep
 from mr_magics.languages.mrjob.run import MRJobCombiner, MRJobMapper, MRJobRawMapper, MRJobReducer
 from mr_magics.languages.scripts import with_options
 from mr_magics.programs.program import Programs
-from mr_magics.programs.sorting import ValueOrder
-from mr_magics.shuffle.ordering import BY_KEY
 from mr_magics.step import ARGS, Step
 from mr_magics.storage.location import Location
 from mr_magics.storage.paths import find_resource
@@ -70,13 +69,18 @@ class MRJobClass:
             cls=self.cls,
             number=0,
             is_last=False,
+            sorts_values=bool(options.sort_values),
             args=args,
             cmdenv=job.options.cmdenv or {},
             files={name: location for name, (_, location) in files.items()},
         )
         built = [
             self._step(
-                job, methods, replace(shared, number=number, is_last=number == len(steps) - 1), options
+                job,
+                methods,
+                replace(shared, number=number, is_last=number == len(steps) - 1),
+                options,
+                settings,
             )
             for number, methods in enumerate(steps)
         ]
@@ -97,7 +101,7 @@ class MRJobClass:
         job.mr_job_script = lambda: file
         return job
 
-    def _step(self, job: Any, methods: Any, place: JobStep, options: Step) -> BuiltStep:
+    def _step(self, job: Any, methods: Any, place: JobStep, options: Step, settings: Settings) -> BuiltStep:
         described = methods.description(place.number)
         shuffled = "reducer" in described or "combiner" in described
         conf = _conf(job.jobconf(), described.get("jobconf"), job.options.jobconf, options.conf)
@@ -109,19 +113,11 @@ class MRJobClass:
             sort_values=options.sort_values and shuffled,
             reducers=_reducers(options.reducers if place.is_last else None, conf if shuffled else {}),
         )
-        shuffle = ValueOrder(None).shuffle if step.sort_values else BY_KEY
-        mapper = MRJobRawMapper(place) if methods["mapper_raw"] else MRJobMapper(place)
-        reducer = MRJobReducer(place)
-        programs = Programs(
-            mapper if "mapper" in described else None,
-            MRJobCombiner(place, shuffle) if "combiner" in described else None,
-            reducer if shuffled else None,
-            reducers=1 if methods["reducer_init"] or methods["reducer_final"] else None,
-        )
+        programs = _programs(job, place, described, settings)
         names = [getattr(methods[role], "__name__", role) for role in _METHODS if methods[role]]
         title = " → ".join(name for name in names if not name.startswith("_IDENTITY"))
         title = f"{self.cls.__name__}: {title}" if title else self.cls.__name__
-        keep_lines = (reducer if shuffled else mapper).keep_lines if place.is_last else None
+        keep_lines = cast(Any, programs.reducer or programs.mapper).keep_lines if place.is_last else None
         roots = self.cls.__mro__[:-1]
         return BuiltStep(step, with_options(programs, step), title, roots=roots, keep_lines=keep_lines)
 
@@ -129,6 +125,37 @@ class MRJobClass:
         with contextlib.suppress(OSError, TypeError):  # it was typed at a prompt or in a cell
             return inspect.getsource(self.cls)
         return ""
+
+
+def _programs(job: Any, place: JobStep, roles: Container[str], settings: Settings) -> Programs:
+    methods, shuffled = job.steps()[place.number], "reducer" in roles or "combiner" in roles
+    obstacle = "compile is 'none'" if settings.compile == "none" else host.obstacle()
+    notes = dict.fromkeys(("mapper", "combiner", "reducer"), obstacle)
+    if methods["mapper_raw"]:
+        notes["mapper"] = "mapper_raw reads files"
+    elif settings.compile == "reducers":
+        notes["mapper"] = "compile is 'reducers'"
+    compilers: dict[str, Any] = dict.fromkeys(notes)
+    grouping = mapper = None
+    if not obstacle:
+        from mr_magics.compiler.programs import packing_mapper
+        from mr_magics.languages.mrjob.compiled import MethodCompiler, grouped_shuffle
+
+        compilers |= {role: MethodCompiler.of(methods, role) for role, note in notes.items() if not note}
+        if shuffled and not place.sorts_values:
+            grouping, compilers["reducer"] = grouped_shuffle(job, place.number, compilers["reducer"])
+            mapper = packing_mapper()
+
+    def made(kind: Any) -> Any:
+        return kind(place, compilers[kind.role], notes[kind.role])
+
+    return Programs(
+        made(MRJobRawMapper if methods["mapper_raw"] else MRJobMapper) if "mapper" in roles else mapper,
+        made(MRJobCombiner) if "combiner" in roles else None,
+        made(MRJobReducer) if shuffled else None,
+        reducers=1 if methods["reducer_init"] or methods["reducer_final"] else None,
+        grouping=grouping,
+    )
 
 
 def _as_paths(plan: InputPlan) -> InputPlan:

@@ -1,6 +1,7 @@
 """Applies a job's protocols. Between its functions, a pair is the two halves of the line that mrjob writes.
 
-Those are bytes, split at the first tab. For the default JSON protocol they are text, made without the line.
+Those are bytes, split at the first tab. For the default JSON protocol no line is made: the key is its JSON
+text, and the value is `carried`, unless values are to be sorted by their text.
 """
 
 from __future__ import annotations
@@ -8,14 +9,12 @@ from __future__ import annotations
 import contextlib
 import json
 import pickle
+import re
 from collections.abc import Callable, Iterable, Iterator
-from itertools import chain, pairwise
+from itertools import chain
 from json.encoder import encode_basestring_ascii as quoted
 from typing import Any
 
-import polars as pl
-
-from mr_magics.core.batch import Groups
 from mr_magics.core.pickling import freeze
 
 Pair = tuple[Any, Any]
@@ -24,8 +23,9 @@ Write = Callable[[Any, Any], bytes]
 Method = Callable[..., Iterable[Any] | None]
 Emitter = Callable[..., Iterator[Pair]]
 
-_JSON = "StandardJSONProtocol"
-_SAME_AFTER_JSON = frozenset({str, int, float, bool, type(None)})
+JSON_PROTOCOL = "StandardJSONProtocol"
+_SAME_AFTER_JSON = frozenset({int, float, bool, type(None)})
+_SURROGATE = re.compile("[\ud800-\udfff]")  # JSON joins two halves
 _to_json = json.JSONEncoder().encode
 _parse = json.JSONDecoder().raw_decode
 
@@ -36,14 +36,29 @@ def protocol_name(method: object) -> str:
     return kind.__name__ if kind.__module__ == "mrjob.protocol" else ""
 
 
-def encoding(write: Write, method: Method) -> Emitter:
+def after_json(value: Any) -> Any:
+    is_same = type(value) in _SAME_AFTER_JSON or (type(value) is str and not _SURROGATE.search(value))
+    return value if is_same else json.loads(_to_json(value))
+
+
+def carried(value: Any) -> Any:
+    """As `after_json`, but a tuple stays one until it is `received`, so its fields keep their own types."""
+    return tuple(map(carried, value)) if type(value) is tuple else after_json(value)
+
+
+def received(value: Any) -> Any:
+    return list(map(received, value)) if type(value) is tuple else value
+
+
+def encoding(write: Write, as_text: bool, method: Method) -> Emitter:
     """The method, emitting encoded pairs."""
+    encode = _to_json if as_text else carried
 
     def emit_json(*arguments: Any) -> Iterator[Pair]:
         for key, value in method(*arguments) or ():
             yield (
                 quoted(key) if type(key) is str else _to_json(key),
-                f"{value}" if type(value) is int else _to_json(value),
+                value if type(value) is int and not as_text else encode(value),
             )
 
     def emit(*arguments: Any) -> Iterator[Pair]:
@@ -51,7 +66,7 @@ def encoding(write: Write, method: Method) -> Emitter:
             key, tab, value = line.partition(b"\t")
             yield key, value if tab else None
 
-    return emit_json if protocol_name(write) == _JSON else emit
+    return emit_json if protocol_name(write) == JSON_PROTOCOL else emit
 
 
 def finishing(write: Write, read: Read | None, method: Method) -> Emitter:
@@ -59,16 +74,13 @@ def finishing(write: Write, read: Read | None, method: Method) -> Emitter:
 
     def emit_json(*arguments: Any) -> Iterator[Pair]:
         for key, value in method(*arguments) or ():
-            yield (
-                key if type(key) in _SAME_AFTER_JSON else _after_json(key),
-                value if type(value) in _SAME_AFTER_JSON else _after_json(value),
-            )
+            yield after_json(key), after_json(value)
 
     def emit(*arguments: Any) -> Iterator[Pair]:
         for line in _lines(write, method(*arguments) or ()):
             yield _read_back(read, line)
 
-    return emit_json if protocol_name(write) == protocol_name(read) == _JSON else emit
+    return emit_json if protocol_name(write) == protocol_name(read) == JSON_PROTOCOL else emit
 
 
 def finishing_with_lines(write: Write, read: Read | None, method: Method) -> Emitter:
@@ -78,7 +90,7 @@ def finishing_with_lines(write: Write, read: Read | None, method: Method) -> Emi
         for key, value in method(*arguments) or ():
             key_text = quoted(key) if type(key) is str else _to_json(key)
             value_text = f"{value}" if type(value) is int else _to_json(value)
-            yield f"{key_text}\t{value_text}".encode(), (_after_json(key), _after_json(value))
+            yield f"{key_text}\t{value_text}".encode(), (after_json(key), after_json(value))
 
     def emit(*arguments: Any) -> Iterator[Pair]:
         for key, value in method(*arguments) or ():
@@ -91,11 +103,7 @@ def finishing_with_lines(write: Write, read: Read | None, method: Method) -> Emi
             for line in text.split(b"\n"):
                 yield line, _read_back(read, line.rstrip(b"\r"))
 
-    return emit_json if protocol_name(write) == protocol_name(read) == _JSON else emit
-
-
-def _after_json(value: Any) -> Any:
-    return value if type(value) in _SAME_AFTER_JSON else json.loads(_to_json(value))
+    return emit_json if protocol_name(write) == protocol_name(read) == JSON_PROTOCOL else emit
 
 
 def _read_back(read: Read | None, line: bytes) -> Pair:
@@ -108,14 +116,6 @@ def _read_back(read: Read | None, line: bytes) -> Pair:
         return None, line.decode()
     except UnicodeDecodeError:
         return None, line
-
-
-def line_of(key: Any, value: Any) -> bytes:
-    """Of a pair that is encoded already."""
-    if type(key) is str:
-        return f"{key}\t{value}".encode()
-    line: bytes = key if value is None else key + b"\t" + value
-    return line
 
 
 def _pickled(value: Any) -> bytes:
@@ -137,32 +137,32 @@ def _lines(write: Write, pairs: Iterable[Any]) -> Iterator[bytes]:
 
 
 class Decoder:
-    def __init__(self, read: Read) -> None:
-        self._read, self._is_json = read, protocol_name(read) == _JSON
+    def __init__(self, read: Read, as_text: bool) -> None:
+        self._read, self._is_json, self._as_text = read, protocol_name(read) == JSON_PROTOCOL, as_text
+        self._value = _parsed if as_text else received
+
+    def line(self, key: Any, value: Any) -> bytes:
+        if type(key) is str:
+            return f"{key}\t{value if self._as_text else _to_json(value)}".encode()
+        line: bytes = key if value is None else key + b"\t" + value
+        return line
 
     def pair(self, key: Any, value: Any) -> Pair:
         if self._is_json and type(key) is str:
-            return _parse(key)[0], _parse(value)[0]
-        return self._read(line_of(key, value))
+            return _parsed(key), self._value(value)
+        return self._read(self.line(key, value))
 
     def group(self, key: Any, values: Iterable[Any]) -> tuple[Any, Iterator[Any]]:
         """The key, and an iterator that decodes the values as they are asked for."""
+        if self._is_json and type(key) is str:
+            return _parsed(key), map(self._value, values)
         remaining = iter(values)
         decoded_key, first = self.pair(key, next(remaining))
         return decoded_key, chain([first], (self.pair(key, value)[1] for value in remaining))
 
-    def json_groups(self, batch: Groups) -> tuple[list[Any], list[Iterator[Any]]] | None:
-        """The same for a whole batch, a column at a time, if it is JSON."""
-        if not self._is_json or batch.keys.dtype != pl.String:
-            return None
-        frames = (_parse_column(frame["value"]) for frame in batch.frames)
-        if len(batch) == 1:
-            return _parse_column(batch.keys), [chain.from_iterable(frames)]
-        (values,) = frames
-        bounds = pairwise([0, *batch.sizes.cum_sum().to_list()])
-        return _parse_column(batch.keys), [iter(values[start:end]) for start, end in bounds]
+    def totals(self, key: Any, totals: Iterable[Any]) -> Pair:
+        return _parsed(key), tuple(map(received, totals))
 
 
-def _parse_column(texts: pl.Series) -> list[Any]:
-    values: list[Any] = json.loads(f"[{texts.str.join(',').item()}]")
-    return values
+def _parsed(text: str) -> Any:
+    return _parse(text)[0]

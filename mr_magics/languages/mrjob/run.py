@@ -6,67 +6,109 @@ import contextlib
 import os
 import re
 import tempfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 import polars as pl
 
-from mr_magics.core import counters
-from mr_magics.core.batch import Batch, Groups
+from mr_magics.core import columns, counters
+from mr_magics.core.batch import Batch, PairBatch
 from mr_magics.core.errors import Failure, TaskFailed
 from mr_magics.core.task import TaskContext
 from mr_magics.formats.read.options import FileRange
 from mr_magics.formats.read.source import Member
-from mr_magics.languages.mrjob.methods import JobStep, Methods
-from mr_magics.programs.program import Combiner, Mapper, Reducer
-from mr_magics.programs.sink import Sink
+from mr_magics.formats.write.text import LINE
+from mr_magics.languages.mrjob.instances import JobStep
+from mr_magics.languages.mrjob.methods import MapperMethod, ReducerMethod
+from mr_magics.programs.program import Combiner, Mapper, Program, Reducer
+from mr_magics.programs.sink import ColumnSink, Sink
+from mr_magics.programs.sorting import ValueOrder
 from mr_magics.shuffle import ordering
 from mr_magics.shuffle.merge import groups
-from mr_magics.shuffle.ordering import ShuffleSpec
+from mr_magics.shuffle.ordering import BY_KEY, ShuffleSpec
 from mr_magics.storage.location import InputFile
+
+if TYPE_CHECKING:
+    from mr_magics.languages.mrjob.compiled import MethodCompiler
 
 _FILES_TRACED = 5
 
 
-class _Role:
-    _keeps_lines = False
+class _Role(Program):
+    """Each run has a new instance, whose method is then run as a plain function would be."""
 
-    def __init__(self, step: JobStep) -> None:
-        self._step = step
+    role: str
+    positional_keys = _keeps_lines = False
+
+    def __init__(self, step: JobStep, compiler: MethodCompiler | None, note: str) -> None:
+        self._step, self._compiler, self._note = step, compiler, note
 
     def keep_lines(self) -> None:
         """Has each pair carry the line that the output protocol wrote for it."""
         self._keeps_lines = True
 
     def explain(self) -> str:
-        return "interpreted (a method of an MRJob class)"
+        return counters.PENDING if self._compiler else f"interpreted ({self._note})"
+
+    def interpreted(self, reason: str) -> Program:
+        self._compiler, self._note = None, reason
+        return self
+
+    def rehearse(self, batches: Sequence[PairBatch], task: TaskContext) -> list[pl.DataFrame]:
+        if not self._compiler:
+            return []
+        with self._method(replace(task, in_kernel=True)) as method:
+            frames: list[pl.DataFrame] = self._compiler.program(method).rehearse(batches, task)
+        return frames
+
+    def new_sink(
+        self, consume: Callable[[pl.DataFrame], None], task: TaskContext, grouped: bool = False
+    ) -> Sink:
+        if self._compiler and not self._keeps_lines:
+            return self._compiler.new_sink(consume, task, grouped)
+        return super().new_sink(consume, task, grouped)
+
+    def run(self, batches: Iterable[Any], sink: Sink, task: TaskContext) -> None:
+        with self._method(task) as method, self._sink(sink, task) as own:
+            (self._compiler.program(method) if self._compiler else method).run(batches, own, task)
 
     @contextlib.contextmanager
-    def _between_hooks(self, role: str, sink: Sink, task: TaskContext) -> Iterator[Methods]:
-        with self._step.instance(role, task) as job:
-            methods = Methods(job, self._step, role, sink, task, self._keeps_lines)
-            try:
-                methods.run_hook("init")
-                yield methods
-                methods.run_hook("final")
-            except TaskFailed:  # `take` may need only the pairs before it
-                methods.flush()
-                raise
-            methods.flush()
+    def _method(self, task: TaskContext) -> Iterator[Any]:
+        with self._step.instance(self.role, task) as job:
+            kind = MapperMethod if self.role == "mapper" else ReducerMethod
+            method = kind(job, self._step, self.role, self._keeps_lines, self.positional_keys)
+            method.note = self._note
+            yield method
+
+    @contextlib.contextmanager
+    def _sink(self, sink: Sink, task: TaskContext) -> Iterator[Sink]:
+        if not self._keeps_lines:
+            yield sink
+            return
+        new_sink = self._compiler.new_sink if self._compiler else ColumnSink
+        own = new_sink(partial(_add_with_lines, sink), task)
+        try:
+            yield own
+        except TaskFailed:  # `take` may need only the pairs before it
+            own.flush()
+            raise
+        own.flush()
+
+
+def _add_with_lines(sink: Sink, keyed_by_line: pl.DataFrame) -> None:
+    pairs = columns.pair_frame(*keyed_by_line["value"].struct.unnest())
+    sink.add(pairs.with_columns(keyed_by_line["key"].alias(LINE)))
 
 
 class MRJobMapper(_Role, Mapper):
-    per_split = True
-
-    def run(self, batches: Iterable[Batch], sink: Sink, task: TaskContext) -> None:
-        with self._between_hooks("mapper", sink, task) as methods:
-            methods.map(batches, self.positional_keys)
+    role, per_split = "mapper", True
 
 
-class MRJobRawMapper(_Role, Mapper):
+class MRJobRawMapper(MRJobMapper):
     """Gives `mapper_raw` each file's path. Only a member of an archive is read for it, to have a path."""
-
-    per_split = True
 
     def run(self, batches: Iterable[Batch], sink: Sink, task: TaskContext) -> None:
         piece = task.split
@@ -75,8 +117,15 @@ class MRJobRawMapper(_Role, Mapper):
         if task.in_kernel and task.counters[counters.MAP_INPUT_RECORDS] >= _FILES_TRACED:
             return
         file = piece.input
-        with _on_disk(file, batches, task) as path, self._between_hooks("mapper", sink, task) as methods:
-            methods.map_file(path, file.url)
+        with (
+            _on_disk(file, batches, task) as path,
+            self._method(task) as method,
+            self._sink(sink, task) as own,
+            method.hooks(own, task),
+        ):
+            method.new_caller(own, task).run(
+                [path], [file.url], lambda failure, _: replace(failure, file=task.input_file), task.reached
+            )
         if not isinstance(file, Member):
             task.counters.update({counters.MAP_INPUT_RECORDS: 1, counters.BYTES_READ: file.size})
 
@@ -97,24 +146,21 @@ def _on_disk(file: InputFile, batches: Iterable[Batch], task: TaskContext) -> It
 
 
 class MRJobCombiner(_Role, Combiner):
-    def __init__(self, step: JobStep, shuffle: ShuffleSpec) -> None:
-        super().__init__(step)
-        self._shuffle = shuffle
+    role = "combiner"
 
-    def run(self, pairs: pl.DataFrame, sink: Sink, task: TaskContext) -> None:
-        with self._between_hooks("combiner", sink, task) as methods:
-            methods.reduce(groups([self._sorted(pairs)], self._shuffle.grouping, task))
+    def combine_blocks(self, blocks: Iterable[Any], sink: Sink, task: TaskContext) -> None:
+        super().run(blocks, sink, task)
 
-    def _sorted(self, pairs: pl.DataFrame) -> pl.DataFrame:
-        order = self._shuffle.order
-        if len(order) == 1:  # keys repeat, or there would be no combiner, so sort each only once
-            return pairs.group_by("key").agg("value").sort("key").explode("value")
-        return ordering.sort(ordering.sortable(pairs, order), order)
+    def run(self, pairs: Any, sink: Sink, task: TaskContext) -> None:
+        shuffle = ValueOrder(None).shuffle if self._step.sorts_values else BY_KEY
+        with self._method(task) as method:
+            method.note = self._note or "sort_values needs each pair apart"
+            method.run(groups([_sorted(pairs, shuffle)], shuffle.grouping, task), sink, task)
+
+
+def _sorted(pairs: pl.DataFrame, shuffle: ShuffleSpec) -> pl.DataFrame:
+    return ordering.sort(ordering.sortable(pairs, shuffle.order), shuffle.order)
 
 
 class MRJobReducer(_Role, Reducer):
-    """In a step that ends with its combiner, it passes that one's pairs on."""
-
-    def run(self, batches: Iterable[Groups], sink: Sink, task: TaskContext) -> None:
-        with self._between_hooks("reducer", sink, task) as methods:
-            methods.reduce(batches)
+    role = "reducer"

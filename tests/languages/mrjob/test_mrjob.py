@@ -344,7 +344,7 @@ FAILS = """
         yield [line], 1
         yield [line], {1} if line == "set" else int(line)
     def reducer(self, key, values):
-        yield key, 1 / min(values)
+        yield key, 1 / sorted(values)[0]
 """
 
 

@@ -169,6 +169,18 @@ def _emit_all(result: Member, destination: int) -> None:
             emit_pair(pair, destination)
 
 
+@implements(emit_all)
+def _emit_all_converted(result: Member, destination: int, write: Any) -> None:
+    if result is not None:
+        for key, value in result:
+            emit_pair(write(key, value), destination)
+
+
+def add_to_counter(group: str, name: str, amount: int) -> None:
+    start = machine().pairs.at
+    loops.count(text_at(start, pack(start, (group, name)) - start, 0), amount)
+
+
 class JobContext:
     """Its fields are the step's settings, and where its pairs go."""
 
@@ -178,8 +190,7 @@ class JobContext:
         emit(key, value, fields(self)[1])
 
     def count(self, group: Any, name: Any, n: Any = 1) -> None:
-        names, amount, start = (str(group), str(name)), index(n), machine().pairs.at
-        loops.count(text_at(start, pack(start, names) - start, 0), amount)
+        add_to_counter(str(group), str(name), index(n))
 
     @property
     def conf(self) -> Any:

@@ -188,7 +188,9 @@ class Calls(Names, ABC):
     def _folded(self, target: Any, arguments: Sequence[Value], keywords: Keywords) -> Value | None:
         """The result, if it is the same for every record."""
         given = [*arguments, *keywords.values()]
-        if isinstance(target, Operation) or not given or not all(value.is_known for value in given):
+        if isinstance(target, Operation) or target in rules.VOLATILE:
+            return None
+        if not given or not all(value.is_known for value in given):
             return None
         looks_up = target in _LOOK_UPS and type(given[0].known) in (dict, list, set)
         if not all(is_immutable(value.known) for value in given[looks_up:]):

@@ -411,9 +411,15 @@ def admit(lowering: Lowering, owner: Value, kind: Value, part: Value | None = No
 
 
 @intrinsic(bool)
-def is_json_enriched(lowering: Lowering) -> Value:
-    """Whether the code gives a parsed object a value that JSON cannot hold."""
-    return boolean(int(lowering.facts.is_marked(JSON_DICT)))
+def is_outgrown(lowering: Lowering, layout: Value) -> Value:
+    """Whether the code needs more than this provisional class, or a parsed `JSON_DICT`, can give."""
+    return boolean(int(lowering.facts.is_marked(layout.known)))
+
+
+@intrinsic(NoneType)
+def outgrow(lowering: Lowering, layout: Value) -> None:
+    lowering.facts.mark(layout.known)
+    raise Unsupported
 
 
 @intrinsic(NoneType)

@@ -139,9 +139,10 @@ class CallFrame:
 
 @cache
 def dialect(module: str | None) -> tuple[bool, bool]:
-    """Whether a module is one of the compiler's own, and whether its integers are machine words."""
+    """Whether a module holds the compiler's rules, or a language's; and whether its integers are words."""
     inner = str(module).removeprefix(__name__.rsplit(".", 2)[0] + ".")
-    return inner != module and module is not None, inner.startswith("runtime.")
+    is_a_languages = inner.startswith("mr_magics.languages.") and inner.endswith(".rules")
+    return is_a_languages or (inner != module and module is not None), inner.startswith("runtime.")
 
 
 def time_fields(moment: Any) -> tuple[int, ...] | None:

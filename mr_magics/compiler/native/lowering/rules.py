@@ -114,18 +114,25 @@ RULES: defaultdict[Any, list[Rule]] = defaultdict(list)
 """For each function, method or property, its rules. The first that fits is used."""
 PURE: dict[Any, Any] = {}
 """Calls that Python makes where no rule fits, each with the type of its result, as an annotation."""
+VOLATILE: set[Any] = set()
+"""Calls whose result may differ from task to task, and so is never worked out while compiling."""
 NATIVE: dict[Any, bool] = {}
 """Whether Python may call each one too."""
 COMPTIME: set[Any] = set()
 INTRINSICS: dict[Any, Callable[..., Any]] = {}
 
 
-def implements(*targets: Any, keywords: bool = False) -> Callable[[Decorated], Decorated]:
-    """With `keywords`, callers may name its parameters, which must then have Python's names."""
+def implements(
+    *targets: Any, keywords: bool = False, first: bool = False
+) -> Callable[[Decorated], Decorated]:
+    """With `keywords`, callers may name its parameters, which must then have Python's names.
+
+    With `first`, it is tried before the rules that there are already.
+    """
 
     def register(function: Decorated) -> Decorated:
         for target in targets:
-            RULES[target].append(Rule(function, keywords))
+            RULES[target].insert(0 if first else len(RULES[target]), Rule(function, keywords))
         return function
 
     return register

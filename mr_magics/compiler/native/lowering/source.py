@@ -107,8 +107,8 @@ class Sources:
             return []
         return [getattr(thing, name) for name in _WRAPPED.get(type(thing), ())]
 
-    def replace(self, function: FunctionType, equivalent: ast.FunctionDef) -> None:
-        self._found[function.__code__] = equivalent
+    def replace(self, code: CodeType, equivalent: ast.FunctionDef) -> None:
+        self._found[code] = equivalent
 
 
 @cache

@@ -448,7 +448,7 @@ def lower(
     facts = Facts()
     for _ in range(_MOST_PASSES):
         lowering = Lowering(start(), facts, NotebookReads(function), sources or Sources())
-        lowering.root = function
+        lowering.root = getattr(function, "__func__", function)
         try:
             lowering.fill(body)
             after(lowering)

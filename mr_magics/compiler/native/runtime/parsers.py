@@ -1,4 +1,4 @@
-"""JSON, and a line of CSV, as the standard library reads them."""
+"""JSON, and a line of CSV, as the standard library reads them; and text as JSON writes it."""
 
 from __future__ import annotations
 
@@ -34,6 +34,8 @@ from mr_magics.compiler.native.runtime.containers import (
 )
 from mr_magics.compiler.native.runtime.machine import (
     allocate,
+    byte,
+    decode,
     peek,
     piece,
     top,
@@ -46,7 +48,7 @@ from mr_magics.compiler.native.runtime.numbers import COMMA, MINUS, POINT, ZERO,
 from mr_magics.compiler.native.runtime.text import has_at, new_texts, same, split_on_byte
 
 QUOTE, BACKSLASH, COLON, OPEN_LIST, CLOSE_LIST, OPEN_DICT, CLOSE_DICT, SPACE = b'"\\:[]{} '
-_DEEPEST = 48
+DEEPEST = 48
 _ENTRY = 8 * (1 + STR.width + JSON.width)
 _FIRST_ENTRIES = 8
 _ESCAPES = (*zip(b'"\\/bfnrt', b'"\\/\b\f\n\r\t', strict=True),)
@@ -97,7 +99,7 @@ def _value(text: str, offset: int, depth: int) -> tuple[Any, int]:
 
 @native
 def _other(text: str, offset: int, depth: int) -> tuple[Json, int]:
-    require(depth < _DEEPEST)
+    require(depth < DEEPEST)
     if peek(text, offset) == OPEN_DICT:
         return _dict(text, offset + 1, depth + 1)
     if peek(text, offset) == OPEN_LIST:
@@ -223,6 +225,34 @@ def _hexadecimal(text: str, offset: int) -> int:
             _refuse()
         number = number << 4 | pick(is_digit(code), code - ZERO, (code | 32) - 87)
     return number
+
+
+@native
+def quoted(text: str) -> str:
+    start, offset = top(), 0
+    write_byte(QUOTE)
+    while (end := next_of(text, offset, QUOTE, QUOTE, BACKSLASH, BACKSLASH, 0, 31, 127, 255)) < size(text):
+        write(piece(text, offset, end))
+        code, offset = decode(text, end)
+        if code > 0xFFFF:
+            _write_escape(0xD800 + (code - 0x10000 >> 10))
+            code = 0xDC00 + (code & 0x3FF)
+        _write_escape(code)
+    write(piece(text, offset, end))
+    write_byte(QUOTE)
+    return written(start, 0)
+
+
+@native
+def _write_escape(code: int) -> None:
+    write_byte(BACKSLASH)
+    for letter, meaning in _ESCAPES:
+        if code == meaning:
+            write_byte(letter)
+            return
+    write_byte(117)
+    for shift in (12, 8, 4, 0):
+        write_byte(byte("0123456789abcdef", code >> shift & 15))
 
 
 # CSV

@@ -1,4 +1,4 @@
-"""`json`, `csv` and other small parts of the standard library."""
+"""`csv`, the environment, and other small parts of the standard library."""
 
 from __future__ import annotations
 
@@ -7,23 +7,25 @@ import csv
 import hashlib
 import html
 import io
-import json
+import operator
+import os
 import string
 import unicodedata
 import zlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from mr_magics.compiler.native.lowering.intrinsics import (
     bail,
     fields,
-    is_json_enriched,
     make,
     require,
     size,
 )
 from mr_magics.compiler.native.lowering.rules import (
+    VOLATILE,
     comptime,
+    declared_type,
     implements,
     in_python,
     pure,
@@ -31,22 +33,7 @@ from mr_magics.compiler.native.lowering.rules import (
 from mr_magics.compiler.native.lowering.types import STR, StandIn
 from mr_magics.compiler.native.runtime import parsers
 
-# JSON
-
-
-@implements(json.loads)
-def _loads(document: str | bytes) -> Any:
-    if isinstance(document, bytes):
-        require(document.isascii() and b"\0" not in document[:4])
-    value = parsers.parse_json(document.decode() if isinstance(document, bytes) else document)
-    if not is_json_enriched():
-        return value
-    if not isinstance(value, dict):
-        bail()
-    return dict(value)  # whose values can be of any type
-
-
-pure(str, json.dumps)
+_OPTIONAL_TEXT = declared_type(str | None)
 
 # CSV
 
@@ -109,6 +96,36 @@ def _dict_rows(f: Any, fieldnames: Any, *, delimiter: str = ",") -> Iterator[Any
         if row:
             require(len(row) == len(fieldnames))
             yield dict(zip(fieldnames, row))  # noqa: B905
+
+
+# The environment. Python is asked once for each name, and again whenever Python code may have changed it.
+
+
+VOLATILE.add(os.getenv)
+
+
+@implements(os.getenv, keywords=True)
+def _variable(key: str, default: Any = None) -> Any:
+    found = in_python(os.getenv, _OPTIONAL_TEXT, (key,))
+    return default if found is None else found
+
+
+@comptime
+def _is_environment(mapping: Any) -> bool:
+    return mapping is os.environ
+
+
+@implements(Mapping.get)
+def _variable_in(variables: os._Environ, name: str, default: Any = None) -> Any:
+    require(_is_environment(variables))
+    return os.getenv(name, default)
+
+
+@implements(operator.getitem)
+def _required_variable(variables: os._Environ, name: str) -> Any:
+    if _variable_in(variables, name) is None:
+        raise KeyError
+    return _variable_in(variables, name) or ""
 
 
 # Digests

@@ -43,7 +43,7 @@ LARGEST_TERM = 1 << 15
 @struct
 class Total(ctypes.Structure):
     operation: int
-    field: int  # of each value, which is a tuple; or `WHOLE`
+    field: int  # of each value, which is a tuple or a list; or `WHOLE`
     length: int  # what that tuple's length must be, or 0 for any that has the field
     shape: int  # of the values that have been compared: only values of one shape are sure to compare
 
@@ -51,12 +51,20 @@ class Total(ctypes.Structure):
 TOTAL_BYTES = ctypes.sizeof(Total)
 
 
+def _is_sequence(tag: int) -> bool:
+    return is_tuple(tag) | (tag == packing.LIST)
+
+
+def _take_length(at: int) -> tuple[int, int]:
+    return take_header(at, pick(load8(at) == packing.LIST, packing.LIST, packing.TUPLE))
+
+
 def _term(total: Total, value: int) -> int:
     if total.field == WHOLE:
         return value
-    if not is_tuple(load8(value)):
+    if not _is_sequence(load8(value)):
         raise ValueError
-    count, first = take_header(value, packing.TUPLE)
+    count, first = _take_length(value)
     if count <= total.field or (total.length and count != total.length):
         raise ValueError
     return skip(first, total.field)
