@@ -17,8 +17,8 @@ from benchmarks.measure import Targets, best_of, in_new_process, print_table, sa
 if TYPE_CHECKING:
     import pandas as pd
 
-JAVASCRIPT = Path(__file__).with_name("wordcount.js")
-MRJOB = Path(__file__).with_name("mr_wordcount.py")
+JAVASCRIPT = Path(__file__).parent / "scripts" / "wordcount.js"
+MRJOB = Path(__file__).parent / "scripts" / "mr_wordcount.py"
 
 
 def javascript_words(folder: str | os.PathLike[str]) -> pd.DataFrame:

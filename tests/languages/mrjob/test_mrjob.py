@@ -112,7 +112,7 @@ def test_a_setting_that_only_names_files_is_ignored_aloud():
 
 
 def test_word_count_gives_the_published_table(shared_data):
-    path = Path(__file__).parents[3] / "benchmarks" / "mr_wordcount.py"
+    path = Path(__file__).parents[3] / "benchmarks" / "scripts" / "mr_wordcount.py"
     words = mr.from_(shared_data / "seed-books").map_reduce(path, "word, count:long")
     job = words.order_by("count DESC").take(15).run()
     assert " ".join(job.df["word"]) == "the of and a in to is that it on he with his as by"
