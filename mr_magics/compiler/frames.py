@@ -10,16 +10,19 @@ import numpy as np
 import numpy.typing as npt
 import polars as pl
 
+from mr_magics.compiler.native import extensions
 from mr_magics.compiler.native.memory import Runtime, address_of, padded
 from mr_magics.compiler.native.runtime import columns as loops
 from mr_magics.compiler.native.runtime import packing
 from mr_magics.compiler.native.runtime.columns import Column
 from mr_magics.core import columns
-from mr_magics.formats.records import can_name_fields
 
 Words = npt.NDArray[np.int64]
+Mask = npt.NDArray[np.bool_]
 _BOOLEANS = 1 << packing.FALSE | 1 << packing.TRUE
+_PACKED_NONE = padded(bytes([packing.NONE]))
 _DEEPEST = 6
+_SPARSEST = 16  # cells for each field that a dict really has
 _SMALL = 64
 
 
@@ -47,10 +50,13 @@ def to_column(runtime: Runtime, places: Words, depth: int = 0) -> pl.Series:
     tag = packing.FALSE if not met & ~_BOOLEANS else met.bit_length() - 1 if met.bit_count() == 1 else None
     if (column := _plain_column(runtime, places, tag, tags, numbers)) is not None:
         return column.scatter(np.flatnonzero(tags == packing.NONE), None) if has_nulls else column
-    if not has_nulls and depth < _DEEPEST and tag in (packing.TUPLE, packing.LIST, packing.DICT):
+    if tag == packing.EXTENSION and (tags == extensions.ROW_KEY).all():
+        return columns.row_keys(rows)
+    if depth < _DEEPEST and (tag in (packing.LIST, packing.DICT) or (tag == packing.TUPLE and not has_nulls)):
         items = np.empty(int(numbers.sum()) * (1 + (tag == packing.DICT)), np.int64)
         runtime.call(loops.find_items, address_of(places), rows, address_of(items))
-        if (column := _nested_column(runtime, tag, numbers, items, depth + 1)) is not None:
+        nested = _lists if tag == packing.LIST else _dicts if tag == packing.DICT else _tuples
+        if (column := nested(runtime, items, numbers, tags == packing.NONE, depth + 1)) is not None:
             return column
     return columns.encode(objects_at(runtime, places))
 
@@ -78,39 +84,54 @@ def _plain_column(
     return column.cast(pl.String) if tag == packing.TEXT else column
 
 
-def _nested_column(runtime: Runtime, tag: int, counts: Words, items: Words, depth: int) -> pl.Series | None:
-    if tag == packing.LIST:
-        inner = to_column(runtime, items, depth)
-        return (
-            None if inner.dtype.is_nested() and not columns.is_plain(inner.dtype) else _lists(inner, counts)
-        )
+def _with_nulls(numbers: Words, is_none: Mask) -> pl.Series:
+    return pl.Series(numbers).scatter(np.flatnonzero(is_none), None) if is_none.any() else pl.Series(numbers)
+
+
+def _tuples(runtime: Runtime, items: Words, counts: Words, is_none: Mask, depth: int) -> pl.Series | None:
     if not 0 < counts[0] <= columns.WIDEST_TUPLE or (counts != counts[0]).any():
         return None
-    fields = items.reshape(len(counts), -1).T
-    if tag == packing.TUPLE:
-        return columns.tuples([to_column(runtime, field, depth) for field in fields])
-    names = objects_at(runtime, fields[::2, 0])
-    keys = (np.ascontiguousarray(field) for field in fields[::2])
-    if not can_name_fields(names) or not all(
-        runtime.call(loops.are_all_alike, address_of(k), len(k)) for k in keys
-    ):
+    return columns.tuples([to_column(runtime, field, depth) for field in items.reshape(len(counts), -1).T])
+
+
+def _lists(runtime: Runtime, items: Words, counts: Words, is_none: Mask, depth: int) -> pl.Series | None:
+    inner = to_column(runtime, items, depth)
+    return None if inner.dtype == columns.PICKLED else columns.lists(inner, _with_nulls(counts, is_none))
+
+
+def _dicts(runtime: Runtime, items: Words, counts: Words, is_none: Mask, depth: int) -> pl.Series | None:
+    """`None` where the keys are data, and no names."""
+    rows, hashes = len(counts), np.empty(len(counts), np.int64)
+    runtime.call(loops.hash_names, address_of(items), address_of(counts), rows, address_of(hashes))
+    kinds = _with_nulls(hashes, is_none).to_frame("hash").with_row_index().drop_nulls()
+    if kinds["hash"].n_unique() > columns.MOST_SHAPES:
         return None
-    return columns.dicts(
-        {name: to_column(runtime, field, depth) for name, field in zip(names, fields[1::2], strict=True)}
-    )
-
-
-def _lists(items: pl.Series, counts: Words) -> pl.Series:
-    owners = pl.Series(np.repeat(np.arange(len(counts)), counts)).set_sorted()
-    filled = (
-        pl.DataFrame({"row": owners, "items": items})
-        .group_by("row", maintain_order=True)
-        .agg("items")["items"]
-    )
-    if counts.all():
-        return filled
-    empty = pl.Series([[]], dtype=filled.dtype)
-    return pl.concat([filled, empty]).gather(np.where(counts, np.cumsum(counts > 0) - 1, len(filled)))
+    starts, index = 2 * (np.cumsum(counts) - counts), np.zeros(rows, np.int64)
+    shapes, fields = list[tuple[str, ...]](), dict[str, Words]()
+    for group in kinds.partition_by("hash"):
+        alike = group["index"].to_numpy()
+        if (counts[alike] != (width := counts[alike[0]])).any():
+            return None
+        entries = (
+            items.reshape(rows, -1)
+            if len(alike) == rows
+            else items[starts[alike, None] + np.arange(2 * width)]
+        )
+        names, entries = objects_at(runtime, entries[0, ::2]), np.ascontiguousarray(entries.T)
+        if names and not columns.can_name_fields(names):
+            return None
+        if len({*fields, *names}) * rows > _SPARSEST * (len(items) // 2 + rows):
+            return None
+        for name, keys, values in zip(names, entries[::2], entries[1::2], strict=True):
+            if not runtime.call(loops.are_all_alike, address_of(keys), len(keys)):
+                return None
+            if name not in fields:
+                fields[name] = np.full(rows, address_of(_PACKED_NONE))
+            fields[name][alike] = values
+        index[alike] = len(shapes)
+        shapes.append(tuple(names))
+    made = {name: to_column(runtime, places, depth) for name, places in fields.items()}
+    return columns.Dicts(made, shapes, _with_nulls(index, is_none).cast(pl.UInt16)).column()
 
 
 class Columns:
@@ -136,7 +157,7 @@ class Columns:
 
     def _described(self, column: pl.Series) -> Column:
         dtype = column.dtype
-        if dtype == columns.PICKLED or not len(column):
+        if dtype == columns.PICKLED or columns.is_varied(dtype) or not len(column):
             return self._packed(columns.decode(column))
         described = Column(nulls=self._keep(column.is_null().to_numpy()) if column.has_nulls() else 0)
         if dtype in (pl.Int64, pl.Float64, pl.Boolean):
@@ -158,9 +179,9 @@ class Columns:
             described.tag, described.numbers = packing.BYTES, self._offsets(column.bin.size())
             described.data = self._keep(padded(b"".join(column.drop_nulls().to_list())))
         elif isinstance(dtype, pl.List):
-            lengths = column.list.len()
+            items, lengths = columns.items_of(column)
             described.tag, described.numbers = packing.LIST, self._offsets(lengths)
-            described.fields = self.address(column.filter(lengths > 0).explode())
+            described.fields = self.address(items)
         elif isinstance(dtype, pl.Struct):
             fields = self._fields(column)
             described.tag = packing.DICT if columns.is_dict(dtype) else packing.TUPLE

@@ -10,16 +10,20 @@ from typing import Any
 
 from mr_magics.compiler.native.lowering.names import MICROSECOND, NAIVE, time_fields
 from mr_magics.compiler.native.lowering.types import is_named_tuple
+from mr_magics.core.columns import ROW
 from mr_magics.core.pickling import freeze
 from mr_magics.shuffle.keys import normal_key, sort_bytes
 
-DATE, NAIVE_DATETIME, AWARE_DATETIME, DURATION, WIDE_SUM, FROZENSET, SET, WRAPPED, PICKLE = range(32, 41)
+DATE, NAIVE_DATETIME, AWARE_DATETIME, DURATION, WIDE_SUM, ROW_KEY, FROZENSET, SET, WRAPPED, PICKLE = range(
+    32, 42
+)
 """Tags, each followed by one packed value. Those before `SET` are of immutable things."""
 
 
 _MAKERS: dict[int, Any] = {
     DATE: dt.date.fromordinal,
     DURATION: MICROSECOND.__mul__,
+    ROW_KEY: lambda _: ROW,
     SET: set,
     FROZENSET: frozenset,
 }

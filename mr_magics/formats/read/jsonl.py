@@ -121,5 +121,5 @@ def _not_json(error: Exception) -> str:
     what = f"{error.msg}, at column {error.colno}" if isinstance(error, json.JSONDecodeError) else error
     return (
         f"The line is not JSON: {what}. Pass over such lines with --skip-bad-records N; "
-        "read a document that spans lines with --format wholefile."
+        "read a document that spans lines with --format json."
     )

@@ -10,9 +10,7 @@ from pathlib import Path
 import pytest
 
 import mr_magics as mr
-from mr_magics.core import settings
 from mr_magics.core.counters import RECORD_COUNTERS
-from mr_magics.engine.plan.planner import make_plan
 from mr_magics.trace import replay
 from tests.engine.leftovers import eventually
 from tests.formats.read.test_archives import tarred
@@ -357,7 +355,7 @@ def test_failures_name_the_record_and_the_line():
         pipeline.run()
     assert (caught.value.key, caught.value.record) == (["0"], [1, 0])
     with pytest.raises(ZeroDivisionError):
-        replay(make_plan(pipeline.node, settings.current()).built[1], caught.value.failure)
+        replay(caught.value.job.failed_step, caught.value.failure)
     with pytest.raises(mr.JobFailed, match=r"(?s)mapper_init failed.*BOOM"):
         mr.from_("in.txt").map_reduce(EXAMPLES / "mr_boom.py").run()
 

@@ -7,8 +7,10 @@ from operator import index
 from types import NoneType
 from typing import Any
 
+from mr_magics.compiler.native import extensions
 from mr_magics.compiler.native.library.comparing import Tuple, instant, is_aware
 from mr_magics.compiler.native.library.packed import pack, unpack
+from mr_magics.compiler.native.library.tables import Row
 from mr_magics.compiler.native.lowering.intrinsics import (
     as_text,
     bail,
@@ -153,6 +155,16 @@ emit_pair, emit_all = Operation("emit_pair"), Operation("emit_all")
 def _emit_pair(pair: Tuple | list, destination: int) -> None:
     require(len(pair) == 2)
     emit(pair[0], pair[1], destination)
+
+
+@implements(emit_pair)
+def _emit_row(row: dict[Any, Any] | Row, destination: int) -> None:
+    if destination != packing.ANY_KEY:
+        emit(None, row, destination)
+    else:
+        store32(pair := machine().pairs.at, 0)
+        middle = put_tag(put_tag(start := pair + packing.PAIR_HEADER, extensions.ROW_KEY), packing.NONE)
+        packing.end_pair(pair, start, middle, pack(middle, row))
 
 
 @implements(emit_pair)

@@ -9,7 +9,7 @@ from types import NoneType
 from typing import Any
 
 from mr_magics.compiler.native import extensions
-from mr_magics.compiler.native.library import dicts, sets
+from mr_magics.compiler.native.library import dicts, sets, tables
 from mr_magics.compiler.native.library.comparing import Set, is_aware
 from mr_magics.compiler.native.library.iteration import Position, advance
 from mr_magics.compiler.native.lowering.intrinsics import (
@@ -184,6 +184,14 @@ def _put_dict(at: int, value: dict[Any, Any]) -> int:
     at = put_header(_put_wrapper(at, value), packing.DICT, len(value))
     for key, item in value.items():
         make_room(at := _put(_put(at, key), item), 0)
+    return at
+
+
+@implements(_put)
+def _put_row(at: int, row: tables.Row) -> int:
+    at = put_header(at, packing.DICT, len(row))
+    for name in tables.names_in(row):
+        at = _put(packing.put_text(at, name), row[name])
     return at
 
 

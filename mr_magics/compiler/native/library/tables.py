@@ -29,6 +29,7 @@ from mr_magics.compiler.native.lowering.statements import Lowering
 from mr_magics.compiler.native.lowering.types import (
     BOOL,
     JSON,
+    LONGEST_TUPLE,
     NONE,
     Record,
     StandIn,
@@ -61,8 +62,18 @@ def _place(lowering: Lowering, row: Value, name: Value) -> Value:
 
 @intrinsic(Anything)
 def _field_at(lowering: Lowering, row: Value, place: Value) -> Value:
+    lowering.facts.mark(Row, place.known)  # no other is decoded
     values = row.items[1]
     return values.items[place.known] if values.items else lowering.apply(operator.getitem, values, place)
+
+
+@intrinsic(Anything)
+def names_in(lowering: Lowering, row: Value) -> Value:
+    """For a loop that is unrolled."""
+    if len(names := tuple(row.items[0].known)) > LONGEST_TUPLE:
+        lowering.facts.mark(Row)
+        raise Unsupported
+    return lowering.constant(names)
 
 
 def as_dict(names: Any, values: Any) -> Any:
@@ -86,6 +97,11 @@ def _field(row: Row, name: Any) -> Any:
 @implements(operator.contains)
 def _has(row: Row, name: Any) -> bool:
     return _place(row, name) is not None
+
+
+@implements(len)
+def _width(row: Row) -> int:
+    return len(names_in(row))
 
 
 @implements(operator.truth, bool)

@@ -18,6 +18,7 @@ from mr_magics.compiler.native.lowering.intrinsics import (
 )
 from mr_magics.compiler.native.lowering.rules import entry, native, struct
 from mr_magics.compiler.native.runtime import packing
+from mr_magics.compiler.native.runtime.containers import hash_text, mix
 from mr_magics.compiler.native.runtime.machine import copy, machine
 from mr_magics.compiler.native.runtime.packing import (
     is_integer,
@@ -109,7 +110,9 @@ def find_items(places: int, rows: int, items: int) -> None:
     while places < end:
         at = load(places)
         tag = load8(at)
-        count, at = take_header(at, pick(is_tuple(tag), packing.TUPLE, tag))
+        count, at = (
+            (0, at) if tag == packing.NONE else take_header(at, pick(is_tuple(tag), packing.TUPLE, tag))
+        )
         count *= pick(tag == packing.DICT, 2, 1)
         while count:
             store(items, at)
@@ -127,6 +130,19 @@ def are_all_alike(places: int, rows: int) -> int:
         if not same(first, text_at(at, skip(at, 1) - at, 0)):
             return 0
     return 1
+
+
+@entry
+def hash_names(items: int, counts: int, rows: int, hashes: int) -> None:
+    """Of each dict's keys in their order, from the addresses that `find_items` has stored."""
+    end = counts + 8 * rows
+    while counts < end:
+        hashed, last = 0, items + 16 * load(counts)
+        while items < last:
+            hashed = mix(hashed + hash_text(text_at(load(items), load(items + 8) - load(items), 0)))
+            items += 16
+        store(hashes, hashed)
+        counts, hashes = counts + 8, hashes + 8
 
 
 @entry

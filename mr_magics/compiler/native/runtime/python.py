@@ -56,6 +56,7 @@ from mr_magics.compiler.native.runtime.packing import (
 )
 from mr_magics.compiler.native.runtime.shuffle import keys
 from mr_magics.compiler.native.runtime.text import same
+from mr_magics.core.columns import ROW
 from mr_magics.core.pickling import freeze
 
 _TYPE_OFFSET = object.__basicsize__ - ctypes.sizeof(ctypes.c_void_p)
@@ -229,6 +230,8 @@ def _put(at: int, thing: int, depth: int, seen: int) -> int:
         return put_float(at, bits_of(float_in(thing)))
     elif thing == object_address(None):
         return put_tag(at, packing.NONE)
+    elif thing == object_address(ROW):
+        return put_tag(put_tag(at, extensions.ROW_KEY), packing.NONE)
     elif kind == object_address(bool):
         return put_tag(at, packing.FALSE + (thing == object_address(True)))
     elif kind == object_address(bytes):
@@ -329,7 +332,7 @@ def _put_plain_key(at: int, key: int, depth: int) -> int:
     elif kind == object_address(int):
         number = integer_in(key, spare)
         return 0 if load32(spare) else keys.put_integer_key(at, number)
-    elif key == object_address(None):
+    elif key == object_address(None) or key == object_address(ROW):
         return put_tag(at, keys.NONE)
     elif (kind == object_address(tuple) or kind == object_address(list)) and depth < _DEEPEST:
         at, place = put_tag(at, keys.TUPLE), 0
@@ -368,13 +371,13 @@ def add_pair(key: int, value: int, destination: int) -> None:
 def add_emitted(pairs: int, destination: int, enough: int, odd: int) -> int:
     """Takes from an iterator until the region has been filled up to `enough`. Returns 1 once it has ended.
 
-    It stops early at anything but a tuple of two that fits, and appends that to the list `odd`.
+    It stops early at anything but a tuple of two or a dict that fits, and appends that to the list `odd`.
     """
     while machine().pairs.at < enough:
         pair = next_item(pairs)
         if not pair:
             return 1
-        if _type(pair) != object_address(tuple) or _length(pair) != 2 or not _try_pair(pair, destination):
+        if not _try_pair(pair, destination):
             give(odd, pair)
             return 0
         release(pair)
@@ -383,7 +386,13 @@ def add_emitted(pairs: int, destination: int, enough: int, odd: int) -> int:
 
 def _try_pair(pair: int, destination: int) -> bool:
     """Python adds it again, to raise what went wrong."""
-    if succeeds(add_pair, tuple_item(pair, 0), tuple_item(pair, 1), destination):
+    if _type(pair) == object_address(tuple) and _length(pair) == 2:
+        key, value = tuple_item(pair, 0), tuple_item(pair, 1)
+    elif _type(pair) == object_address(dict):
+        key, value = object_address(ROW), pair
+    else:
+        return False
+    if succeeds(add_pair, key, value, destination):
         return True
     clear_error()
     return False
