@@ -11,6 +11,7 @@ from types import CodeType, FunctionType, MethodType
 from typing import Any, NamedTuple
 
 from mr_magics.compiler.native.lowering.source import (
+    INTROSPECTION,
     Sources,
     Unsupported,
     bound_names,
@@ -22,7 +23,6 @@ from mr_magics.compiler.native.runtime.shuffle import folds, table
 from mr_magics.compiler.native.runtime.shuffle.folds import WHOLE
 
 _OPERATIONS = {"sum": folds.SUM, "min": folds.MIN, "max": folds.MAX}
-_INTROSPECTION = {"locals", "vars", "eval", "exec", "f_locals"}
 _MOST_TOTALS = 16
 
 
@@ -244,7 +244,7 @@ class _Rewriter(ast.NodeTransformer):
 
     def generic_visit(self, node: ast.AST) -> ast.AST:
         names = {getattr(node, field, None) for field in ("id", "arg", "name", "asname", "attr", "rest")}
-        if names & _INTROSPECTION or (self._values in names and not isinstance(node, ast.Attribute)):
+        if names & INTROSPECTION or (self._values in names and not isinstance(node, ast.Attribute)):
             raise Unsupported("is used other than in sum, min, max or len", node)
         if isinstance(node, ast.Global) and {*_OPERATIONS, "len", "list", "map", "zip"} & set(node.names):
             raise Unsupported(at=node)

@@ -11,6 +11,7 @@ import numpy.typing as npt
 import polars as pl
 
 from mr_magics.compiler.native import extensions
+from mr_magics.compiler.native.lowering.types import LONGEST_TUPLE
 from mr_magics.compiler.native.memory import Runtime, address_of, padded
 from mr_magics.compiler.native.runtime import columns as loops
 from mr_magics.compiler.native.runtime import packing
@@ -21,6 +22,12 @@ Words = npt.NDArray[np.int64]
 Mask = npt.NDArray[np.bool_]
 _BOOLEANS = 1 << packing.FALSE | 1 << packing.TRUE
 _PACKED_NONE = padded(bytes([packing.NONE]))
+_PLAIN_TAGS: dict[pl.DataType, int] = {
+    pl.Int64(): packing.INTEGER,
+    pl.Float64(): packing.FLOAT,
+    pl.Boolean(): packing.FALSE,
+    pl.String(): packing.TEXT,
+}
 _DEEPEST = 6
 _SPARSEST = 16  # cells for each field that a dict really has
 _SMALL = 64
@@ -134,6 +141,14 @@ def _dicts(runtime: Runtime, items: Words, counts: Words, is_none: Mask, depth: 
     return columns.Dicts(made, shapes, _with_nulls(index, is_none).cast(pl.UInt16)).column()
 
 
+def layout_of(column: pl.Series) -> Any:
+    """For code that reads it where it lies: a plain column's tag, a tuple of layouts, or else `None`."""
+    if not columns.is_tuple(column.dtype):
+        return _PLAIN_TAGS.get(column.dtype)
+    is_whole = not column.has_nulls() and len(column.struct.fields) <= LONGEST_TUPLE
+    return tuple(map(layout_of, column.struct.unnest())) if is_whole else None
+
+
 class Columns:
     """Describes columns to the runtime, and keeps their buffers alive."""
 
@@ -161,20 +176,15 @@ class Columns:
             return self._packed(columns.decode(column))
         described = Column(nulls=self._keep(column.is_null().to_numpy()) if column.has_nulls() else 0)
         if dtype in (pl.Int64, pl.Float64, pl.Boolean):
-            described.tag = (
-                packing.INTEGER
-                if dtype == pl.Int64
-                else packing.FLOAT
-                if dtype == pl.Float64
-                else packing.FALSE
-            )
+            described.tag = _PLAIN_TAGS[dtype]
             numbers = column.fill_null(strategy="zero").to_numpy()
             described.numbers = self._keep(
                 numbers.astype(np.int64) if dtype == pl.Boolean else np.ascontiguousarray(numbers)
             )
         elif dtype == pl.String:
             described.tag, described.numbers = packing.TEXT, self._offsets(column.str.len_bytes())
-            described.data = self._keep(padded(column.str.join("").cast(pl.Binary).item()))
+            text = padded(column.str.join("").cast(pl.Binary).item())
+            described.data, described.is_wide = self._keep(text), not text.isascii()
         elif dtype == pl.Binary:
             described.tag, described.numbers = packing.BYTES, self._offsets(column.bin.size())
             described.data = self._keep(padded(b"".join(column.drop_nulls().to_list())))

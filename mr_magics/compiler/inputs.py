@@ -10,15 +10,15 @@ from itertools import repeat
 from typing import Any, ClassVar
 
 import numpy as np
-import polars as pl
 
 from mr_magics.compiler.entries import Entries, GroupEntry
-from mr_magics.compiler.frames import Columns, objects_at, to_column, value_places
+from mr_magics.compiler.frames import Columns, layout_of, objects_at, to_column, value_places
 from mr_magics.compiler.native.function import CompileRequest, Form, Input
+from mr_magics.compiler.native.lowering.ir import wrapped
 from mr_magics.compiler.native.lowering.types import LONGEST_TUPLE
 from mr_magics.compiler.native.memory import Buffer, Runtime, address_of
 from mr_magics.compiler.native.runtime import columns as column_loops
-from mr_magics.compiler.native.runtime import loops
+from mr_magics.compiler.native.runtime import loops, parsers
 from mr_magics.compiler.scanner import NO_QUOTE
 from mr_magics.core import columns
 from mr_magics.core.batch import Batch, Groups
@@ -115,14 +115,15 @@ class _OfBatch(Records):
     def _decoded(self, first: int, count: int, entries: Entries) -> Examples: ...
 
 
-def records_of(batch: Batch, reads_key: bool, runtime: Runtime) -> Records:
+def records_of(batch: Batch, reads_key: bool, fields: frozenset[str] | None, runtime: Runtime) -> Records:
+    """`fields` are all that the mapper reads of a dict, if that is certain."""
     if isinstance(batch, RowLines):
         return _RowRecords(batch, reads_key, runtime)
     if isinstance(batch, JsonLines) and _is_readable(batch.chunk, reads_key):
-        return _JsonRecords(batch, reads_key, runtime)
+        return _JsonRecords(batch, reads_key, fields, runtime)
     if type(batch) is LineBatch and _is_readable(batch.chunk, reads_key):
         return _LineRecords(batch, reads_key, runtime)
-    return _PackedRecords(batch, reads_key, runtime)
+    return (_ColumnRecords if batch.has_columns else _PackedRecords)(batch, reads_key, runtime)
 
 
 def _is_readable(chunk: Chunk, reads_key: bool) -> bool:
@@ -162,6 +163,17 @@ class _LineRecords(_OfBatch):
 class _JsonRecords(_LineRecords):
     kind = "json"
 
+    def __init__(
+        self, batch: JsonLines, reads_key: bool, fields: frozenset[str] | None, runtime: Runtime
+    ) -> None:
+        super().__init__(batch, reads_key, runtime)
+        if fields is not None:
+            names = [name.encode(errors="replace") for name in fields]
+            bits = {
+                parsers.name_bit(len(name), *([name[0], name[-1]] if name else [-1, -1])) for name in names
+            }
+            self.form = Form(wanted=wrapped(sum(bits)))
+
     def _values(self, lines: list[str]) -> list[Any]:
         return list(map(parse_json, lines))
 
@@ -187,40 +199,50 @@ def _named(names: Sequence[str], rows: Iterable[Any]) -> list[Any]:
     return list(map(dict, map(zip, repeat(names), rows)))
 
 
-class _PackedRecords(_OfBatch):
-    kind, run, skip = "records", loops.map_packed, loops.skip_packed
-
-    def __init__(self, batch: Batch, reads_key: bool, runtime: Runtime) -> None:
-        if batch.has_columns:
-            described = Columns(runtime)
-            keys = batch.key_column() if reads_key else columns.encode([None]).new_from_index(0, len(batch))
-            both = described.address(keys), described.address(self._without_names(batch.value_column()))
-            data = runtime.packed_by(
-                lambda: runtime.call(column_loops.pack_rows, *both, 0, len(batch)) == len(batch)
-            )
-        else:
-            pairs: list[Any] = [None] * (2 * len(batch))
-            pairs[::2], pairs[1::2] = batch.keys() if reads_key else pairs[::2], batch.values()
-            data = runtime.pack(pairs)
-        super().__init__(batch, Entries.of_padded(data), runtime)
-
-    def _without_names(self, values: pl.Series) -> pl.Series:
-        names = values.struct.fields if columns.is_dict(values.dtype) and not values.has_nulls() else []
-        if not 0 < len(names) <= LONGEST_TUPLE:
-            return values
-        self.form = Form(tuple(name.removeprefix(columns.FIELD_PREFIX) for name in names))
-        return columns.tuples(values.struct.unnest().get_columns())
+class _OfAnyType(_OfBatch):
+    """Their types are known from examples. `pass_over` gives each one's packed key and value."""
 
     def examples(self, alone: bool = False) -> Iterator[Examples]:
         count = 1 if alone else min(_EXAMPLES, self.count - self.loop.row)
         while count > 1 and self.peek(count).size > _EXAMPLE_BYTES:
             count //= 4
-        both = self.runtime.unpack(self.loop.at, 2 * (count or 1))
+        packed = self.peek(count or 1)
+        both = self.runtime.unpack(packed.start, 2 * (count or 1))
         yield both[::2], both[1::2]
 
     def _decoded(self, first: int, count: int, entries: Entries) -> Examples:
         both, names = self.runtime.unpack(entries.start, 2 * count), self.form.names
         return both[::2], _named(names, both[1::2]) if names else both[1::2]
+
+
+class _PackedRecords(_OfAnyType):
+    kind, run, skip = "records", loops.map_packed, loops.skip_packed
+
+    def __init__(self, batch: Batch, reads_key: bool, runtime: Runtime) -> None:
+        pairs: list[Any] = [None] * (2 * len(batch))
+        pairs[::2], pairs[1::2] = batch.keys() if reads_key else pairs[::2], batch.values()
+        super().__init__(batch, Entries.of_padded(runtime.pack(pairs)), runtime)
+
+
+class _ColumnRecords(_OfAnyType):
+    kind, run = "columns", loops.map_columns
+
+    def __init__(self, batch: Batch, reads_key: bool, runtime: Runtime) -> None:
+        keys, values = batch.key_column() if reads_key else columns.nulls(len(batch)), batch.value_column()
+        names = values.struct.fields if columns.is_dict(values.dtype) and not values.has_nulls() else []
+        names = names if len(names) <= LONGEST_TUPLE else []
+        values = columns.tuples(values.struct.unnest().get_columns()) if names else values
+        described = Columns(runtime)
+        super().__init__(batch, Entries(described, 0, int(values.estimated_size()) + len(batch)), runtime)
+        self.loop.at, self.loop.end = described.address(keys), described.address(values)
+        names = [name.removeprefix(columns.FIELD_PREFIX) for name in names]
+        self.form = Form(tuple(names), layouts=(layout_of(keys), layout_of(values)))
+
+    def pass_over(self, count: int) -> Entries:
+        loop, runtime = self.loop, self.runtime
+        first, loop.row = loop.row, loop.row + count
+        rows = column_loops.pack_rows, loop.at, loop.end, first, loop.row
+        return Entries.of_padded(runtime.packed_by(lambda: runtime.call(*rows) == loop.row))
 
 
 class GroupRecords(Records):

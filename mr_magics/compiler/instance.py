@@ -95,7 +95,7 @@ class Instance:
         loop, machine, runtime = records.loop, self._machine, self._runtime
         loop.function, loop.last_row, loop.table, loop.enough = (
             self._function,
-            loop.row + count,
+            min(loop.row + count, records.count),
             table,
             enough,
         )

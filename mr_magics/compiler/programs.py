@@ -19,6 +19,7 @@ from mr_magics.compiler.host import lend_scanner
 from mr_magics.compiler.inputs import GroupRecords, records_of
 from mr_magics.compiler.native.lowering.source import Sources
 from mr_magics.compiler.native.memory import Runtime
+from mr_magics.compiler.projection import fields_read
 from mr_magics.compiler.sink import PackedSink, packed_sink
 from mr_magics.core.batch import Batch, PairBatch
 from mr_magics.core.counters import PENDING
@@ -107,11 +108,13 @@ class CompiledMapper(CompiledProgram, Mapper):
 
     def __init__(self, interpreter: PythonMapper, sources: Sources | None = None) -> None:
         super().__init__(interpreter, sources)
+        self._fields = fields_read(interpreter.function, self._sources)
         self.per_split, self.is_implicit = interpreter.per_split, interpreter.is_implicit
 
     def run(self, batches: Iterable[Batch], sink: Sink, task: TaskContext) -> None:
         mapper = self.interpreter
         lend_scanner(task)
+        task.fields = self._fields
         with mapper.hooks(sink, task):
             executor = self.executor(sink, task)
             for batch in filter(len, batches):
@@ -119,7 +122,9 @@ class CompiledMapper(CompiledProgram, Mapper):
                     mapper.map(batch, executor.caller, task, executor.blame)
                     task.scanner = None  # the readers' own ways suit Python better
                 else:
-                    executor.run(records_of(batch, self.reads_key(batch), executor.sink.runtime))
+                    executor.run(
+                        records_of(batch, self.reads_key(batch), self._fields, executor.sink.runtime)
+                    )
             executor.finish()
 
     def reads_key(self, batch: Batch) -> bool:
@@ -127,7 +132,7 @@ class CompiledMapper(CompiledProgram, Mapper):
 
     def _rehearse(self, batches: Sequence[PairBatch], sink: PackedSink, task: TaskContext) -> None:
         for batch in batches:
-            self.executor(sink, task).run(records_of(batch, self.reads_key(batch), sink.runtime))
+            self.executor(sink, task).run(records_of(batch, self.reads_key(batch), None, sink.runtime))
 
 
 class CompiledCombiner(CompiledProgram, Combiner):

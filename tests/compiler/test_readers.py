@@ -13,6 +13,7 @@ from mr_magics.core.task import TaskContext
 from mr_magics.formats.read.csv.grammar import Grammar
 from mr_magics.formats.read.lines import Lines
 from tests.compiler.harness import THOROUGHNESS, cell, define, pairs_of
+from tests.compiler.test_parsers import any_json
 
 
 def test_the_census_of_lines():
@@ -35,9 +36,25 @@ def test_what_is_taken_for_a_regular_row_is_one(quoted):
     rng, scanner, grammar, accepted = random.Random(0), NativeScanner(TaskContext()), Grammar(",", quoted), 0
     for _ in range(20_000 * THOROUGHNESS):
         line = "".join(rng.choices([*',,,"" a\té', '""', '"a,b"', "x" * 17], k=rng.randrange(8)))
-        if scanner.are_rows(f"{line}\n".encode(), ",", quoted, 3):
+        block = (
+            rng.choice(["", "1,2,3\r\n", "1,2,3\n"])
+            + line
+            + rng.choice(["\n", "\r\n4,5,6", "\n"[: not line]])
+        )
+        if scanner.are_rows(block.encode(), ",", quoted, 3):
             assert [len(row) for row in grammar.parser([line])] == [3], line
             assert not grammar.empty_row.match(line), line
+            accepted += 1
+    assert accepted > 500
+
+
+def test_what_is_taken_for_json_is_json():
+    rng, scanner, accepted = random.Random(0), NativeScanner(TaskContext()), 0
+    for _ in range(5000 * THOROUGHNESS):
+        line = list(json.dumps(any_json(rng)))
+        line[rng.randrange(len(line))] = rng.choice([*'{}[],:"\\.-e0u ', "", "9" * 30])
+        if scanner.are_json(f"{''.join(line)}\n".encode()):
+            json.loads("".join(line))
             accepted += 1
     assert accepted > 500
 

@@ -6,11 +6,12 @@ import json
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import pairwise
 from types import FunctionType, MethodType
 from typing import Any, Literal, NamedTuple
 
 from mr_magics.compiler.native import jit
-from mr_magics.compiler.native.library import emitting, packed, tables
+from mr_magics.compiler.native.library import cells, emitting, packed, tables
 from mr_magics.compiler.native.library.emitting import JobContext
 from mr_magics.compiler.native.lowering import ir
 from mr_magics.compiler.native.lowering.captures import NotebookReads, Place
@@ -25,7 +26,7 @@ from mr_magics.compiler.native.runtime import parsers
 from mr_magics.compiler.native.runtime.machine import machine
 from mr_magics.compiler.native.runtime.packing import ANY_KEY
 
-Input = Literal["lines", "rows", "json", "records", "groups", "totals"]
+Input = Literal["lines", "rows", "json", "records", "columns", "groups", "totals"]
 _PARAMETERS = 4
 
 
@@ -35,6 +36,8 @@ class Form(NamedTuple):
     names: tuple[str, ...] = ()
     delimiter: int = 0
     quote: int = 0
+    wanted: int = parsers.ALL  # of a JSON object's fields
+    layouts: tuple[Any, Any] = (None, None)  # of the columns of keys and of values
 
 
 class Conversion(NamedTuple):
@@ -154,8 +157,9 @@ def _arguments(lowering: Lowering, request: CompileRequest) -> list[Value]:
     _, first, second, extent = lowering.code.parameters
     line, form = Value(STR, [second, extent]), request.form
     if request.input == "rows":
-        fields = lowering.apply(parsers.parse_row, line, integer(form.delimiter), integer(form.quote), FALSE)
-        return [integer(first), _row(lowering, form.names, fields)]
+        return [integer(first), _row(lowering, form.names, _fields(lowering, line, form))]
+    if request.input == "json" and form.wanted != parsers.ALL:
+        return [integer(first), lowering.apply(parsers.parse_fields, line, integer(form.wanted))]
     if request.input == "json":
         return [integer(first), lowering.apply(json.loads, line)]
     if request.input == "lines":
@@ -164,10 +168,19 @@ def _arguments(lowering: Lowering, request: CompileRequest) -> list[Value]:
     if "input" not in facts.kept:
         facts.kept["input"] = facts.type_of(request.keys, "key"), facts.type_of(request.values, "value")
     key_type, value_type = facts.kept["input"]
+    if request.input == "columns":
+        key, value = (
+            lowering.apply(
+                cells.cell, integer(column), integer(extent), static(kind), lowering.constant(layout)
+            )
+            for column, kind, layout in zip(
+                (first, second), (key_type, value_type), form.layouts, strict=True
+            )
+        )
+        return [key, _row(lowering, form.names, value) if form.names else value]
     key = _unpacked(lowering, first, key_type)[0] if request.reads_key else NOTHING
     if request.input == "records":
-        value = _unpacked(lowering, second, value_type)[0]
-        return [key, _row(lowering, form.names, value) if form.names else value]
+        return [key, _unpacked(lowering, second, value_type)[0]]
     if request.input == "totals":
         totals = [integer(extent)]
         for kind in value_type.items[1:]:
@@ -178,6 +191,19 @@ def _arguments(lowering: Lowering, request: CompileRequest) -> list[Value]:
     # Each pass over the values must find the same objects, if they can be changed.
     needs_list = not request.conversion and (cells_in(value_type) or facts.is_marked(packed.GroupValues))
     return [key, lowering.apply(list, values) if needs_list else values]
+
+
+def _fields(lowering: Lowering, line: Value, form: Form) -> Value:
+    """Of a line of CSV: all, or the few that the code reads."""
+    marks, facts = (integer(form.delimiter), integer(form.quote)), lowering.facts
+    read = [place for place in range(len(form.names)) if facts.is_marked(tables.Row, place)]
+    if facts.is_marked(tables.Row) or 2 * len(read) > len(form.names):
+        return lowering.apply(parsers.parse_row, line, *marks, FALSE)
+    fields, offset = [tables.UNREAD] * len(form.names), integer(0)
+    for before, place in pairwise([-1, *read]):
+        skipped = integer(place - before - 1)
+        fields[place], offset = lowering.apply(parsers.field_after, line, offset, skipped, *marks).items
+    return record(fields)
 
 
 def _row(lowering: Lowering, names: tuple[str, ...], fields: Value) -> Value:

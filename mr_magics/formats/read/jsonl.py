@@ -70,8 +70,8 @@ class JsonLines(JsonBatch):
     """All the lines of a chunk, which are known to parse. Compiled code does that itself."""
 
 
-def read_jsonl(piece: FileRange, source: Source) -> Iterator[Batch]:
-    for chunk in decodable_chunks(piece, source):
+def read_jsonl(file_range: FileRange, source: Source) -> Iterator[Batch]:
+    for chunk in decodable_chunks(file_range, source):
         scanner = source.task.scanner
         if scanner and chunk.lines.is_utf8 and scanner.are_json(chunk.lines.data):
             yield JsonLines(chunk, range(chunk.lines.count), None)

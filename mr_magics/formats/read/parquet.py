@@ -1,10 +1,11 @@
-"""Parquet rows as dicts. A piece reads the row groups that start in its share of the rows."""
+"""Parquet rows as dicts. A split reads the row groups that start in its share of the rows."""
 
 from __future__ import annotations
 
 import datetime as dt
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from itertools import repeat
 from typing import Any
 
@@ -22,7 +23,7 @@ from mr_magics.formats.read.source import Source, SourceFile
 from mr_magics.formats.records import TableBatch
 
 SCHEMA_KEY = b"mr_magics.schema"
-_MOST_ROWS = 1 << 15  # in a batch: a dictionary hides how large the rows are
+_MOST_ROWS = 1 << 16  # in a batch: a dictionary hides how large the rows are
 _READ_BYTES = 1 << 20
 _EPOCH = dt.datetime(1970, 1, 1)
 
@@ -48,43 +49,70 @@ def _opened(source: Source, int96_unit: str = "us") -> Iterator[Any]:
         raise Damaged(f"it is damaged, or is not Parquet ({str(error).strip()})") from None
 
 
-def read_parquet(piece: FileRange, source: Source) -> Iterator[Batch]:
+def read_parquet(file_range: FileRange, source: Source) -> Iterator[Batch]:
     with _opened(source) as file:
         declared = (file.schema_arrow.metadata or {}).get(SCHEMA_KEY, b"").decode(errors="replace") or None
-        for batch in _batches(piece, source, file):
+        for batch in _batches(file_range, source, file):
             batch.declared = declared
             yield batch
 
 
-def _batches(piece: FileRange, source: Source, file: Any) -> Iterator[TableBatch]:
+def _batches(file_range: FileRange, source: Source, file: Any) -> Iterator[TableBatch]:
     size, names, total, first = source.size, file.schema_arrow.names, file.metadata.num_rows, 0
-    if not total and not piece.start and names:
+    if not total and not file_range.start and names:
         yield TableBatch(0, names, [()] * len(names))  # for `mr.read`, which keeps the columns
+    wanted = source.task.fields
+    read = names if wanted is None else [name for name in names if name in wanted] or names[:1]
     with ExitStack() as stack:
         has_int96 = any(column.physical_type == "INT96" for column in file.schema)
         fine = stack.enter_context(_opened(source, "ns")) if has_int96 else file
-        times = [
-            name
-            for name in names
-            if has_int96 and fine.schema_arrow.field(name) != file.schema_arrow.field(name)
-        ]
         for index in range(file.num_row_groups):
             group = file.metadata.row_group(index)
             row, first = first, first + group.num_rows
-            if not group.num_rows or not piece.start <= size * row // total < piece.end:
+            if not group.num_rows or not file_range.start <= size * row // total < file_range.end:
                 continue
-            rows = source.task.limits.chunk * group.num_rows // max(1, group.total_byte_size)
-            rows = max(1, min(rows, _MOST_ROWS))
-            finer: Any = fine.iter_batches(rows, [index], times, use_threads=False) if times else repeat({})
-            for batch, nanos in zip(file.iter_batches(rows, [index], use_threads=False), finer, strict=False):
-                batch.validate(full=True)
-                source.reached = size * (row + batch.num_rows) // total
-                fields = [
-                    _field(name, batch[name], nanos[name] if name in times else None, source)
-                    for name in names
-                ]
-                yield TableBatch(row, names, fields)
-                row += batch.num_rows
+            rows = source.task.limits.chunk * group.num_rows // max(1, _size_of(group, read))
+            batches = partial(_row_group, file, fine, index, row, max(1, min(rows, _MOST_ROWS)), source)
+            wholes = batches(names)  # read only for a failure
+            for batch in batches(read):
+                source.reached = size * batch.rows.stop // total
+                yield batch if read == names else _SomeColumns(batch, wholes)
+
+
+def _size_of(group: Any, names: list[str]) -> int:
+    if len(names) == group.num_columns:
+        return int(group.total_byte_size)
+    chunks, starts = map(group.column, range(group.num_columns)), tuple(names)
+    return sum(chunk.total_uncompressed_size for chunk in chunks if chunk.path_in_schema.startswith(starts))
+
+
+def _row_group(
+    file: Any, fine: Any, index: int, row: int, rows: int, source: Source, names: list[str]
+) -> Iterator[TableBatch]:
+    """These columns, so many `rows` at a time. `fine` is the file with its INT96 times in nanoseconds."""
+    times = (
+        [] if fine is file else [n for n in names if fine.schema_arrow.field(n) != file.schema_arrow.field(n)]
+    )
+    finer: Any = fine.iter_batches(rows, [index], times, use_threads=False) if times else repeat({})
+    for batch, nanos in zip(file.iter_batches(rows, [index], names, use_threads=False), finer, strict=False):
+        batch.validate(full=True)
+        fields = [_field(name, batch[name], nanos[name] if name in times else None, source) for name in names]
+        yield TableBatch(row, names, fields)
+        row += batch.num_rows
+
+
+class _SomeColumns(TableBatch):
+    """Those that the mapper reads. `wholes` are the row group's batches, with all columns."""
+
+    def __init__(self, batch: TableBatch, wholes: Iterator[TableBatch]) -> None:
+        super().__init__(batch.rows.start, batch.names, batch.fields)
+        self._wholes, self._whole = wholes, TableBatch(0, (), [()])
+
+    def pair(self, row: int) -> tuple[Any, Any]:
+        number = self.rows[row]
+        while self._whole.rows.stop <= number:
+            self._whole = next(self._wholes)
+        return self._whole.pair(number - self._whole.rows.start)
 
 
 def _plain_type(kind: Any) -> Any:

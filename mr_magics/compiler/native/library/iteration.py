@@ -21,6 +21,7 @@ from mr_magics.compiler.native.library.sets import in_any_order
 from mr_magics.compiler.native.lowering.calls import Generator
 from mr_magics.compiler.native.lowering.intrinsics import (
     bail,
+    class_of,
     fields,
     is_known,
     item_type,
@@ -56,7 +57,7 @@ class Position(StandIn):
 def _class_of(value: Member) -> Any:
     if isinstance(value, Opaque | Position | Generator) or type_of(value).python_class is object:
         bail("is not supported for this value")
-    return type_of(value).python_class
+    return class_of(value)
 
 
 @implements(operator.or_)

@@ -31,6 +31,7 @@ from mr_magics.compiler.native.lowering.types import (
     JSON,
     LONGEST_TUPLE,
     NONE,
+    STR,
     Record,
     StandIn,
     TaggedUnion,
@@ -40,6 +41,8 @@ from mr_magics.compiler.native.lowering.types import (
 from mr_magics.compiler.native.lowering.values import Value, static
 
 _SAMPLED = 2000
+UNREAD = static(object())
+"""In place of a field of CSV that the code is not known to read."""
 
 
 class Row(StandIn):
@@ -62,9 +65,13 @@ def _place(lowering: Lowering, row: Value, name: Value) -> Value:
 
 @intrinsic(Anything)
 def _field_at(lowering: Lowering, row: Value, place: Value) -> Value:
-    lowering.facts.mark(Row, place.known)  # no other is decoded
     values = row.items[1]
-    return values.items[place.known] if values.items else lowering.apply(operator.getitem, values, place)
+    if not values.items:
+        return lowering.apply(operator.getitem, values, place)
+    if values.items[place.known].known is not UNREAD.known:
+        return values.items[place.known]
+    lowering.facts.mark(Row, place.known)  # so the next pass decodes it
+    return Value(STR, [lowering.machine] * STR.width)
 
 
 @intrinsic(Anything)

@@ -167,6 +167,9 @@ def _fingerprint(thing: Any) -> object:
         return _Same(thing, len(thing))
     if isinstance(thing, ModuleType):
         return ModuleType, thing.__name__
+    if is_plain_object(thing) and not callable(thing):  # its class is new each time that its cell is run
+        names = [(base.__module__, base.__qualname__) for base in type(thing).__mro__]
+        return names, ["__setattr__" in vars(base) for base in type(thing).__mro__]
     if isinstance(thing, MethodType | functools.partial | CACHED_FUNCTION) or is_plain_object(thing):
         return type(thing)
     if getattr(thing, "__self__", None) is not None:  # a built-in method, which is made anew each time

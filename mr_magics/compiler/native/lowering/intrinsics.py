@@ -9,6 +9,7 @@ from types import NoneType
 from typing import Any, NoReturn, cast
 
 from mr_magics.compiler.native.lowering.arithmetic import as_float
+from mr_magics.compiler.native.lowering.captures import Place
 from mr_magics.compiler.native.lowering.ir import Word
 from mr_magics.compiler.native.lowering.rules import INTRINSICS, Result, intrinsic, signature, symbol_of
 from mr_magics.compiler.native.lowering.source import Unsupported
@@ -22,6 +23,7 @@ from mr_magics.compiler.native.lowering.types import (
     STR,
     Container,
     ItemCell,
+    Static,
     TaggedUnion,
     Type,
 )
@@ -310,7 +312,22 @@ def type_of(lowering: Lowering, value: Value) -> Value:
     return static(value.type)
 
 
+@intrinsic(Anything)
+def class_of(lowering: Lowering, value: Value) -> Value:
+    """The code then depends on the very class of a notebook's object, and not only on its name."""
+    for member in value.type.members:
+        if isinstance(member, Static) and lowering.captures.numbers_of(member.thing):
+            lowering.captures.read(Place(member.thing, _type_of, ""))
+    return static(value.type.python_class)
+
+
+def _type_of(thing: object, _: str) -> type:
+    return type(thing)
+
+
 def _is_instance(lowering: Lowering, value: Value, classes: Value) -> Value:
+    if not lowering.frame.is_ours:
+        INTRINSICS[class_of](lowering, value)
     if not classes.is_known:
         raise Unsupported("needs classes that are the same for every record")
     if not lowering.frame.is_ours and any(

@@ -20,6 +20,8 @@ from typing import Any, cast
 from mr_magics.core.modules import is_installed
 
 MISSING: Any = object()
+INTROSPECTION = {"locals", "vars", "eval", "exec", "f_locals", "breakpoint"}
+"""Names through which code may reach a variable without spelling it."""
 _MOST_SEARCHED = 200
 _WRAPPED = {
     MethodType: ("__func__", "__self__"),

@@ -19,7 +19,7 @@ from mr_magics.compiler.native.lowering.intrinsics import (
 from mr_magics.compiler.native.lowering.rules import entry, native, struct
 from mr_magics.compiler.native.runtime import packing
 from mr_magics.compiler.native.runtime.containers import hash_text, mix
-from mr_magics.compiler.native.runtime.machine import copy, machine
+from mr_magics.compiler.native.runtime.machine import allocate, copy, machine, move
 from mr_magics.compiler.native.runtime.packing import (
     is_integer,
     is_text,
@@ -165,6 +165,7 @@ class Column(ctypes.Structure):
     fields: int  # the columns of a tuple's items, of a dict's keys and values in turn, or of a list's items
     field_count: int
     is_constant: int  # it has one row, which serves for all
+    is_wide: int  # its text is not all ASCII
 
 
 COLUMN_BYTES = ctypes.sizeof(Column)
@@ -174,13 +175,13 @@ COLUMN_BYTES = ctypes.sizeof(Column)
 def _put_row(at: int, column: Column, row: int) -> int:
     tag, row = column.tag, pick(column.is_constant, 0, row)
     make_room(at, 0)
-    if tag == packing.NONE or (column.nulls and load8(column.nulls + row)):
+    if tag == packing.NONE or is_null(column, row):
         return put_tag(at, packing.NONE)
     if tag == packing.TUPLE or tag == packing.DICT:
         at, field = put_header(at, tag, column.field_count >> (tag == packing.DICT)), 0
         while field < column.field_count:
             at, field = (
-                _put_row(at, Column.from_address(column.fields + field * COLUMN_BYTES), row),
+                _put_row(at, field_of(column, field), row),
                 field + 1,
             )
         return at
@@ -204,6 +205,33 @@ def _put_row(at: int, column: Column, row: int) -> int:
     while number < end:
         at, number = _put_row(at, Column.from_address(column.fields), number), number + 1
     return at
+
+
+def field_of(column: Column, place: int) -> Column:
+    return Column.from_address(column.fields + place * COLUMN_BYTES)
+
+
+def is_null(column: Column, row: int) -> bool:
+    return column.nulls != 0 and load8(column.nulls + row) != 0
+
+
+def number_in(column: Column, row: int) -> int:
+    return load(column.numbers + 8 * row)
+
+
+def text_in(column: Column, row: int) -> str:
+    start = number_in(column, row)
+    return text_at(column.data + start, number_in(column, row + 1) - start, column.is_wide)
+
+
+@native
+def packed_in(column: Column, row: int) -> int:
+    """The address of its value in the packed format."""
+    if column.tag == PACKED:
+        return column.data + number_in(column, row)
+    length = _put_row(spare := machine().pairs.at, column, row) - spare
+    move(kept := allocate(length), spare, length)
+    return kept
 
 
 @entry

@@ -24,7 +24,7 @@ from mr_magics.compiler.native.runtime.machine import (
     machine,
     peek,
 )
-from mr_magics.compiler.native.runtime.parsers import next_of, parse_json
+from mr_magics.compiler.native.runtime.parsers import next_of, parse_fields
 
 _LF, _CR = 10, 13
 
@@ -94,19 +94,22 @@ def line_end(at: int, end: int, has_returns: int) -> tuple[int, int]:
 def are_rows(at: int, end: int, delimiter: int, quote: int, width: int) -> int:
     """`quote` is 255 for none."""
     while at < end:
-        start, (stop, at) = at, line_end(at, end, 1)
-        block, gaps, quotes, filled = start, 0, 0, 0
-        while block < stop:
-            inside = first_nibbles(NIBBLES, stop - block)
-            its_gaps = bytes_within(block, delimiter, delimiter)
-            its_quotes = bytes_within(block, quote, quote)
+        start, gaps, quotes, filled = at, 0, 0, 0
+        while True:
+            ends = bytes_within(at, _LF, _LF, _CR, _CR) | ~first_nibbles(-1, end - at)
+            inside = ends - 1 & ~ends & NIBBLES
+            its_gaps, its_quotes = bytes_within(at, delimiter, delimiter), bytes_within(at, quote, quote)
             gaps, quotes = gaps + count_ones(its_gaps & inside), quotes | its_quotes & inside
-            filled |= bytes_within(block, 33, 255) & ~its_gaps & ~its_quotes & inside
-            block += 16
+            filled |= bytes_within(at, 33, 255) & ~its_gaps & ~its_quotes & inside
+            if ends:
+                break
+            at += 16
+        at += trailing_zeros(ends) >> 2
         if quotes:
-            gaps = _gaps_between_fields(text_at(start, stop - start, 0), delimiter, quote)
+            gaps = _gaps_between_fields(text_at(start, at - start, 0), delimiter, quote)
         if gaps != width - 1 or not filled:
             return 0
+        at += 1 + (load8(at) == _CR and at + 1 < end and load8(at + 1) == _LF)
     return 1
 
 
@@ -130,6 +133,6 @@ def are_json(at: int, end: int) -> int:
     while at < end:
         start, (stop, at) = at, line_end(at, end, 1)
         arena.at = arena.start
-        if not succeeds(parse_json, text_at(start, stop - start, 1)):
+        if not succeeds(parse_fields, text_at(start, stop - start, 1), 0):
             return 0
     return 1

@@ -140,6 +140,17 @@ def skip_packed(loop: Loop, count: int) -> None:
     loop.at, loop.row = skip(loop.at, 2 * count), loop.row + count
 
 
+@entry
+def map_columns(loop: Loop) -> int:
+    """The function gets a row's number, and the columns of keys and of values, which `at` and `end` give."""
+    while loop.row < loop.last_row:
+        if not _run(loop, loop.at, loop.end, loop.row):
+            return BAILED
+        if not _commit(loop):
+            return PAUSED
+    return ENDED
+
+
 def _packed_key(key: int, shown: int, values: int) -> int:
     if shown < values:
         return shown

@@ -48,6 +48,7 @@ from mr_magics.compiler.native.runtime.numbers import COMMA, MINUS, POINT, ZERO,
 from mr_magics.compiler.native.runtime.text import has_at, new_texts, same, split_on_byte
 
 QUOTE, BACKSLASH, COLON, OPEN_LIST, CLOSE_LIST, OPEN_DICT, CLOSE_DICT, SPACE = b'"\\:[]{} '
+ALL = -1
 DEEPEST = 48
 _ENTRY = 8 * (1 + STR.width + JSON.width)
 _FIRST_ENTRIES = 8
@@ -82,42 +83,54 @@ def _token(text: str, offset: int) -> tuple[int, int]:
 
 @native
 def parse_json(text: str) -> Json:
-    value, end = _value(text, 0, 0)
+    return parse_fields(text, ALL)
+
+
+@native
+def parse_fields(text: str, wanted: int) -> Json:
+    """Of an object it builds only the fields whose `name_bit` is wanted. With none, it only checks."""
+    value, end = _value(text, 0, 0, wanted)
     if _token(text, end)[1] < size(text):
         _refuse()
     return value
 
 
-def _value(text: str, offset: int, depth: int) -> tuple[Any, int]:
+def name_bit(length: int, first: int, last: int) -> int:
+    """From a name's length and its outer bytes, or -1 for those if it is empty. Names may share a bit."""
+    return 1 << (length + 3 * first + 5 * last & 63)
+
+
+def _value(text: str, offset: int, depth: int, wanted: int) -> tuple[Any, int]:
     code, offset = _token(text, offset)
     if code == QUOTE:
         return _string(text, offset + 1)
     if is_digit(code) or (code == MINUS and is_digit(peek(text, offset + 1))):
-        return _number(text, offset)
-    return _other(text, offset, depth)
+        return _number(text, offset, wanted)
+    return _other(text, offset, depth, wanted)
 
 
 @native
-def _other(text: str, offset: int, depth: int) -> tuple[Json, int]:
+def _other(text: str, offset: int, depth: int, wanted: int) -> tuple[Json, int]:
     require(depth < DEEPEST)
     if peek(text, offset) == OPEN_DICT:
-        return _dict(text, offset + 1, depth + 1)
+        return _dict(text, offset + 1, depth + 1, wanted)
     if peek(text, offset) == OPEN_LIST:
-        return _list(text, offset + 1, depth + 1)
+        return _list(text, offset + 1, depth + 1, pick(wanted, ALL, 0))
     for word, value in (*_WORDS, *_NOT_NUMBERS):
         if has_at(text, word, offset):
             return value, offset + size(word)
     _refuse()
 
 
-def _list(text: str, offset: int, depth: int) -> tuple[Any, int]:
-    items = container(JSON_LIST, new_header(4, 8 * JSON.width))
+def _list(text: str, offset: int, depth: int, wanted: int) -> tuple[Any, int]:
+    items = container(JSON_LIST, new_header(4, 8 * JSON.width) if wanted else 0)
     code, offset = _token(text, offset)
     if code == CLOSE_LIST:
         return items, offset + 1
     while True:
-        value, offset = _value(text, offset, depth)
-        push(items, value)
+        value, offset = _value(text, offset, depth, wanted)
+        if wanted:
+            push(items, value)
         code, offset = _token(text, offset)
         if code != COMMA:
             return items, _after(code, CLOSE_LIST, offset)
@@ -130,33 +143,36 @@ def _after(code: int, expected: int, offset: int) -> int:
     return offset + 1
 
 
-def _dict(text: str, offset: int, depth: int) -> tuple[Any, int]:
-    result = container(JSON_DICT, new_dict())
+def _dict(text: str, offset: int, depth: int, wanted: int) -> tuple[Any, int]:
+    result = container(JSON_DICT, new_dict() if wanted else 0)
     entries, seen = header(result), 0
-    entries.items, entries.capacity = allocate(_FIRST_ENTRIES * _ENTRY), _FIRST_ENTRIES
+    if wanted:
+        entries.items, entries.capacity = allocate(_FIRST_ENTRIES * _ENTRY), _FIRST_ENTRIES
     code, offset = _token(text, offset)
     if code == CLOSE_DICT:
         return result, offset + 1
     while True:
         name, offset = _string(text, _after(code, QUOTE, offset))
+        is_kept = wanted and wanted & name_bit(size(name), peek(name, 0), peek(name, size(name) - 1))
         code, offset = _token(text, offset)
-        value, offset = _value(text, _after(code, COLON, offset), depth)
-        hashed = hash_text(name)
-        # One bit for each name that has been seen spares nearly every search for a repeated one.
-        entry = find_entry(entries, hashed, _ENTRY) if seen >> (hashed >> 8) & 1 else 0
-        seen |= 1 << (hashed >> 8)
-        if entry:
-            require(same(name, text_at(load(entry + 8), load(entry + 16) >> 1, 0)))
-        else:
-            store_value(STR, (entry := add_entry(entries, hashed, _ENTRY)) + 8, name)
-        store_value(JSON, entry + 24, value)
+        value, offset = _value(text, _after(code, COLON, offset), depth, pick(is_kept, ALL, 0))
+        if is_kept:
+            hashed = hash_text(name)
+            # One bit for each name that has been seen spares nearly every search for a repeated one.
+            entry = find_entry(entries, hashed, _ENTRY) if seen >> (hashed >> 8) & 1 else 0
+            seen |= 1 << (hashed >> 8)
+            if entry:
+                require(same(name, text_at(load(entry + 8), load(entry + 16) >> 1, 0)))
+            else:
+                store_value(STR, (entry := add_entry(entries, hashed, _ENTRY)) + 8, name)
+            store_value(JSON, entry + 24, value)
         code, offset = _token(text, offset)
         if code != COMMA:
             return result, _after(code, CLOSE_DICT, offset)
         code, offset = _token(text, offset + 1)
 
 
-def _number(text: str, offset: int) -> tuple[Any, int]:
+def _number(text: str, offset: int, wanted: int) -> tuple[Any, int]:
     is_negative = peek(text, offset) == MINUS
     start = offset + is_negative
     whole, end = digits(text, start, 0)
@@ -164,20 +180,20 @@ def _number(text: str, offset: int) -> tuple[Any, int]:
         _refuse()
     if peek(text, end) != POINT and peek(text, end) | 32 != 101 and end - start <= 18:
         return pick(is_negative, -whole, whole), end
-    return _long_number(text, offset, end)
+    return _long_number(text, offset, end, wanted)
 
 
 @native
-def _long_number(text: str, offset: int, whole_end: int) -> tuple[Json, int]:
+def _long_number(text: str, offset: int, whole_end: int, wanted: int) -> tuple[Json, int]:
     is_negative = peek(text, offset) == MINUS
     number, end = read_float(text, offset + is_negative)
-    if end == whole_end:
-        return in_python(int, INT, (piece(text, offset, end),)), end
+    if end == whole_end:  # Python refuses integers of many hundred digits
+        return in_python(int, INT, (piece(text, offset, end),)) if wanted or end - offset > 600 else 0, end
     if not is_digit(peek(text, end - 1)) or (
         peek(text, whole_end) == POINT and not is_digit(peek(text, whole_end + 1))
     ):
         _refuse()
-    if number < 0:
+    if number < 0 and wanted:
         return in_python(float, FLOAT, (piece(text, offset, end),)), end
     return float_of(bits_of(number) | is_negative << 63), end
 
@@ -295,3 +311,16 @@ def _quoted(line: str, offset: int, delimiter: int, quote: int) -> tuple[str, in
         end = next_of(line, offset := end + 2, quote, quote)
     write(piece(line, end + 1, last := next_of(line, end + 1, delimiter, delimiter)))
     return written(start, wideness(line)), last
+
+
+@native
+def field_after(line: str, offset: int, skipped: int, delimiter: int, quote: int) -> tuple[str, int]:
+    """Of a regular row: a field, after passing over some from `offset`; and where the next one starts."""
+    while True:
+        if peek(line, offset) == quote:
+            field, end = _quoted(line, offset + 1, delimiter, quote)
+        else:
+            field = piece(line, offset, end := next_of(line, offset, delimiter, delimiter))
+        if not skipped:
+            return field, end + 1
+        offset, skipped = end + 1, skipped - 1
