@@ -1,15 +1,22 @@
-"""Turns a step, in any language, into programs."""
+"""Turns a step, in any language, into programs.
+
+A language is a folder beside this file. Its `build.py` has a class that is a `Script`, whose instances can
+be a step's script. To claim files too, its `__init__.py` sets `SUFFIX`, and its `build.py` has
+`from_source(source, name)`, which gives the `Script`. Python is the host: its files may define any steps.
+"""
 
 from __future__ import annotations
 
 import os
+import pkgutil
 from dataclasses import replace
+from functools import cache
+from importlib import import_module
 
 from mr_magics.core.errors import UsageError, brief
 from mr_magics.core.settings import Settings
 from mr_magics.engine.plan.stages import BuiltStep
 from mr_magics.languages.hadoop import job_name, under_properties
-from mr_magics.languages.javascript.build import JavaScript
 from mr_magics.languages.mrjob.build import MRJobClass
 from mr_magics.languages.python.build import python_step
 from mr_magics.languages.python.script import is_mrjob_class, run_script, steps_defined
@@ -35,14 +42,21 @@ def _in_its_language(step: Step, settings: Settings) -> list[BuiltStep]:
         return _from_file(os.fspath(step.script), step, settings)
     if isinstance(step.script, Script) and not isinstance(step.script, type):
         return step.script.build(step, settings)
-    raise UsageError(f"a script is a .py or .js file or an MRJob class, not {brief(step.script)}")
+    raise UsageError(f"a script is a {_suffixes()} file or an MRJob class, not {brief(step.script)}")
 
 
 def _from_file(name: str, step: Step, settings: Settings) -> list[BuiltStep]:
-    if name.lower().endswith(".js"):
-        return JavaScript(_text_of(find_resource(name, settings)), name).build(step, settings)
-    if not name.lower().endswith(".py"):
-        raise UsageError(f"a script is a .py or .js file, not {name!r}")
+    if name.lower().endswith(".py"):
+        return _from_python_file(name, step, settings)
+    for suffix, package in _languages().items():
+        if name.lower().endswith(suffix):
+            source = _text_of(find_resource(name, settings))
+            script: Script = import_module(f"{package}.build").from_source(source, name)
+            return script.build(step, settings)
+    raise UsageError(f"a script is a {_suffixes()} file, not {name!r}")
+
+
+def _from_python_file(name: str, step: Step, settings: Settings) -> list[BuiltStep]:
     source, namespace = run_script(find_resource(name, settings))
     steps = steps_defined(source, namespace, replace(step, script=None))
     if not any(inner.functions or inner.script for inner in steps):
@@ -54,6 +68,22 @@ def _from_file(name: str, step: Step, settings: Settings) -> list[BuiltStep]:
         else:
             built += build(inner, settings)
     return [replace(one, source="" if i else source) for i, one in enumerate(built)]
+
+
+@cache
+def _languages() -> dict[str, str]:
+    """The package of each language that claims files, by their suffix."""
+    here = import_module(__package__)
+    packages = (
+        import_module(found.name)
+        for found in pkgutil.iter_modules(here.__path__, f"{here.__name__}.")
+        if found.ispkg
+    )
+    return {package.SUFFIX: package.__name__ for package in packages if hasattr(package, "SUFFIX")}
+
+
+def _suffixes() -> str:
+    return " or ".join([".py", *_languages()])
 
 
 def _text_of(script: Location) -> str:

@@ -1,1 +1,3 @@
 """JavaScript mappers, combiners and reducers, run by V8."""
+
+SUFFIX = ".js"

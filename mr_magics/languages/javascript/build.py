@@ -84,3 +84,6 @@ class JavaScript:
             if len(mentions) == 1 and session.evaluate(f"typeof {near} === 'function' && {near} !== Map"):
                 raise UsageError(f"{self.name}: nothing uses the function {near}; name it {name}")
         return bool(kind)
+
+
+from_source = JavaScript  # what the registry calls for a file with our suffix
