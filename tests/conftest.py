@@ -1,4 +1,4 @@
-"""One cluster, one state folder and one rule about skips, for the whole suite."""
+"""One cluster, one state folder and one rule about skips, for each of the suite's processes."""
 
 import atexit
 import os
@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 
 from mr_magics.core import settings
+from tests.homes import copy_compiled
 
 SHARED = Path(__file__).resolve().parents[2] / "shared"
 
@@ -21,6 +22,25 @@ def pytest_configure(config):
     home = tempfile.mkdtemp(prefix="mr-magics-tests-")
     os.environ.update(MR_MAGICS_HOME=home, MR_MAGICS_WORKERS="2")
     atexit.register(shutil.rmtree, home, ignore_errors=True)  # after the cluster has closed
+    if hasattr(config, "cache"):
+        kept = config.cache.mkdir("mr-magics")
+        copy_compiled(kept, home)
+        config.add_cleanup(lambda: _keep_compiled(config, home, kept))
+
+
+def _keep_compiled(config, home, kept):
+    """For the next run. Replacing the folder leaves it to the product's own limit on its size."""
+    runs_tests = not config.pluginmanager.has_plugin("dsession")  # xdist's own process only hands them out
+    if runs_tests and Path(home, "compiled").is_dir():
+        shutil.rmtree(kept / "compiled", ignore_errors=True)
+        copy_compiled(home, kept)
+
+
+@pytest.hookimpl(optionalhook=True)
+def pytest_xdist_auto_num_workers(config):
+    """The whole suite runs in two processes. A few tests are quicker in one, and can be debugged there."""
+    is_whole = config.args_source == pytest.Config.ArgsSource.TESTPATHS and not config.option.keyword
+    return 2 if is_whole else 0
 
 
 @pytest.hookimpl(wrapper=True)

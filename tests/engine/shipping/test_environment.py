@@ -23,6 +23,7 @@ import pytest
 import mr_magics as mr
 from mr_magics.core import settings
 from mr_magics.engine.cluster.registry import local_cluster
+from tests.homes import new_home
 from tests.oracle import pairs_of
 
 
@@ -205,7 +206,11 @@ assert run(die_once) == "again"
 def test_a_script_with_its_own_seed_and_arguments_and_a_lost_home(home, tmp_path):
     Path("script.py").write_text(SCRIPT)
     Path("file").touch()  # not even root can make a folder in it
-    variables = {"PYTHONHASHSEED": "4242", "MR_MAGICS_WORKERS": "1", "MR_MAGICS_HOME": str(tmp_path / "home")}
+    variables = {
+        "PYTHONHASHSEED": "4242",
+        "MR_MAGICS_WORKERS": "1",
+        "MR_MAGICS_HOME": new_home(tmp_path / "home"),
+    }
     if home == "unwritable":
         variables |= {
             "MR_MAGICS_HOME": str(tmp_path / "file/home"),
