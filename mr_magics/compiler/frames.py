@@ -28,6 +28,12 @@ _PLAIN_TAGS: dict[pl.DataType, int] = {
     pl.Boolean(): packing.FALSE,
     pl.String(): packing.TEXT,
 }
+_ARROW_TAGS = {
+    "int64": packing.INTEGER,
+    "double": packing.FLOAT,
+    "string": packing.TEXT,
+    "large_string": packing.TEXT,
+}
 _DEEPEST = 6
 _SPARSEST = 16  # cells for each field that a dict really has
 _SMALL = 64
@@ -141,26 +147,46 @@ def _dicts(runtime: Runtime, items: Words, counts: Words, is_none: Mask, depth: 
     return columns.Dicts(made, shapes, _with_nulls(index, is_none).cast(pl.UInt16)).column()
 
 
-def layout_of(column: pl.Series) -> Any:
-    """For code that reads it where it lies: a plain column's tag, a tuple of layouts, or else `None`."""
-    if not columns.is_tuple(column.dtype):
-        return _PLAIN_TAGS.get(column.dtype)
-    is_whole = not column.has_nulls() and len(column.struct.fields) <= LONGEST_TUPLE
-    return tuple(map(layout_of, column.struct.unnest())) if is_whole else None
+def layout_at(address: int) -> Any:
+    """For code that reads a column where it lies: a plain one's tag, a tuple of layouts, or else `None`."""
+    column = Column.from_address(address)
+    if column.tag == packing.TUPLE and not column.nulls and column.field_count <= LONGEST_TUPLE:
+        return tuple(
+            layout_at(column.fields + place * loops.COLUMN_BYTES) for place in range(column.field_count)
+        )
+    return column.tag if column.tag in (packing.NONE, *_PLAIN_TAGS.values()) else None
 
 
 class Columns:
     """Describes columns to the runtime, and keeps their buffers alive."""
 
     def __init__(self, runtime: Runtime) -> None:
-        self._runtime = runtime
+        self.size, self._runtime = 0, runtime
         self._kept: list[object] = []
 
-    def address(self, column: pl.Series) -> int:
-        return self._array([self._described(column)])
+    def address(self, column: pl.Series | Sequence[Any] | None) -> int:
+        """Of a column, of the tuples that several make, or of one that is all `None`."""
+        if not isinstance(column, Sequence):
+            return self._array([Column() if column is None else self._described(column)])
+        fields = [self._described(one) if isinstance(one, pl.Series) else self._arrow(one) for one in column]
+        return self._array([Column(packing.TUPLE, fields=self._array(fields), field_count=len(fields))])
+
+    def _arrow(self, array: Any) -> Column:
+        tag = _ARROW_TAGS.get(str(array.type))
+        if tag is None or array.null_count:
+            return self._described(pl.Series(array))
+        if tag != packing.TEXT:
+            return Column(tag, numbers=self._keep(array.to_numpy()))
+        _, offsets, data = array.buffers()
+        starts = np.frombuffer(offsets, np.int32 if str(array.type) == "string" else np.int64)
+        starts = starts[array.offset : array.offset + len(array) + 1].astype(np.int64)
+        text = padded(memoryview(data or b"")[starts[0] : starts[-1]])
+        first = self._keep(text) - int(starts[0])
+        return Column(tag, numbers=self._keep(starts), data=first, is_wide=not text.isascii())
 
     def _keep(self, data: Any) -> int:
         self._kept.append(data)
+        self.size += memoryview(data).nbytes
         return address_of(data)
 
     def _array(self, fields: Sequence[Column]) -> int:

@@ -12,7 +12,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from mr_magics.compiler.entries import Entries, GroupEntry
-from mr_magics.compiler.frames import Columns, layout_of, objects_at, to_column, value_places
+from mr_magics.compiler.frames import Columns, layout_at, objects_at, to_column, value_places
 from mr_magics.compiler.native.function import CompileRequest, Form, Input
 from mr_magics.compiler.native.lowering.ir import wrapped
 from mr_magics.compiler.native.lowering.types import LONGEST_TUPLE
@@ -228,15 +228,13 @@ class _ColumnRecords(_OfAnyType):
     kind, run = "columns", loops.map_columns
 
     def __init__(self, batch: Batch, reads_key: bool, runtime: Runtime) -> None:
-        keys, values = batch.key_column() if reads_key else columns.nulls(len(batch)), batch.value_column()
-        names = values.struct.fields if columns.is_dict(values.dtype) and not values.has_nulls() else []
-        names = names if len(names) <= LONGEST_TUPLE else []
-        values = columns.tuples(values.struct.unnest().get_columns()) if names else values
-        described = Columns(runtime)
-        super().__init__(batch, Entries(described, 0, int(values.estimated_size()) + len(batch)), runtime)
-        self.loop.at, self.loop.end = described.address(keys), described.address(values)
-        names = [name.removeprefix(columns.FIELD_PREFIX) for name in names]
-        self.form = Form(tuple(names), layouts=(layout_of(keys), layout_of(values)))
+        described, fields = Columns(runtime), batch.field_columns() or {}
+        fields = fields if len(fields) <= LONGEST_TUPLE else {}
+        keys = described.address(batch.key_column() if reads_key else None)
+        values = described.address(list(fields.values()) or batch.value_column())
+        super().__init__(batch, Entries(described, 0, described.size + len(batch)), runtime)
+        self.loop.at, self.loop.end = keys, values
+        self.form = Form(tuple(fields), layouts=(layout_at(keys), layout_at(values)))
 
     def pass_over(self, count: int) -> Entries:
         loop, runtime = self.loop, self.runtime

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+from functools import lru_cache
 from types import MethodType
 from typing import Any
 
@@ -16,7 +17,12 @@ def fields_read(mapper: Any, sources: Sources) -> frozenset[str] | None:
         definition = sources.of(mapper.__func__ if is_method else mapper)
     except Unsupported:
         return None
-    record = parameters(definition)[1 + is_method : 2 + is_method]
+    return _fields_of(definition, 1 + is_method)
+
+
+@lru_cache(maxsize=64)
+def _fields_of(definition: ast.FunctionDef, place: int) -> frozenset[str] | None:
+    record = parameters(definition)[place : place + 1]
     names, uses = [], 0
     for node in (node for statement in definition.body for node in ast.walk(statement)):
         if {getattr(node, "id", None), getattr(node, "attr", None)} & INTROSPECTION:

@@ -41,6 +41,13 @@ class Batch(ABC):
     def value_column(self) -> pl.Series:
         return columns.encode(self.values())
 
+    def field_columns(self) -> dict[str, Any] | None:
+        """If its records are dicts with the same names: a column, or a plain Arrow array, for each."""
+        values = self.value_column()
+        if not columns.is_dict(values.dtype) or values.has_nulls():
+            return None
+        return {field.name.removeprefix(columns.FIELD_PREFIX): field for field in values.struct.unnest()}
+
     def pair(self, row: int) -> tuple[Any, Any]:
         """One record as it was read, whatever a mapper has done to it since."""
         keys, values = self._columns

@@ -5,7 +5,7 @@ from __future__ import annotations
 import datetime as dt
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
-from functools import partial
+from functools import cached_property, partial
 from itertools import repeat
 from typing import Any
 
@@ -76,7 +76,8 @@ def _batches(file_range: FileRange, source: Source, file: Any) -> Iterator[Table
             wholes = batches(names)  # read only for a failure
             for batch in batches(read):
                 source.reached = size * batch.rows.stop // total
-                yield batch if read == names else _SomeColumns(batch, wholes)
+                batch.wholes = None if read == names else wholes
+                yield batch
 
 
 def _size_of(group: Any, names: list[str]) -> int:
@@ -88,7 +89,7 @@ def _size_of(group: Any, names: list[str]) -> int:
 
 def _row_group(
     file: Any, fine: Any, index: int, row: int, rows: int, source: Source, names: list[str]
-) -> Iterator[TableBatch]:
+) -> Iterator[_RowBatch]:
     """These columns, so many `rows` at a time. `fine` is the file with its INT96 times in nanoseconds."""
     times = (
         [] if fine is file else [n for n in names if fine.schema_arrow.field(n) != file.schema_arrow.field(n)]
@@ -96,23 +97,35 @@ def _row_group(
     finer: Any = fine.iter_batches(rows, [index], times, use_threads=False) if times else repeat({})
     for batch, nanos in zip(file.iter_batches(rows, [index], names, use_threads=False), finer, strict=False):
         batch.validate(full=True)
-        fields = [_field(name, batch[name], nanos[name] if name in times else None, source) for name in names]
-        yield TableBatch(row, names, fields)
-        row += batch.num_rows
+        fields = {
+            name: _field(name, batch[name], nanos[name] if name in times else None, source) for name in names
+        }
+        yield _RowBatch(range(row, row := row + batch.num_rows), fields)
 
 
-class _SomeColumns(TableBatch):
-    """Those that the mapper reads. `wholes` are the row group's batches, with all columns."""
+class _RowBatch(TableBatch):
+    """Plain fields stay in Arrow's arrays until more is asked for, as compiled code can read those."""
 
-    def __init__(self, batch: TableBatch, wholes: Iterator[TableBatch]) -> None:
-        super().__init__(batch.rows.start, batch.names, batch.fields)
-        self._wholes, self._whole = wholes, TableBatch(0, (), [()])
+    has_columns = True
+    wholes: Iterator[_RowBatch] | None = None  # if it lacks columns: its row group's batches with all of them
+    _whole: _RowBatch | None = None
+
+    def __init__(self, rows: range, arrays: dict[str, Any]) -> None:
+        self.rows, self.names, self._arrays, self.line_of = rows, list(arrays), arrays, lambda row: None
+
+    @cached_property
+    def fields(self) -> list[Any]:  # type: ignore[override]
+        return [pl.Series(one) if isinstance(one, pa.Array) else one for one in self._arrays.values()]
+
+    def field_columns(self) -> dict[str, Any] | None:
+        return {name: columns.encode(one) if type(one) is list else one for name, one in self._arrays.items()}
 
     def pair(self, row: int) -> tuple[Any, Any]:
-        number = self.rows[row]
-        while self._whole.rows.stop <= number:
-            self._whole = next(self._wholes)
-        return self._whole.pair(number - self._whole.rows.start)
+        if self.wholes is None:
+            return super().pair(row)
+        while not (self._whole and self.rows[row] in self._whole.rows):
+            self._whole = next(self.wholes)
+        return self._whole.pair(self.rows[row] - self._whole.rows.start)
 
 
 def _plain_type(kind: Any) -> Any:
@@ -129,9 +142,9 @@ def _plain_type(kind: Any) -> Any:
     return kind if kind in (*text, *binary, pa.bool_(), pa.null()) else None
 
 
-def _field(name: str, array: Any, in_nanoseconds: Any, source: Source) -> pl.Series | list[Any]:
+def _field(name: str, array: Any, in_nanoseconds: Any, source: Source) -> Any:
     if plain := _plain_type(array.type):
-        return pl.Series(array.cast(plain))
+        return array.cast(plain)
     try:
         exact = array.cast(pa.time64("us")) if array.type == pa.time64("ns") else array
         values: list[Any] = exact.to_pylist(maps_as_pydicts="strict")

@@ -26,7 +26,7 @@ def _cell(column: Column, row: int, kind: Any, layout: Any) -> Any:
         return items
     if not isinstance(layout, int):
         return unpack(columns.packed_in(column, row), kind)[0]
-    if columns.is_null(column, row):
+    if layout == packing.NONE or columns.is_null(column, row):
         return _as(None, kind)
     if layout == packing.TEXT:
         return _as(columns.text_in(column, row), kind)

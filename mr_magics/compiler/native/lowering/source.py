@@ -8,6 +8,7 @@ import contextlib
 import copy
 import inspect
 import linecache
+import pickle
 import sys
 import textwrap
 import warnings
@@ -56,21 +57,18 @@ class Sources:
     """The definitions found so far. They travel with a job, as a worker has no source for a cell."""
 
     def __init__(self) -> None:
-        self._found: dict[CodeType, ast.FunctionDef] = {}
+        self._found: dict[CodeType, ast.FunctionDef | bytes] = {}
 
     def __getstate__(self) -> object:
-        """Leaves first, so that pickle need not recurse down a long chain of `elif`."""
-        return [node for tree in self._found.values() for node in ast.walk(tree)][::-1], self._found
-
-    def __setstate__(self, state: tuple[object, dict[CodeType, ast.FunctionDef]]) -> None:
-        _, self._found = state
+        return {"_found": {code: _pickled(tree) for code, tree in self._found.items()}}
 
     def of(self, function: object) -> ast.FunctionDef:
         if not isinstance(function, FunctionType):
             raise Unsupported(f"it is a {type(function).__name__}, not a plain function")
         if function.__code__ not in self._found:
             self._found[function.__code__] = _definition(function)
-        return self._found[function.__code__]
+        found = self._found[function.__code__]
+        return _unpickled(found) if isinstance(found, bytes) else found
 
     def gather(self, root: object) -> None:
         """Finds those of all that it may call. Of an object, only the names that some code spells."""
@@ -111,6 +109,16 @@ class Sources:
 
     def replace(self, code: CodeType, equivalent: ast.FunctionDef) -> None:
         self._found[code] = equivalent
+
+
+def _pickled(tree: ast.FunctionDef | bytes) -> bytes:
+    """Leaves first, so that pickle need not recurse down a long chain of `elif`."""
+    return tree if isinstance(tree, bytes) else pickle.dumps(list(ast.walk(tree))[::-1])
+
+
+@lru_cache(maxsize=256)  # a job's programs may be loaded for each split
+def _unpickled(data: bytes) -> ast.FunctionDef:
+    return cast(ast.FunctionDef, pickle.loads(data)[-1])
 
 
 @cache

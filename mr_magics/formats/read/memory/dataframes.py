@@ -41,13 +41,22 @@ def _column(series: Any) -> pl.Series:
     if isinstance(dtype, np.dtype) and dtype.isnative and dtype.kind in "bif" and dtype.itemsize <= 8:
         wide = {"b": np.bool_, "i": np.int64, "f": np.float64}[dtype.kind]
         return pl.Series(series.to_numpy(wide))
-    if _is_arrow_text(dtype) and not series.hasnans:
-        import pyarrow as pa
-
-        return pl.Series(pa.array(series.array))
+    if (text := _arrow_text(series)) is not None:
+        return pl.Series(text)
     if dtype == "category" and not series.hasnans and len(dtype.categories) <= len(series):
         return _column(dtype.categories).gather(series.array.codes)
     return columns.encode(_items(series))
+
+
+def _arrow_text(series: Any) -> Any:
+    """As one array, if it is held so and has no missing value."""
+    import pyarrow as pa
+
+    if not _is_arrow_text(series.dtype):
+        return None
+    array = pa.array(series.array)
+    array = array.combine_chunks() if isinstance(array, pa.ChunkedArray) else array
+    return None if array.null_count else array
 
 
 def _is_arrow_text(dtype: Any) -> bool:
@@ -84,6 +93,11 @@ class FrameBatch(Batch):
         if not can_name_fields(list(fields := self._fields())):
             return columns.pickled(self.values())
         return columns.dicts({name: _column(series) for name, series in fields.items()})
+
+    def field_columns(self) -> dict[str, Any] | None:
+        if not can_name_fields(list(fields := self._fields())):
+            return None
+        return {name: _arrow_text(series) or _column(series) for name, series in fields.items()}
 
     def pair(self, row: int) -> tuple[Any, Any]:
         if len(self._places) == len(self._names):
