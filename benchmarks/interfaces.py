@@ -90,8 +90,12 @@ def longer(*timings: Timed) -> Timed:
 def commands_alone(mapper: str, reducer: str, folder: Path) -> Timing:
     """Their own CPU time, shared over the workers."""
 
+    buffered = {name: value for name, value in os.environ.items() if name != "PYTHONUNBUFFERED"}
+
     def run(command: str, data: bytes) -> bytes:
-        return subprocess.run(shlex.split(command), input=data, stdout=subprocess.PIPE, check=True).stdout
+        return subprocess.run(
+            shlex.split(command), input=data, stdout=subprocess.PIPE, check=True, env=buffered
+        ).stdout
 
     before = sum(os.times()[2:4])
     lines = b"".join(run(mapper, file.read_bytes()) for file in sorted(folder.glob("*.txt"))).splitlines(True)

@@ -58,13 +58,17 @@ class PackedSink(Sink):
 
     def write(self, key: Any, value: Any) -> None:
         while self.runtime.call_with_gil(python.add_pair, id(key), id(value), self.outlet.destination) < 0:
-            if self._pairs.at > self._pairs.start:
-                self._empty()
-            elif (size := self._pairs.end - self._pairs.start) < self._machine.largest_pair:
-                self.runtime.enlarge_pairs(min(4 * size, self._machine.largest_pair))
-            else:
-                raise BadPair(self._task.limits.too_large("an emitted pair"))
+            self.make_room()
         self.pass_on_if_enough()
+
+    def make_room(self) -> None:
+        """After a pair has not fitted."""
+        if self._pairs.at > self._pairs.start:
+            self._empty()
+        elif (size := self._pairs.end - self._pairs.start) < self._machine.largest_pair:
+            self.runtime.enlarge_pairs(min(4 * size, self._machine.largest_pair))
+        else:
+            raise BadPair(self._task.limits.too_large("an emitted pair"))
 
     def extend(self, pairs: Iterable[Any]) -> None:
         remaining, odd = iter(pairs), list[Any]()

@@ -20,7 +20,7 @@ from mr_magics.compiler.native.runtime.text import BOOKMARK_BYTES, BOOKMARKS
 SLACK = 1 << 20
 """After each region, for what is written before its room is checked."""
 LEAST_REGION = 1 << 18
-_LARGEST_PAIR = 2**31  # its sizes take 32 bits
+LARGEST_PAIR = 2**31  # its sizes take 32 bits
 _HUGE_PAGE = 2 << 20
 
 
@@ -70,7 +70,7 @@ class Runtime:
     def __init__(self, room: int, stop: ctypes.c_int64) -> None:
         self.machine = machine = Machine()
         self.address, self.room, self._stop = ctypes.addressof(machine), max(room, LEAST_REGION), stop
-        machine.stop, machine.largest_pair = ctypes.addressof(stop), _LARGEST_PAIR
+        machine.stop, machine.largest_pair = ctypes.addressof(stop), LARGEST_PAIR
         self._buffers = {name: Buffer(self.room // share) for name, share in _SHARES.items()}
         for name, buffer in self._buffers.items():
             buffer.lend(getattr(machine, name))

@@ -45,10 +45,13 @@ class JavaScript:
             raise UsageError(f"{self.name}: combine needs a reduce; to use it as both, add: reduce = combine")
         # A key function in Python would see the values, so their types must be exact.
         exact = callable(step.sort_values)
-        combiner, reducer = ScriptFunction(source, "combiner", True, exact), ScriptFunction(source, "reducer")
+        as_json = roles == ["mapper", "reducer"] and not step.sort_values
+        mapper = ScriptFunction(source, "mapper", reduces, exact, as_json)
+        combiner = ScriptFunction(source, "combiner", True, exact)
+        reducer = ScriptFunction(source, "reducer", as_json=as_json)
         check = CombinerCheck(JavaScriptFunctions(combiner, reducer), step.sort_values)
         programs = Programs(
-            JavaScriptMapper(ScriptFunction(source, "mapper", reduces, exact)) if "mapper" in roles else None,
+            JavaScriptMapper(mapper) if "mapper" in roles else None,
             JavaScriptCombiner(combiner) if "combiner" in roles else None,
             JavaScriptReducer(reducer) if reduces else None,
             combiner_check=check if "combiner" in roles else None,

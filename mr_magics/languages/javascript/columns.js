@@ -20,7 +20,11 @@ function toJson(value, isKey) {
       return "null";
   }
   if (value === null) return "null";
-  if (Array.isArray(value)) return `[${Array.from(value, (item) => toJson(item, isKey))}]`;
+  if (Array.isArray(value)) {
+    let text = "";
+    for (let i = 0; i < value.length; i++) text += (i ? "," : "") + toJson(value[i], isKey);
+    return `[${text}]`;
+  }
   if (value instanceof Uint8Array) return `{"\\u0000bytes":[${value}]}`;
   if (value instanceof Date) return `{"\\u0000date":${timeOf(value)}}`;
   if (value instanceof Values) return toJson([...value], isKey);
@@ -51,10 +55,16 @@ function sizeOf(item) {
   return 20 + (typeof item === "number" ? 0 : (typeof item === "string" ? item : item.json).length);
 }
 
-function writeColumn(items) {
+// Anything in which `JSON.parse` might not find what was written.
+const UNLIKE_JSON = /NaN|Infinity|"\\u0000/;
+
+// Items that Python leaves `unseen` can stay text until JavaScript reads them again.
+function writeColumn(items, unseen) {
   if (items.length === 0) return "any:[]";
   if (items.every(isText)) return `text:${JSON.stringify(items)}`;
   if (items.every(isInteger)) return `integers:${JSON.stringify(items)}`;
   if (items.every(isNumber)) return `numbers:${JSON.stringify(items)}`;
-  return `any:[${items.map((item) => item.json ?? toJson(item))}]`;
+  const texts = items.map((item) => item.json ?? toJson(item));
+  const joined = unseen && texts.join("\t");
+  return unseen && !UNLIKE_JSON.test(joined) ? `json:${joined}` : `any:[${texts}]`;
 }

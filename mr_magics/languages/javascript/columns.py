@@ -36,12 +36,22 @@ class BigInt(int):
     """On its way from one function of a script to the next. As a number, its sums would lose digits."""
 
 
-def write_column(column: pl.Series) -> str:
+def write_column(column: pl.Series, from_script: bool = False) -> str:
+    """A script writes no tuples, so one among its values holds the JSON text of a value."""
+    if from_script and columns.is_tuple(column.dtype) and not column.has_nulls():
+        return f"[{column.struct.field('0').str.join(',').item()}]"
+    if from_script and column.dtype.is_nested():
+        column = columns.encode(list(map(parsed, columns.decode(column))))
     if column.dtype == pl.Int64 and column.is_between(-_SAFE_INTEGER, _SAFE_INTEGER).all(ignore_nulls=False):
         return f"[{column.cast(pl.String).str.join(',').item()}]"
     if column.dtype == columns.PICKLED and column.struct.field("pickle").bin.contains(b"BigInt").any():
         return f"({literal(columns.decode(column))})"
     return write_values(columns.decode(column))
+
+
+def parsed(value: Any) -> Any:
+    """One of a script's values, as Python would have it."""
+    return json.loads(value[0]) if type(value) is tuple else value
 
 
 def write_values(values: Sequence[Any]) -> str:
@@ -91,6 +101,8 @@ def _time_literal(value: Any) -> str:
 def read_column(text: str, *, keys: bool = False, floats: bool = False) -> pl.Series:
     """With `floats`, whole numbers among fractions may be floats too, which is quicker."""
     kind, _, array = text.partition(":")
+    if kind == "json":
+        return columns.tuples([pl.Series([array]).str.split("\t")[0]])
     if kind in _DTYPES and (floats or kind != "numbers"):
         column: pl.Series = pl.Series([array]).str.json_decode(pl.List(_DTYPES[kind]))[0]
         return column

@@ -2,8 +2,10 @@
 
 const REPORT_MILLISECONDS = 100;
 const MOST_COUNTERS = 10000;
+const LONGEST_STRIDE = 64;
 const now = Date.now;
 
+const inbox = { columns: null, lines: null };
 let options;
 let out = emptyOutput();
 let batch = { keys: [], values: [], sizes: null, row: 0, position: 0 };
@@ -14,14 +16,19 @@ function emptyOutput() {
   return { keys: [], values: [], size: 0, log: "", counters: new Map() };
 }
 
-// Every request carries what was written, logged and counted since the last one.
-function ask(wanted) {
-  const counters = [...out.counters];
-  const header = { wanted, row: batch.row, recordStart, log: out.log, counters };
-  send(`${JSON.stringify(header)}\n${writeColumn(out.keys)}\n${writeColumn(out.values)}`);
+// All that was written, logged and counted since the last report.
+function report(wanted) {
+  const header = { wanted, row: batch.row, recordStart, log: out.log, counters: [...out.counters] };
+  const text = `${JSON.stringify(header)}\n${writeColumn(out.keys)}\n${writeColumn(out.values, options.unseen)}`;
   out = emptyOutput();
   recordStart = -1;
   reportAt = now() + REPORT_MILLISECONDS;
+  return text;
+}
+
+// From inside a call. Between calls `run` returns its report, which V8 copies many times faster.
+function ask(wanted) {
+  send(report(wanted));
   return receive();
 }
 
@@ -45,7 +52,7 @@ const context = {
     if (size > options.largestPair) throw new RangeError(options.tooLarge);
     out.keys.push(key);
     out.values.push(value);
-    if ((out.size += size) > options.room) ask("nothing");
+    if ((out.size += size) > 2 * options.room) ask("nothing");
   },
 
   count(group, name, n = 1) {
@@ -120,35 +127,49 @@ function callForGroup(call, key, size) {
   }
 }
 
-function runBatch(call) {
+// An exception ends it, as V8 then says where it was thrown. `skip` goes on from there.
+function run() {
+  const call = evaluate(options.name);
   const { keys, values, sizes } = batch;
+  let [stride, lookAt, looked] = [1, batch.row, now()];
   for (let row = batch.row; row < keys.length; row = ++batch.row) {
     recordStart = out.keys.length;
-    if (now() > reportAt) ask("nothing");
+    if (out.size > options.room) return report("nothing");
+    if (row > lookAt) {
+      // Reading the clock takes as long as a quick call.
+      const time = now();
+      if (time > reportAt) return report("nothing");
+      stride = time > looked + 1 ? 1 : Math.min(2 * stride, LONGEST_STRIDE);
+      [lookAt, looked] = [row + stride - 1, time];
+    }
     if (sizes) callForGroup(call, keys[row], sizes[row]);
     else call(keys[row], values[row], context);
   }
   recordStart = out.keys.length;
+  return report("batch");
 }
 
-// An exception ends `run`, as V8 then says where it was thrown. `skip` goes on from there.
-function run() {
-  const call = evaluate(options.name);
-  for (;;) {
-    runBatch(call);
-    const reply = ask("batch");
-    if (!reply) return;
-    const [file, keys, values, sizes] = reply.split("\n").map(readColumn);
-    context.inputFile = file[0];
-    batch = { keys, values, sizes, row: 0, position: 0 };
+// With `lines`, the values are those of that text; and a number for the keys is the offset of the first.
+function start() {
+  let [file, keys, values, sizes] = inbox.columns.split("\n").map(readColumn);
+  if (inbox.lines !== null) values = inbox.lines.split("\n");
+  if (typeof keys === "number") {
+    let end = keys;
+    keys = values.map((line) => (end += line.length + 1) - line.length - 1);
   }
+  context.inputFile = file[0];
+  batch = { keys, values, sizes, row: 0, position: 0 };
+  inbox.columns = inbox.lines = null;
+  return run();
 }
 
 Object.defineProperty(globalThis, "$mr", {
   value: {
     mailbox,
+    inbox,
+    start,
     run,
-    report: () => void ask("nothing"),
+    report: () => report("nothing"),
     skip: () => (batch.row++, run()),
     configure(given) {
       options = given;

@@ -17,10 +17,17 @@ from mr_magics.core.batch import Batch, Groups
 from mr_magics.core.errors import Failure, Frame
 from mr_magics.core.task import LOG_LIMIT, TaskContext
 from mr_magics.core.text import shortened
-from mr_magics.languages.javascript.columns import NoJavaScriptForm, read_column, write_column, write_values
+from mr_magics.formats.read.text import Chunk, LineBatch
+from mr_magics.languages.javascript.columns import (
+    NoJavaScriptForm,
+    parsed,
+    read_column,
+    write_column,
+    write_values,
+)
 from mr_magics.languages.javascript.v8 import V8, ScriptError, open_v8
 from mr_magics.programs.calls import Context
-from mr_magics.programs.failures import with_record
+from mr_magics.programs.failures import with_pair, with_record
 from mr_magics.programs.sink import Sink
 
 _URL = "mr-script"
@@ -71,6 +78,7 @@ class ScriptFunction:
     role: str
     grouped: bool = False  # whether a shuffle follows, and then JavaScript again
     exact: bool = False  # whether Python sees the values all the same
+    as_json: bool = False  # whether, between `map` and `reduce`, arrays and objects stay JSON text
 
     @contextlib.contextmanager
     def session(self, sink: Sink, task: TaskContext) -> Iterator[Session]:
@@ -84,7 +92,6 @@ class ScriptFunction:
 class Session:
     def __init__(self, function: ScriptFunction, v8: V8, sink: Sink, task: TaskContext) -> None:
         self._function, self._v8, self._sink, self._task = function, v8, sink, task
-        self._batches: Iterator[Batch | Groups] = iter(())
         self._batch: Batch | Groups | None = None
         self._frames: Iterator[pl.DataFrame] = iter(())
         self._row = 0
@@ -95,6 +102,7 @@ class Session:
         options = {
             "name": FUNCTIONS[function.role],
             "grouped": function.grouped,
+            "unseen": function.as_json and function.role == "mapper" and not self._task.in_kernel,
             "conf": dict(self._task.conf),
             "room": limits.chunk,
             "logRoom": LOG_LIMIT,
@@ -109,17 +117,25 @@ class Session:
         return None
 
     def run(self, batches: Iterable[Batch | Groups]) -> None:
-        self._batches, code = iter(batches), "$mr.run()"
-        while True:
-            try:
-                self.evaluate(code)
-                return
-            except ScriptError as error:
-                message, code = str(error), "$mr.skip()"
-            self.evaluate("$mr.report()")
-            role = self._function.role
-            failure = self._function.source.failure(message, role, FUNCTIONS[role])
-            self._reject(with_record(self._batch, failure, self._row) if self._batch else failure)
+        for self._batch in filter(len, batches):
+            self._give(self._batch)
+            code = "$mr.start()"
+            while code:
+                try:
+                    code = "$mr.run()" if self._take(self.evaluate(code)) == "nothing" else ""
+                except ScriptError as error:
+                    self._take(self.evaluate("$mr.report()"))
+                    self._reject(self._failure(self._batch, str(error)))
+                    code = "$mr.skip()"
+
+    def _failure(self, batch: Batch | Groups, message: str) -> Failure:
+        function = self._function
+        failure = function.source.failure(message, function.role, FUNCTIONS[function.role])
+        failure = with_record(batch, failure, self._row)
+        if not (function.as_json and isinstance(batch, Groups)):
+            return failure
+        key, values = failure.load_pair()
+        return with_pair(failure, key, values and list(map(parsed, values)))
 
     def evaluate(self, code: str) -> Any:
         return self._v8.run(code, self._answer)
@@ -132,17 +148,19 @@ class Session:
         task.reject(failure)
         self._sink.rollback()
 
-    def _answer(self, request: str) -> str:
-        first_line, keys, values = request.split("\n")
+    def _answer(self, report: str) -> str:
+        return self._next_values() if self._take(report) == "values" else ""
+
+    def _take(self, report: str) -> str:
+        """Returns what the script wants next."""
+        first_line, keys, values = report.split("\n")
         header, task = json.loads(first_line), self._task
         self._row = header["row"]
         prints = task.in_kernel and self._function.role != "combiner"
         (sys.stdout if prints else task.log).write(header["log"])
         self._count(header["counters"])
         self._emit(self._pairs(keys, values), header["recordStart"])
-        if header["wanted"] == "batch":
-            return self._next_batch()
-        return self._next_values() if header["wanted"] == "values" else ""
+        return str(header["wanted"])
 
     def _count(self, counts: list[tuple[str, int]]) -> None:
         context = Context(self._sink.write, self._task)
@@ -167,20 +185,29 @@ class Session:
                 self._sink.mark()
         self._sink.add(pairs)
 
-    def _next_batch(self) -> str:
-        self._batch = batch = next(filter(len, self._batches), None)
-        if batch is None:
-            return ""
+    def _give(self, batch: Batch | Groups) -> None:
+        text = None
         try:
             if isinstance(batch, Groups):
                 self._frames = iter(batch.frames)
                 lines = ["[null]", write_column(batch.keys), self._next_values(), write_column(batch.sizes)]
+            elif type(batch) is LineBatch and batch.chunk.lines.is_utf8:
+                lines = [json.dumps([batch.file]), _offsets(batch.chunk)]
+                text = batch.chunk.lines.terminated()[:-1].decode()
             else:
                 lines = [json.dumps([batch.file]), write_values(batch.keys()), write_values(batch.values())]
         except NoJavaScriptForm as error:
             failure = Failure(str(error), self._function.role, file=self._task.input_file)
             raise self._task.fail(failure) from None
-        return "\n".join(lines)
+        self._v8.post(columns="\n".join(lines), lines=text)
 
     def _next_values(self) -> str:
-        return write_column(next(self._frames)["value"])
+        return write_column(next(self._frames)["value"], self._function.as_json)
+
+
+def _offsets(chunk: Chunk) -> str:
+    """Only the first, where the lines' lengths tell the others."""
+    lines, is_after_mark = chunk.lines, chunk.offset and not chunk.before
+    if lines.is_ascii and not (lines.has_returns or chunk.reader.transcodes or is_after_mark):
+        return str(chunk.offset)
+    return write_column(pl.Series(chunk.keys))

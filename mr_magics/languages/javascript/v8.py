@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import concurrent.futures
 import contextlib
 import sys
 import threading
@@ -24,7 +25,7 @@ Wait = Callable[[Callable[[], bool]], bool]
 """Waits until a condition holds, and says so, or until the script has ended."""
 
 
-_SHORTEST_PAUSE, _LONGEST_PAUSE = 0.00005, 0.002
+_SHORTEST_PAUSE, _LONGEST_PAUSE = 0.0001, 0.004
 _creating = threading.Lock()  # two threads that make their first contexts at once may abort the process
 
 
@@ -84,6 +85,12 @@ class V8:
         self._racer, self._loop, self._check = racer, loop, check
         racer.eval(_runtime())
         self._mailbox = Mailbox(racer.eval("$mr.mailbox"))
+        self._inbox = racer.eval("$mr.inbox")
+
+    def post(self, **texts: str | None) -> None:
+        """For the code that runs next."""
+        for name, text in texts.items():
+            self._inbox[name] = text
 
     def run(self, code: str, answer: Callable[[str], str]) -> Any:
         """The code's value. Meanwhile `answer` is given each of its requests."""
@@ -101,7 +108,8 @@ class V8:
             if running.done():
                 return False
             self._check()
-            time.sleep(min(_SHORTEST_PAUSE + (time.monotonic() - began) / 8, _LONGEST_PAUSE))
+            pause = min(_SHORTEST_PAUSE + (time.monotonic() - began) / 4, _LONGEST_PAUSE)
+            concurrent.futures.wait([running], pause)
         return True
 
 

@@ -8,7 +8,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field, replace
 from itertools import pairwise
 from pathlib import Path, PurePath
+from typing import cast
 
+from mr_magics.compiler import host
 from mr_magics.core import secrets
 from mr_magics.core.errors import UsageError, brief
 from mr_magics.core.settings import Settings
@@ -85,7 +87,7 @@ class Streaming:
         for text in self._texts.values():
             secrets.masked_command(text)  # which remembers those that it holds
         builder = Builder(self._texts, variables, properties, len(schema.names) if schema else 2)
-        programs = builder.programs(reducers)
+        programs = builder.programs(reducers, may_group=settings.compile != "none" and not host.obstacle())
         for command in builder.commands:
             _check(command, step.files or (), settings)
         attempts = {
@@ -147,7 +149,7 @@ class Builder:
         self.commands: list[Command] = []
         self._texts, self._variables, self._properties, self._names = texts, variables, properties, names
 
-    def programs(self, reducers: int) -> Programs:
+    def programs(self, reducers: int, may_group: bool) -> Programs:
         map_output = self._output("map")
         mapper = self._mapper(map_output, None if reducers else self._names)
         order = self._order(reducers)
@@ -158,9 +160,16 @@ class Builder:
         combined = map_output if separator == map_output.separator else LineFormat(separator)
         command = self._command("combiner", combined)
         combiner = StreamingCombiner(command, separator, order) if command else None
-        return Programs(
-            mapper, combiner, self._reducer(separator), order.shuffle, order.add_columns, reducers
-        )
+        reducer = self._reducer(separator)
+        programs = Programs(mapper, combiner, reducer, order.shuffle, order.add_columns, reducers)
+        is_by_bytes = not order.compared and (order.hashed is None or reducers == 1)
+        if not (may_group and is_by_bytes and mapper.command and getattr(reducer, "command", None)):
+            return programs
+        from mr_magics.compiler.grouping.shuffle import GroupedShuffle
+
+        for program in filter(None, (mapper, combiner, cast(StreamingReducer, reducer))):
+            program.partitions = reducers
+        return replace(programs, grouping=GroupedShuffle(None, keeps_keys=False))
 
     def _mapper(self, output: LineFormat, names: int | None) -> StreamingMapper:
         properties, keyed_lines = self._properties, None

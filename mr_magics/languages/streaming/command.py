@@ -18,8 +18,6 @@ from functools import partial
 from pathlib import Path
 from typing import IO
 
-import polars as pl
-
 from mr_magics.core.errors import Failure, UsageError
 from mr_magics.core.processes import ProcessGroup, how_it_ended
 from mr_magics.core.task import TaskContext
@@ -65,18 +63,18 @@ class Command:
     def run(
         self,
         blocks: Iterator[bytes],
-        emit: Callable[[pl.DataFrame], None],
+        take: Handler,
         task: TaskContext,
-        piece: FileRange | None = None,
+        split: FileRange | None = None,
     ) -> None:
-        """Give it these lines, and `emit` what it prints as pairs of bytes."""
+        """Give it these lines, and `take` the lines that it prints."""
         reporter = Reporter(self.reporter_prefix, task)
         with (
             tempfile.TemporaryDirectory(dir=task.temp_folder, ignore_cleanup_errors=True) as scratch,
-            self._start(task, piece, scratch) as family,
+            self._start(task, split, scratch) as group,
         ):
-            exchange = Exchange(family, task)
-            code = exchange.run(blocks, lambda lines: emit(self.output.pairs(lines)), reporter.add)
+            exchange = Exchange(group, task)
+            code = exchange.run(blocks, take, reporter.add)
         stderr, subject = reporter.finish(), f"the {self.role} `{self.text}`"
         if code and self.must_succeed:
             told = f". Its stderr ends:\n{stderr}" if stderr else ", and printed nothing on stderr"
@@ -88,10 +86,12 @@ class Command:
             for _ in blocks:  # so that they are counted
                 task.check()
 
-    def _start(self, task: TaskContext, piece: FileRange | None, scratch: str) -> ProcessGroup:
-        number = piece.number if piece and piece.options.raw else task.index
-        properties = as_variables({**self.properties, **task_properties(task, number, piece, "file:")})
-        environment = {**os.environ, **properties, "TMPDIR": scratch, **self.variables}
+    def _start(self, task: TaskContext, split: FileRange | None, scratch: str) -> ProcessGroup:
+        number = split.number if split and split.options.raw else task.index
+        properties = as_variables({**self.properties, **task_properties(task, number, split, "file:")})
+        # Set for a kernel's own messages, it would cost a script a system call for each line that it prints.
+        inherited = {name: value for name, value in os.environ.items() if name != "PYTHONUNBUFFERED"}
+        environment = {**inherited, **properties, "TMPDIR": scratch, **self.variables}
         pipe = subprocess.PIPE
         try:
             arguments = arguments_for(self.words, environment.get("PATH"), scratch)
@@ -195,10 +195,19 @@ def _place_for(file: str, scratch: str) -> str:
     return os.path.join(tempfile.mkdtemp(dir=scratch), os.path.basename(file))
 
 
+def _widen(pipe: IO[bytes]) -> None:
+    """So that the command and the task take turns less often."""
+    if sys.platform == "linux":
+        import fcntl
+
+        with contextlib.suppress(OSError):  # the user's pipes have had their share of memory
+            fcntl.fcntl(pipe, fcntl.F_SETPIPE_SZ, BLOCK)
+
+
 class Exchange:
-    def __init__(self, family: ProcessGroup, task: TaskContext) -> None:
+    def __init__(self, group: ProcessGroup, task: TaskContext) -> None:
         self.stopped_reading = False
-        self._family, self._task = family, task
+        self._group, self._task = group, task
         self._calls: queue.Queue[Callable[[], None]] = queue.Queue(2)  # from the threads
         self._to_write: queue.SimpleQueue[bytes | None] = queue.SimpleQueue()
         self._open_pipes = 3
@@ -206,7 +215,7 @@ class Exchange:
 
     def run(self, blocks: Iterator[bytes], on_lines: Handler, on_stderr: Handler) -> int:
         """Returns the exit code. `on_lines` gets whole lines of stdout."""
-        process = self._family.process
+        process = self._group.process
         try:
             self._serve(process.stdin, partial(self._write, blocks))
             self._serve(process.stdout, partial(self._read_lines, on_lines))
@@ -214,7 +223,7 @@ class Exchange:
             while self._open_pipes:
                 self._task.check()
                 if process.poll():  # what it leaves behind may hold the pipes open
-                    self._family.end()
+                    self._group.end()
                 self._next_call()()
             return self._exit_code()
         finally:
@@ -231,10 +240,11 @@ class Exchange:
         while True:
             self._task.check()
             with contextlib.suppress(subprocess.TimeoutExpired):
-                return self._family.process.wait(_POLL_SECONDS)
+                return self._group.process.wait(_POLL_SECONDS)
 
     def _serve(self, pipe: IO[bytes] | None, work: Callable[[IO[bytes]], None]) -> None:
         assert pipe
+        _widen(pipe)
 
         def closed() -> None:
             self._open_pipes -= 1

@@ -8,8 +8,9 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from decimal import Decimal
-from functools import reduce
+from functools import partial, reduce
 from itertools import chain
+from typing import Any
 
 import polars as pl
 
@@ -19,11 +20,11 @@ from mr_magics.core.errors import Failure, brief
 from mr_magics.core.task import TaskContext
 from mr_magics.formats.read.text import LineBatch, RawLineBatch
 from mr_magics.formats.write.text import raw_lines
-from mr_magics.languages.streaming.command import BLOCK, Command
+from mr_magics.languages.streaming.command import BLOCK, Command, Handler
 from mr_magics.languages.streaming.keys import KeyOrder
 from mr_magics.languages.streaming.records import LineFormat, Spans, as_bytes, readable
 from mr_magics.programs.failures import with_record
-from mr_magics.programs.program import Combiner, Mapper, Reducer
+from mr_magics.programs.program import Combiner, Mapper, Program, Reducer
 from mr_magics.programs.sink import Sink
 from mr_magics.programs.values import values_of
 from mr_magics.shuffle import buffers, ordering
@@ -33,8 +34,32 @@ def _explain(command: Command | None) -> str:
     return "command" if command else "identity"
 
 
+class _InShuffle(Program):
+    """With `partitions`, lines pass through the compiler's grouped shuffle, and never become columns."""
+
+    partitions = 0
+
+    def interpreted(self, reason: str) -> Program:
+        self.partitions = 0
+        return self
+
+    def _taker(self, command: Command, sink: Sink, emit: Callable[[pl.DataFrame], None]) -> Handler:
+        """For what the command prints."""
+        if not self.partitions:
+            return lambda lines: emit(command.output.pairs(lines))
+        from mr_magics.compiler.grouping.pair_lines import add_lines
+
+        return partial(add_lines, sink, command.output.separator, command.output.key_fields, self.partitions)
+
+
+def _grouped_lines(blocks: Iterable[Any], separator: bytes) -> Iterator[bytes]:
+    from mr_magics.compiler.grouping.pair_lines import lines_of
+
+    return lines_of(blocks, separator, BLOCK)
+
+
 @dataclass
-class StreamingMapper(Mapper):
+class StreamingMapper(_InShuffle, Mapper):
     command: Command | None
     separator: bytes  # between a key and its value, on stdin
     names: int | None  # in the schema, if its output is the step's
@@ -54,8 +79,9 @@ class StreamingMapper(Mapper):
                 emit(self._pairs(batch, task, with_keys=True))
             return
         first = next(filled, None)
-        piece = first.chunk.reader.piece if isinstance(first, LineBatch) else None
-        self.command.run(self._blocks(chain([first] if first else [], filled), task), emit, task, piece)
+        split = first.chunk.reader.piece if isinstance(first, LineBatch) else None
+        blocks = self._blocks(chain([first] if first else [], filled), task)
+        self.command.run(blocks, self._taker(self.command, sink, emit), task, split)
 
     def explain(self) -> str:
         return _explain(self.command)
@@ -98,7 +124,7 @@ def _lines(frames: Iterable[pl.DataFrame], separator: bytes) -> Iterator[bytes]:
 
 
 @dataclass
-class StreamingCombiner(Combiner):
+class StreamingCombiner(_InShuffle, Combiner):
     command: Command
     separator: bytes
     order: KeyOrder
@@ -106,14 +132,20 @@ class StreamingCombiner(Combiner):
     def run(self, pairs: pl.DataFrame, sink: Sink, task: TaskContext) -> None:
         order = self.order.shuffle.order
         in_order = ordering.sort(self.order.add_columns(pairs, task), order)
-        self.command.run(_lines(buffers.slices(in_order, task.limits.chunk), self.separator), sink.add, task)
+        lines = _lines(buffers.slices(in_order, task.limits.chunk), self.separator)
+        self.command.run(lines, self._taker(self.command, sink, sink.add), task)
+
+    def combine_blocks(self, blocks: Iterable[Any], sink: Sink, task: TaskContext) -> None:
+        self.command.run(
+            _grouped_lines(blocks, self.separator), self._taker(self.command, sink, sink.add), task
+        )
 
     def explain(self) -> str:
         return _explain(self.command)
 
 
 @dataclass
-class StreamingReducer(Reducer):
+class StreamingReducer(_InShuffle, Reducer):
     command: Command | None
     separator: bytes
     names: int
@@ -123,11 +155,13 @@ class StreamingReducer(Reducer):
             sink.add(readable(pairs, self.names))
 
         frames = (frame for batch in batches for frame in batch.frames)
-        if not self.command:
+        if not (command := self.command):
             for pairs in frames:
                 emit(pairs)
-        elif (first := next(frames, None)) is not None:  # Hadoop discards the output of one with no input
-            self.command.run(_lines(chain([first], frames), self.separator), emit, task)
+            return
+        lines = _grouped_lines(batches, self.separator) if self.partitions else _lines(frames, self.separator)
+        if (first := next(lines, None)) is not None:  # Hadoop discards the output of one with no input
+            command.run(chain([first], lines), lambda printed: emit(command.output.pairs(printed)), task)
 
     def explain(self) -> str:
         return _explain(self.command)

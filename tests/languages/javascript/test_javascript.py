@@ -309,3 +309,25 @@ def test_an_interrupt_frees_the_context():
         v8.run("for (;;);", str)
     assert context_count() == 0
     assert "mr-magics-v8" not in [thread.name for thread in threading.enumerate()]
+
+
+def test_arrays_and_objects_reach_reduce_as_they_were_written_whatever_their_neighbours():
+    source = """
+    const VALUES = [[1, "a\\t\\ud800"], {a: [null]}, null, "text", 7, [NaN], [2n], 1e21, true];
+    map = (key, n, context) => context.write(n < 0 ? "bad" : 0, VALUES[Math.abs(n)]);
+    reduce = (key, values, context) => { for (const v of values) context.write(key, key ? v.no.x : v); };
+    """
+    values = [[1, "a\t\ud800"], {"a": [None]}, None, "text", 7, [float("nan")], [2], 1e21, True]
+    for numbers in ([0, 1], [0, 2], range(9)):
+        pipeline = mr.from_records(numbers, split_size=1).map_reduce(JavaScript(source, "s.js"))
+        assert repr(pairs_of(pipeline.run())) == repr([(0, values[n]) for n in numbers])
+    assert failure_of(over([-1], source)).record == [{"a": [None]}]
+
+
+@pytest.mark.parametrize("start", ["", "\ufeff"])
+@pytest.mark.parametrize("lines", ["a\n\nb\0c\n", "é\n😀\nb", "a\r\nb\rc\n", "\n"])
+def test_lines_and_their_offsets_are_those_that_python_gets(start, lines):
+    Path("in").write_bytes((start + lines).encode())
+    source = mr.from_("in", format="text")
+    echo = JavaScript("map = (key, line, context) => context.write(key, line)", "s.js")
+    assert pairs_of(source.map_reduce(echo).run()) == pairs_of(source.run())

@@ -1,6 +1,7 @@
 """Commands as child processes: their failures, their stderr, their end, and their place in a pipeline."""
 
 import os
+import random
 import signal
 import subprocess
 import sys
@@ -154,3 +155,27 @@ def test_doubles_print_as_in_java():
 def test_a_chained_commands_bytes_are_written_unchanged():
     mr.from_records(["x"]).map_reduce(mr.Streaming(r"""printf 'caf\351\ta\tb\n'""")).to("out")
     assert Path("out/part-00000").read_bytes() == b"caf\xe9\ta\tb\n"
+
+
+@pytest.mark.parametrize(
+    ("reducers", "combiner", "separator", "fields"),
+    [(1, None, "\t", 1), (3, "rev", "::", 2), (2, "cat", ":", 1)],
+)
+def test_both_shuffles_give_the_same_parts(reducers, combiner, separator, fields):
+    rng = random.Random(reducers)
+    pieces = [b"a", b"b", b"\0", b"\t", b":", b"::", b"\r", b"\n", b"\n", b"\r\n"] + [b"\xff"] * (
+        not combiner
+    )
+    Path("printed").write_bytes(
+        b"".join(rng.choices(pieces[:2] + pieces[2 + bool(combiner) :], k=20_000)) + b"x" * 600_000
+    )
+    conf = {"stream.map.output.field.separator": separator, "stream.num.map.output.key.fields": fields}
+    script = mr.Streaming(f"cat {Path('printed').resolve()}", "cat", combiner=combiner)
+    parts = []
+    for level in ("all", "none"):
+        mr.configure(compile=level)
+        job = mr.from_records(["a"]).map_reduce(script, conf=conf, reducers=reducers).to(level)
+        parts.append([part.read_bytes() for part in sorted(Path(level).glob("part-*"))])
+        parts[-1].append([job.counters[name] for name in counters.RECORD_COUNTERS])
+    assert parts[0] == parts[1]
+    assert len(parts[0]) == reducers + 1 and all(parts[0])
