@@ -19,7 +19,7 @@ from mr_magics.compiler.native.lowering.source import Sources, Unsupported
 from mr_magics.core.errors import brief
 
 COMPILER_FAULT = "the compiler met"
-_MOST_KEPT = 24
+_MOST_KEPT = 64
 
 _kept: deque[Compiled] = deque(maxlen=_MOST_KEPT)
 _compiling = threading.Lock()

@@ -16,6 +16,8 @@ from functools import partial
 from itertools import chain
 from typing import IO, Any
 
+from isal import isal_zlib
+
 from mr_magics.formats import signatures
 
 Blocks = Iterator[bytes]
@@ -226,10 +228,10 @@ COMPRESSIONS = {
             "gzip",
             ".gz .gzip",
             rb"\x1f\x8b",
-            partial(zlib.decompressobj, 31),
+            partial(isal_zlib.decompressobj, 31),
             partial(zlib.compressobj, wbits=31),
         ),
-        _streamed("deflate", ".deflate", None, zlib.decompressobj, zlib.compressobj),  # Hadoop's default
+        _streamed("deflate", ".deflate", None, isal_zlib.decompressobj, zlib.compressobj),  # Hadoop's default
         _streamed(
             "bzip2", ".bz2 .bzip2", rb"BZh[1-9](?:1AY&SY|\x17rE8P)", bz2.BZ2Decompressor, bz2.BZ2Compressor
         ),

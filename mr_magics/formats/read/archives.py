@@ -9,13 +9,14 @@ import stat
 import struct
 import tarfile
 import zipfile
-import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
 from itertools import chain, pairwise
 from typing import NamedTuple
+
+from isal import isal_zlib
 
 from mr_magics.formats import signatures
 from mr_magics.formats.compression import COMPRESSIONS, Blocks, BlockStream, CutShort, Damaged, expand_members
@@ -249,7 +250,7 @@ class _ZipPacking:
         stream.take(name_size + extra_size)
         length = crc = 0
         for block in self._expanded(stream, size):
-            length, crc = length + len(block), zlib.crc32(block, crc)
+            length, crc = length + len(block), isal_zlib.crc32(block, crc)
             if length > self.size:
                 raise Damaged("it is longer than the zip archive says")
             yield block
@@ -265,7 +266,7 @@ class _ZipPacking:
         if self.method == zipfile.ZIP_STORED:
             return blocks(self.stored)
         if self.method == zipfile.ZIP_DEFLATED:
-            return expand_members("deflate", partial(zlib.decompressobj, -15), blocks(self.stored), size)
+            return expand_members("deflate", partial(isal_zlib.decompressobj, -15), blocks(self.stored), size)
         if self.method == zipfile.ZIP_LZMA:  # as a .lzma file, but for its header
             length = b"\xff" * 8 if self.flags & _LZMA_HAS_END else self.size.to_bytes(8, "little")
             alone = chain([stream.take(9)[4:] + length], blocks(self.stored - 9))

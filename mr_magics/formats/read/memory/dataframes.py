@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import os
 import pickle
+import subprocess
+import sys
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache, partial
@@ -232,14 +235,37 @@ def _is_flat(dtype: Any) -> bool:
     return (isinstance(dtype, np.dtype) and dtype.kind != "O") or _is_arrow_text(dtype)
 
 
-def _graph_of(frame: Any) -> tuple[dict[Any, Any], list[Any]]:
-    import dask
+_OPTIMIZE = """import cloudpickle, dask, sys
+result, sys.stdout = sys.stdout.buffer, sys.stderr
+dask.config.set({"dataframe.shuffle.method": "tasks"})
+frame = cloudpickle.load(sys.stdin.buffer).optimize()
+cloudpickle.dump((dict(frame.__dask_graph__()), frame.__dask_keys__()), result)"""
 
-    with dask.config.set({"dataframe.shuffle.method": "tasks"}):  # the others need a scheduler
-        optimized = frame.optimize()
-        graph = dict(optimized.__dask_graph__())
+
+def _graph_of(frame: Any) -> tuple[dict[Any, Any], list[Any]]:
+    optimized = frame.optimize()
+    graph = dict(optimized.__dask_graph__())
     if any(hasattr(type(node), "client") for node in graph.values()):  # a future
         raise UsageError(
             "the Dask DataFrame is persisted on a cluster; give it without persist(), or write it to Parquet"
         )
-    return graph, optimized.__dask_keys__()
+    if not any("barrier-" in str(key) for key in graph):
+        return graph, optimized.__dask_keys__()
+    # Such a shuffle needs a scheduler or one disk. Only a setting asks for plain tasks in its place, and
+    # that would change Dask for every thread of the kernel, so another process applies it.
+    variables = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
+    done = subprocess.run(
+        [sys.executable, "-c", _OPTIMIZE], input=cloudpickle.dumps(frame), env=variables, capture_output=True
+    )
+    if done.returncode:
+        reason = done.stderr.decode(errors="replace").strip().rpartition("\n")[2]
+        raise UsageError(
+            f"cannot plan the shuffle of the Dask DataFrame ({reason}); write it to Parquet first"
+        )
+    planned: tuple[dict[Any, Any], list[Any]] = pickle.loads(done.stdout)
+    if any("shuffle-barrier-" in str(key) for key in planned[0]):  # it was fixed when the frame was made
+        raise UsageError(
+            "the Dask DataFrame has a merge or shuffle that only its own cluster can run; make it with "
+            'shuffle_method="tasks", or write it to Parquet'
+        )
+    return planned
