@@ -11,6 +11,7 @@ from dataclasses import dataclass, field
 
 from mr_magics.core.errors import UsageError
 from mr_magics.core.settings import Settings
+from mr_magics.storage.backends import store_of
 from mr_magics.storage.commit.local import recover
 from mr_magics.storage.location import Location
 from mr_magics.storage.paths import PathName, locate
@@ -64,7 +65,8 @@ class Globber:
 
     def _plain(self, pattern: str) -> list[Match]:
         base, parts = self.locate(pattern, self.settings), list[str]()
-        while not (start := stat(base)) and _WILDCARD.search(base.path) and base != base.parent:
+        can_list = store_of(base).can_list
+        while not (start := stat(base)) and can_list and _WILDCARD.search(base.path) and base != base.parent:
             base, parts = base.parent, [base.name, *parts]
         if not start and recover(base):
             start = stat(base)
@@ -107,5 +109,7 @@ def alternatives(pattern: str) -> list[str]:
 def as_typed(pattern: str, dropped: int = 0) -> str:
     """The pattern without credentials and without its last `dropped` names."""
     text = without_credentials(pattern).replace(os.sep, "/")
+    if text.lower().startswith(("http://", "https://")):  # whose query is no path
+        return text
     scheme, separator, path = text.rpartition("://")
     return scheme + separator + posixpath.normpath(posixpath.join(path, *[".."] * dropped))

@@ -5,16 +5,21 @@ from __future__ import annotations
 import difflib
 import os
 import re
+import weakref
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from fnmatch import fnmatchcase
 
 from mr_magics.core.errors import UsageError
 from mr_magics.core.settings import Settings
+from mr_magics.storage.backends import store_of
 from mr_magics.storage.commit.contents import INCOMPLETE, SUCCESS
+from mr_magics.storage.commit.marker import undo_killed_append
 from mr_magics.storage.globs import Globber, Match, alternatives, as_typed
-from mr_magics.storage.location import InputFile, Location
+from mr_magics.storage.location import InputFile, Location, Version, concurrently
 from mr_magics.storage.paths import PathName, locate
+from mr_magics.storage.scratch import new_folder, remove_folder
+from mr_magics.storage.store import NO_LISTING
 from mr_magics.storage.tree import Tree, is_hidden
 from mr_magics.storage.urls import without_credentials
 from mr_magics.storage.versions import versions_of
@@ -36,6 +41,8 @@ def list_inputs(pattern: PathName, settings: Settings) -> list[InputFile]:
     folders = dict.fromkeys(parents + walked)
     for folder in folders:
         if tree.holds(folder, INCOMPLETE):
+            if undo_killed_append(folder):
+                return list_inputs(pattern, settings)
             raise UsageError(
                 f"{folder} is incomplete (it holds {INCOMPLETE}): a job is still writing it, or died doing "
                 "so; wait for that job, or run it again with overwrite"
@@ -47,10 +54,21 @@ def list_inputs(pattern: PathName, settings: Settings) -> list[InputFile]:
         raise _no_input(text, settings, matched=bool(matches))
     for match in files:
         _require_file(match)
-    return [
-        InputFile(match.entry.location, match.entry.size, match.path, version, inside)
-        for match, version in zip(files, versions_of([match.entry for match in files]), strict=True)
-    ]
+    _require_right_to_read(files)
+    versions = versions_of([match.entry for match in files])
+    return [_input(match, version, inside, settings) for match, version in zip(files, versions, strict=True)]
+
+
+def _input(match: Match, version: Version, inside: tuple[str, ...], settings: Settings) -> InputFile:
+    """A file that can only be fetched whole is kept in scratch, so that all tasks read the same bytes."""
+    entry = match.entry
+    if not entry.origin:
+        return InputFile(entry.location, entry.size, match.path, version, inside)
+    folder = new_folder(settings, "download")
+    copy = folder / "copy"
+    weakref.finalize(copy, remove_folder, folder).atexit = False
+    entry.location.copy_to(copy)
+    return InputFile(copy, entry.size, match.path, None, inside, entry.origin)
 
 
 def _matches(pattern: str, globber: Globber) -> tuple[list[Match], tuple[str, ...]]:
@@ -132,10 +150,35 @@ def _require_file(match: Match) -> None:
         raise UsageError(f"the input {match.path} is a pipe, socket or device; a job reads only files")
 
 
+def _require_right_to_read(files: Sequence[Match]) -> None:
+    """Before the work. One file stands for all that have the same owner and permissions."""
+    kinds = {
+        (at.entry.owner, at.entry.group, at.entry.permissions): at.entry for at in files if at.entry.size
+    }
+    tried = [entry.location for entry in kinds.values()]
+    if tried and tried[0].is_local:
+        for file in tried:
+            if not os.access(file.path, os.R_OK):
+                raise PermissionError(f"{file}: cannot read: Permission denied")
+    elif tried and store_of(tried[0]).can_list:  # else finding it was a read
+
+        def try_out(file: Location) -> None:
+            try:
+                file.read_range(0, 1)
+            except PermissionError:
+                raise
+            except OSError:
+                pass  # a task will try again
+
+        concurrently(try_out, tried)
+
+
 def _no_input(pattern: str, settings: Settings, *, matched: bool) -> FileNotFoundError:
     shown, place = as_typed(pattern), locate(pattern, settings)
     if matched:
         return FileNotFoundError(f"the input {shown} holds no files (names led by _ or . are skipped)")
+    if not store_of(place).can_list and "*" in shown:
+        return FileNotFoundError(f"the input {shown} matches no file: {NO_LISTING}")
     sought = "" if str(place) == shown else f" (looked for {place})"
     return FileNotFoundError(f"the input {shown} does not exist or matches no file{sought}{_guess(place)}")
 

@@ -7,43 +7,58 @@ import os
 import shutil
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager
 from dataclasses import dataclass, field
-from typing import IO, Any, NamedTuple, TypeVar
+from typing import IO, Any, NamedTuple, Protocol, TypeVar
 
 from mr_magics.core.errors import UsageError
 from mr_magics.core.secrets import mask
 from mr_magics.core.settings import Settings
-from mr_magics.storage.drivers import connect
 
 CONCURRENT_REQUESTS = 16
-_READ_AHEAD = 8 * 2**20
-_WRITE_BLOCK = 32 * 2**20
 
 Item = TypeVar("Item")
 Answer = TypeVar("Answer")
 
 
-_BY_STATUS: dict[object, type[OSError]] = {401: PermissionError, 403: PermissionError, 404: FileNotFoundError}
-_KINDS = (FileNotFoundError, FileExistsError, NotADirectoryError, IsADirectoryError, PermissionError)
+class Remote(Protocol):
+    """What a location needs of the `Store` that made it."""
+
+    def url(self, location: Location) -> str: ...
+    def connect(self, location: Location) -> Any: ...
+    def explain(self, error: Exception, location: Location) -> tuple[type[OSError], str]: ...
+    def open(self, location: Location, mode: str) -> IO[bytes]: ...
+    def size(self, location: Location) -> int: ...
+    def read_range(self, location: Location, start: int, end: int) -> bytes: ...
 
 
 @dataclass(frozen=True)
 class Location:
     """An absolute path with the means to reach it. It can be sent to a worker.
 
-    `server` is an Azure account or a `host:port`. Credentials are in `options` only.
+    `server` is an Azure account or a `host:port`. Credentials are in `options` and `query` only.
+
+    >>> books = Location("/data") / "books"
+    >>> books.name, books.parent.path, books.parent.holds(books)
+    ('books', '/data', True)
     """
 
     path: str
     protocol: str = "file"
     options: Mapping[str, Any] = field(default_factory=dict, repr=False, compare=False)
     server: str = ""
+    remote: Remote | None = field(default=None, repr=False, compare=False)
+    is_private: bool = field(default=False, repr=False, compare=False)  # others may not read what we put here
+    query: str = field(default="", repr=False)  # of a web address
 
     @property
     def fs(self) -> Any:
-        """The fsspec file system. It caches no listing."""
-        return connect(self.protocol, self.options)
+        """The store's client: for all but the web, an fsspec file system that caches no listing."""
+        if self.remote:
+            return self.remote.connect(self)
+        import fsspec
+
+        return fsspec.filesystem("file")
 
     @property
     def is_local(self) -> bool:
@@ -59,15 +74,19 @@ class Location:
         above, slash, _ = self.path.rpartition("/")
         if not above or (self.is_local and above.endswith(":") and "/" not in above):  # or a Windows drive
             above += slash
-        return Location(above or self.path, self.protocol, self.options, self.server)
+        return self.at(above or self.path)
 
     @property
     def root(self) -> Location:
         """Of its disk, bucket or container."""
         return self if self == self.parent else self.parent.root
 
+    def at(self, path: str) -> Location:
+        """Another path in the same store."""
+        return Location(path, self.protocol, self.options, self.server, self.remote, self.is_private)
+
     def __truediv__(self, name: str) -> Location:
-        return Location(f"{self.path.removesuffix('/')}/{name}", self.protocol, self.options, self.server)
+        return self.at(f"{self.path.removesuffix('/')}/{name}")
 
     def holds(self, other: Location) -> bool:
         """Whether `other` is this path or lies under it, by spelling alone."""
@@ -75,45 +94,54 @@ class Location:
         return same_store and f"{other.path}/".startswith(self.path.rstrip("/") + "/")
 
     @contextmanager
-    def connected(self) -> Iterator[Any]:
-        """`fs`, for a block in which a remote fault becomes a one-line `OSError` that names this path."""
-        with nullcontext() if self.is_local else explained(self, self.options):
+    def explained(self, doing: str) -> Iterator[None]:
+        """A remote fault in the block becomes a one-line `OSError`: this path, the operation, the cause."""
+        try:
+            yield
+        except (UsageError, MemoryError):
+            raise
+        except Exception as error:
+            if not self.remote or hasattr(error, "failed_operation"):
+                raise
+            if isinstance(error.__cause__, UsageError):
+                raise error.__cause__ from None
+            kind, reason = self.remote.explain(error, self)
+            secrets = Settings(storage_options=self.options, folder="")
+            told = kind(mask(f"{self}: cannot {doing}: {reason}", secrets))
+            vars(told)["failed_operation"] = doing
+            raise told from None
+
+    @contextmanager
+    def connected(self, doing: str) -> Iterator[Any]:
+        """`fs`, for a block whose faults are `explained`."""
+        with self.explained(doing):
             yield self.fs
 
     def open(self, mode: str = "rb") -> IO[bytes]:
-        if self.is_local:
-            return open(self.path, mode)
-        with self.connected() as fs:
-            stream: IO[bytes] = fs.open(self.path, mode, _READ_AHEAD if mode == "rb" else _WRITE_BLOCK)
-            return stream
+        """For "rb", "wb" or "xb". Closing a remote file raises unless the store has kept all of it."""
+        return self.remote.open(self, mode) if self.remote else open(self.path, mode)
 
     def size(self) -> int:
         """As it is now, never from a cached listing."""
-        with self.connected() as fs:
-            return int(fs.size(self.path))
+        return self.remote.size(self) if self.remote else os.path.getsize(self.path)
 
     def read(self) -> bytes:
-        if self.is_local:
-            with self.open() as stream:
-                return stream.read()
-        with self.connected() as fs:
-            return bytes(fs.cat_file(self.path))
+        with self.open() as stream:
+            return stream.read()
+
+    def write(self, content: bytes, mode: str = "wb") -> None:
+        with self.open(mode) as stream:
+            stream.write(content)
 
     def read_range(self, start: int, end: int) -> bytes:
         """The bytes from `start` up to `end`, or fewer where the file ends first."""
         if end <= start:
             return b""
-        if self.is_local:
-            with self.open() as stream:
-                stream.seek(start)
-                return stream.read(end - start)
-        with self.connected() as fs:
-            try:
-                return bytes(fs.cat_file(self.path, start=start, end=end))
-            except Exception:
-                if start >= self.size():  # which each store reports in its own way
-                    return b""
-                raise
+        if self.remote:
+            return self.remote.read_range(self, start, end)
+        with self.open() as stream:
+            stream.seek(start)
+            return stream.read(end - start)
 
     def copy_to(self, target: Location) -> None:
         with self.open() as original, target.open("wb") as copy:
@@ -125,12 +153,7 @@ class Location:
         self.copy_to(Location(path))
 
     def __str__(self) -> str:
-        if self.is_local:
-            return self.path
-        if self.protocol == "abfs" and self.server:
-            container, _, blob = self.path.partition("/")
-            return f"abfs://{container}@{self.server}/{blob}"
-        return f"{self.protocol}://{self.server}{self.path}"
+        return self.remote.url(self) if self.remote else self.path
 
 
 class Version(NamedTuple):
@@ -149,15 +172,16 @@ class InputFile:
     name: str  # as the user would write it
     version: Version | None = None
     inside: tuple[str, ...] = ()  # patterns for the members to read, if the input's path went on into it
+    origin: Location | None = None  # if `location` is a copy in scratch
 
     @property
     def path(self) -> str:
         """For the rules that go by a file's name."""
-        return self.location.path
+        return (self.origin or self.location).path
 
     @property
     def url(self) -> str:
-        return str(self.location)
+        return str(self.origin or self.location)
 
 
 def concurrently(request: Callable[[Item], Answer], items: Iterable[Item]) -> list[Answer]:
@@ -167,26 +191,6 @@ def concurrently(request: Callable[[Item], Answer], items: Iterable[Item]) -> li
         return list(pool.map(request, items))
     finally:
         pool.shutdown(cancel_futures=True)
-
-
-@contextmanager
-def explained(where: object, options: Mapping[str, Any]) -> Iterator[None]:
-    try:
-        yield
-    except (UsageError, MemoryError):
-        raise
-    except Exception as error:
-        if isinstance(error.__cause__, UsageError):
-            raise error.__cause__ from None
-        by_status = _BY_STATUS.get(getattr(error, "status_code", None), OSError)
-        kind = next((kind for kind in _KINDS if isinstance(error, kind)), by_status)
-        reason = (str(error).strip() or type(error).__name__).splitlines()[0]
-        if kind is PermissionError or "Credential" in type(error).__name__:
-            reason = reason.rstrip(".") + "; check the credentials in storage_options"
-        if "Unable to load lib" in reason:
-            reason += "; hdfs:// needs Java and libhdfs (JAVA_HOME, HADOOP_HOME), and webhdfs:// neither"
-        message = reason if reason.startswith(f"{where}: ") else f"{where}: {reason}"
-        raise kind(mask(message, Settings(storage_options=options, folder=""))) from None
 
 
 def is_disk_full(error: BaseException) -> bool:

@@ -47,6 +47,7 @@ def locate_outside(path: PathName, settings: Settings) -> Location:
 def locate_new(path: PathName, settings: Settings) -> Location:
     """Like `locate`, for something that is about to be created."""
     location = locate(path, settings)
+    store_of(location).refuse_if_read_only(location)
     if not settings.default_fs and location.is_local:
         refuse_new_top_folder(location)
     return location

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 from collections.abc import Iterator
 from contextlib import suppress
 
@@ -10,9 +11,21 @@ from mr_magics.storage.backends import store_of
 from mr_magics.storage.location import Location
 from mr_magics.storage.store import Entry, Listings
 
+_LITTER = re.compile(r"(eh)?thumbs\.db|desktop\.ini|\.DS_Store|Icon\r|.*_\$folder\$", re.IGNORECASE)
+_LITTER_ENDS = ("db", "DB", "ini", "INI", "Store", "\r", "$")  # spares most names the pattern
+
+
+def is_litter(name: str) -> bool:
+    """What Windows, macOS and Amazon EMR leave in folders unasked."""
+    return name.endswith(_LITTER_ENDS) and bool(_LITTER.fullmatch(name))
+
 
 def is_hidden(name: str) -> bool:
-    return name.startswith(("_", "."))
+    """
+    >>> [name for name in ("a.txt", "_SUCCESS", ".git", "Thumbs.db", "logs_$folder$") if not is_hidden(name)]
+    ['a.txt']
+    """
+    return name.startswith(("_", ".")) or is_litter(name)
 
 
 def stat(location: Location) -> Entry | None:
@@ -48,6 +61,8 @@ class Tree:
         return self._children[folder]
 
     def holds(self, folder: Location, name: str) -> bool:
+        if not store_of(folder).can_list:  # a web server may answer every address with a page
+            return False
         if folder not in self._children:
             return _stat_if_allowed(folder / name) is not None
         if folder not in self._names:

@@ -12,12 +12,13 @@ from mr_magics.storage.paths import locate_outside
 from mr_magics.storage.tree import Tree
 from tests.storage import servers
 
-REMOTE = ["azure", "s3", "webhdfs"]
+REMOTE = ["azure", "s3", "gcs", "webhdfs"]
 
 
 @dataclass
 class Place:
     url: str
+    mangled: str = ""  # what its test server gets wrong in a name
 
     def __truediv__(self, name):
         return f"{self.url}/{name}"
@@ -28,9 +29,9 @@ class Place:
     def write(self, files):
         def write_one(name):
             location = self.at(name)
-            if location.protocol in ("file", "hdfs"):
+            if store_of(location).has_folders:
                 store_of(location).make_folder(location.parent)
-            location.fs.pipe_file(location.path, files[name])
+            location.write(files[name])
 
         concurrently(write_one, files)
 
@@ -53,13 +54,18 @@ def new_place(kind, tmp_path=None, account="first"):
         url, options = f"wasb://data@{account}.blob.core.windows.net/{name}", servers.azure()
     elif kind == "s3":
         url, options = f"s3://data/{name}", servers.s3()
+    elif kind == "gcs":
+        url, options = f"gs://data/{name}", servers.gcs()
+    elif kind == "webhdfs":
+        server = servers.hdfs().name_node
+        url, options = f"webhdfs://{server}/tmp/{name}", {server: {"user": "ada"}}
     else:
-        url, options = (
-            f"webhdfs://{servers.hdfs().name_node}/{name}",
-            {"webhdfs": {"token": servers.HDFS_TOKEN}},
-        )
+        server = servers.newer_hdfs().name_node
+        url, options = f"webhdfs://{server}/{name}", {server: {"token": servers.HDFS_TOKEN}}
     settings.configure(storage_options={**settings.current().storage_options, **options})
-    made = Place(url)
+    # Our DataNode decodes a path twice, and Google's emulator cuts one at a semicolon.
+    made = Place(url, {"webhdfs": "%+", "gcs": ";"}.get(kind, ""))
+    store_of(made.at()).make_root(made.at())
     store_of(made.at()).make_folder(made.at())
     return made
 

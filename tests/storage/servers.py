@@ -1,4 +1,4 @@
-"""Azurite, moto and a WebHDFS server on loopback, each started once, by the first test that needs it."""
+"""A server for each store, on loopback. Each is started once, by the first test that needs it."""
 
 import atexit
 import base64
@@ -12,7 +12,11 @@ import time
 
 import pytest
 
+from tests.storage.hdfs_server import Hdfs, free_ports
 from tests.storage.webhdfs_server import Cluster
+
+# No client may look for credentials at a cloud's metadata address, here or in a process that we start.
+os.environ.update(AWS_EC2_METADATA_DISABLED="true", NO_GCE_CHECK="true", GCSFS_NO_TELEMETRY="true")
 
 AZURE_KEYS = {
     account: base64.b64encode(f"the test key of {account}???".encode()).decode()
@@ -24,8 +28,7 @@ HDFS_TOKEN = "hdfs-test-token"
 
 def _start(command, **variables):
     """The port of a server whose command ends with the option that names it."""
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
+    (port,) = free_ports(1)
     process = subprocess.Popen(
         [*command, str(port)],
         env={**os.environ, **variables},
@@ -71,5 +74,20 @@ def s3():
 
 
 @functools.cache
+def gcs():
+    pytest.importorskip("gcsfs")
+    pytest.importorskip("gcp_storage_emulator")
+    options = "start --in-memory --quiet --host 127.0.0.1 --port"
+    port = _start([sys.executable, "-m", "gcp_storage_emulator", *options.split()])
+    return {"gs": {"token": "anon", "project": "tests", "endpoint_url": f"http://127.0.0.1:{port}"}}
+
+
+@functools.cache
 def hdfs():
+    return Hdfs()
+
+
+@functools.cache
+def newer_hdfs():
+    """An imitation, for what Hadoop 2.7 cannot do."""
     return Cluster(HDFS_TOKEN)

@@ -89,7 +89,12 @@ def test_too_many_alternatives_are_refused():
 def test_a_tree_of_objects_is_listed_in_bulk(kind, store, monkeypatch):
     place, listings, fetch = new_place(kind), [], store._list
     place.write({f"books/{n:02}/{n}.txt": b"x" for n in range(20)})
-    monkeypatch.setattr(store, "_list", lambda *arguments: listings.append(1) or fetch(*arguments))
+
+    def counted(*arguments, first_only=False):
+        listings.extend([1] * (not first_only))
+        return fetch(*arguments, first_only)
+
+    monkeypatch.setattr(store, "_list", counted)
     for pattern in ("books", "books/*", "books/*/*.txt", "books/**/*.txt"):
         listings.clear()
         assert len(list_inputs(place / pattern, settings.current())) == 20

@@ -37,10 +37,16 @@ def test_the_narrowest_section_of_the_options_wins(options):
     assert parse_url("wasb://box@acc/x", options).options == {"account_name": "acc", "account_key": "k"}
 
 
-def test_hdfs_urls_carry_the_server():
+def test_hdfs_urls_carry_the_server(monkeypatch):
+    monkeypatch.setenv("HADOOP_USER_NAME", "ada")
     assert parse_url("hdfs://me@node:8020/a", {}).options == {"host": "node", "port": 8020, "user": "me"}
     assert str(parse_url("webhdfs://node/a", {})) == "webhdfs://node:9870/a"
-    assert parse_url("swebhdfs://node/a", {}).options == {"host": "node", "port": 9871, "use_https": True}
+    assert parse_url("swebhdfs://node/a", {}).options == {
+        "host": "node",
+        "port": 9871,
+        "use_https": True,
+        "user": "ada",
+    }
 
 
 def test_one_accounts_credentials_never_stand_in_for_anothers(monkeypatch):
@@ -89,7 +95,7 @@ def test_mask_hides_secrets_and_only_them(monkeypatch):
     assert mask(f"{text} {harmless}", Settings(storage_options=options)) == f"*** *** *** *** {harmless}"
 
 
-@pytest.mark.parametrize("kind", ["azure", "webhdfs"])
+@pytest.mark.parametrize("kind", ["azure", "newer webhdfs"])
 def test_wrong_credentials_are_one_line_without_the_secret(kind):
     place, secret = new_place(kind), "d3JvbmdzZWNyZXQ9"
     wrong = {"webhdfs": {"token": secret}}
@@ -100,16 +106,3 @@ def test_wrong_credentials_are_one_line_without_the_secret(kind):
     with pytest.raises(PermissionError, match=r"^.*check the credentials in storage_options$") as caught:
         list_inputs(place / "x", settings.current())
     assert secret not in "".join(traceback.format_exception(caught.value))
-
-
-def test_webhdfs_faults_are_never_taken_for_data_or_success():
-    place = new_place("webhdfs")
-    place.write({"corrupt": b"data", "a": b"", "b": b""})
-    for read in (lambda at: at.read(), lambda at: at.read_range(0, 2), lambda at: at.open().read()):
-        with pytest.raises(OSError, match="Could not obtain block"):
-            read(place.at("corrupt"))
-    with pytest.raises(OSError, match="refused to rename"):
-        place.at().fs.mv(place.at("a").path, place.at("b").path)
-    servers.hdfs().mkdirs(place.at("d/locked").path)
-    with pytest.raises(PermissionError, match="d/locked"):
-        list_inputs(place / "d", settings.current())

@@ -1,4 +1,7 @@
-"""A NameNode and a DataNode in memory, after Hadoop's WebHDFS REST specification."""
+"""An imitation of Hadoop 3's WebHDFS, after its REST specification, for what our real server lacks.
+
+That is delegation tokens, erasure coding (so no APPEND), GETSTATUS, GETTRASHROOT, and `%` and `+` in a name.
+"""
 
 import itertools
 import json
@@ -8,6 +11,8 @@ import time
 from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import parse_qsl, unquote
+
+from tests.storage.proxy import body_of
 
 PREFIX = "/webhdfs/v1"
 CAPACITY = 2**30
@@ -26,7 +31,7 @@ class Node:
 
 
 class Cluster:
-    """A path that contains `locked` is forbidden, and one that contains `corrupt` has lost its blocks."""
+    """A path that contains `corrupt` has lost its blocks."""
 
     def __init__(self, token):
         self.token, self.nodes, self.lock = token, {"/": Node()}, threading.Lock()
@@ -88,9 +93,8 @@ class Cluster:
         self.nodes[path] = Node(body)
         return b""
 
-    def append(self, path, query, body):
-        self.node(path).data += body
-        return b""
+    def gettrashroot(self, path, query, body):
+        return {"Path": f"/{path.split('/')[1]}/.Trash/hdfs"}  # as in an encryption zone
 
     def open(self, path, query, body):
         data, offset = self.node(path).data, int(query.get("offset", 0))
@@ -126,9 +130,9 @@ class Server(ThreadingHTTPServer):
 
 
 METHODS = {
-    "GET": {"getfilestatus", "liststatus", "getstatus", "open"},
+    "GET": {"getfilestatus", "liststatus", "getstatus", "gettrashroot", "open"},
     "PUT": {"mkdirs", "create", "rename"},
-    "POST": {"append"},
+    "POST": set(),
     "DELETE": {"delete"},
 }
 
@@ -140,15 +144,13 @@ class Handler(BaseHTTPRequestHandler):
     def serve(self):
         cluster, (path, _, query) = self.server.cluster, self.path.partition("?")
         path, query = unquote(path.removeprefix(PREFIX)).rstrip("/") or "/", dict(parse_qsl(query))
-        body, operation = self.rfile.read(int(self.headers.get("Content-Length", 0))), query["op"].lower()
+        body, operation = body_of(self), query["op"].lower()
         try:
             if query.get("delegation") != cluster.token:
                 raise RemoteError(401, "SecurityException", f"Failed to obtain user for {self.path}")
             if operation not in METHODS[self.command]:
                 raise RemoteError(400, "IllegalArgumentException", f"Invalid value for op: {operation}")
-            if "locked" in path and operation != "getfilestatus":
-                raise RemoteError(403, "AccessControlException", f"Permission denied: inode={path}")
-            if operation in ("open", "create", "append") and not self.server.is_data_node:
+            if operation in ("open", "create") and not self.server.is_data_node:
                 return self.answer(307, b"", Location=f"http://{cluster.data_node}{self.path}")
             with cluster.lock:
                 answer = getattr(cluster, operation)(path, query, body)

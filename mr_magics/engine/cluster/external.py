@@ -112,7 +112,7 @@ def _probe(version: str, python: tuple[int, int], paths: bytes) -> Callable[[], 
             has = f"mr-magics {found}" if found else "no mr-magics"
             return f"has {has}; install version {version} on every worker"
         for advice, location in pickle.loads(paths):
-            if not location.fs.exists(location.path):
+            if not importlib.import_module("mr_magics.storage.tree").stat(location):
                 return f"cannot see {location}; {advice}"
         return None
 

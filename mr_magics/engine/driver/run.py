@@ -29,6 +29,7 @@ class Driver:
         self._job, self._progress = job, JobProgress(job.first)
         self.monitor = Monitor(self._progress, job.settings)
         self.stopping = Stopping()
+        self.plan = job.plan
 
     def run(self) -> Result:
         job, output = self._job, self._job.output

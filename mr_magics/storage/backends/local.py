@@ -9,6 +9,7 @@ import shutil
 import stat
 import sys
 from contextlib import suppress
+from typing import IO
 
 from mr_magics.storage.location import Location
 from mr_magics.storage.store import Entry, Kind, Listings, Store
@@ -34,8 +35,21 @@ class LocalStore(Store):
     def listings(self, folder: Location) -> Listings:
         return {}
 
+    def space(self, location: Location) -> tuple[int, int, int]:
+        return shutil.disk_usage(location.path)
+
+    def open(self, location: Location, mode: str, like: Entry | None = None) -> IO[bytes]:
+        stream = open(location.path, mode)  # noqa: SIM115
+        if like and like.permissions is not None:
+            with suppress(OSError):  # not every disk has permissions
+                os.chmod(location.path, like.permissions)
+        return stream
+
+    def read_tagged(self, location: Location, start: int, end: int) -> tuple[bytes, str]:
+        return location.read_range(start, end), ""
+
     def make_folder(self, folder: Location) -> None:
-        os.makedirs(folder.path, exist_ok=True)
+        os.makedirs(folder.path, 0o700 if folder.is_private else 0o777, exist_ok=True)
 
     def rename(self, source: Entry, target: Location, *, overwrite: bool = False) -> None:
         if overwrite and not source.is_folder:
@@ -47,11 +61,19 @@ class LocalStore(Store):
         else:
             os.rename(source.location.path, target.path)
 
+    def trash(self, entry: Entry) -> bool:
+        from send2trash import send2trash
+
+        if not entry.is_link:
+            send2trash(os.path.normpath(entry.location.path))
+        return not entry.is_link
+
     def remove(self, entry: Entry) -> None:
         if entry.is_folder and not entry.is_link:
             shutil.rmtree(entry.location.path)
         else:
-            os.unlink(entry.location.path)
+            with suppress(FileNotFoundError):
+                os.unlink(entry.location.path)
 
     def remove_if_empty(self, folder: Location) -> None:
         with suppress(OSError):

@@ -15,11 +15,11 @@ from mr_magics.storage.backends import store_of
 from mr_magics.storage.commands.mkdir import ready_parent
 from mr_magics.storage.commands.rm import keep_parents, refuse_protected
 from mr_magics.storage.commands.shell import Shell, path_error
-from mr_magics.storage.commit.contents import INCOMPLETE, SUCCESS
+from mr_magics.storage.commit.contents import INCOMPLETE, SCHEMA, SUCCESS
 from mr_magics.storage.globs import Match, as_typed, joined
 from mr_magics.storage.location import Location
 from mr_magics.storage.paths import locate_outside, refuse_new_top_folder
-from mr_magics.storage.tree import Tree, lies_within, stat
+from mr_magics.storage.tree import Tree, is_litter, lies_within, stat
 from mr_magics.storage.writer import AtomicWriter
 
 _CHUNK = 4 * 2**20
@@ -91,7 +91,7 @@ class Transfer:
 
 
 def _chunks(source: Location) -> Iterator[bytes]:
-    with source.connected(), source.open() as stream:
+    with source.open() as stream:
         while chunk := stream.read(_CHUNK):
             yield chunk
 
@@ -128,6 +128,7 @@ class Copier:
         refuse_protected(sources, self.shell.settings)
         for source, target in self._placed(sources, destination, several=len(patterns) > 1):
             with self.shell.attempt(target.path):
+                store_of(source.entry.location).refuse_if_read_only(source.entry.location)
                 existing = stat(target.location)
                 if existing and (existing.is_folder or source.entry.is_folder):
                     raise path_error(FileExistsError, target.path)
@@ -144,7 +145,11 @@ class Copier:
             folder = match.entry.location
             if match.entry.is_folder and tree.holds(folder, INCOMPLETE):
                 raise path_error(OSError, match.path, f"Is incomplete: it holds {INCOMPLETE}")
-            files += map(match.below, tree.children(folder)) if match.entry.is_folder else [match]
+            if match.entry.is_folder:
+                data = (at for at in tree.children(folder) if at.name != SCHEMA and not is_litter(at.name))
+                files += map(match.below, data)
+            else:
+                files.append(match)
         files = [at for at in files if not at.entry.is_folder and (at.entry.size or not skip_empty)]
         if self.shell.errors:
             return
@@ -162,6 +167,7 @@ class Copier:
         location = locate_outside(path, settings) if self.to_outside else self.shell.locate(path, settings)
         if location.is_local and (self.to_outside or not settings.default_fs):
             refuse_new_top_folder(location)
+        store_of(location).refuse_if_read_only(location)
         return Target(as_typed(path), location)
 
     def _placed(self, sources: list[Match], destination: str, *, several: bool) -> list[tuple[Match, Target]]:

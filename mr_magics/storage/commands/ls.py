@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import shutil
 from collections.abc import Callable
-from contextlib import suppress
 from dataclasses import dataclass
 from typing import Literal
 
+from mr_magics.storage.backends import store_of
 from mr_magics.storage.commands.shell import Shell
 from mr_magics.storage.globs import Match
 from mr_magics.storage.location import Location
@@ -114,11 +113,8 @@ def _usage(match: Match, tree: Tree, *, enter_link: bool) -> Usage:
 def space(location: Location) -> Space:
     """Of the disk, cluster, bucket or container that holds `location`."""
     root = location.root
-    if location.is_local:
-        return Space(f"file:///{root.path.lstrip('/')}", *shutil.disk_usage(location.path))
-    if location.protocol == "webhdfs":
-        with suppress(OSError), root.connected() as fs:  # older NameNodes do not know the request
-            return Space(str(root), *fs.space())
+    if known := store_of(location).space(location):
+        return Space(f"file:///{root.path.lstrip('/')}" if root.is_local else str(root), *known)
     used = sum(entry.size * entry.replication for entry in Tree().walk(root) if not entry.is_folder)
     return Space(str(root), None, used, None)
 

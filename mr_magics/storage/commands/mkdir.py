@@ -12,7 +12,7 @@ from mr_magics.storage.writer import AtomicWriter
 
 
 def mkdir(shell: Shell, paths: list[str], *, exist_ok: bool) -> None:
-    """Always creates parents, as Hadoop 1 did."""
+    """Always creates parents, as Hadoop 1 did; and, as no other command does, a bucket or container."""
     for path, folder in _new(shell, paths):
         with shell.attempt(path):
             existing = stat(folder)
@@ -22,6 +22,7 @@ def mkdir(shell: Shell, paths: list[str], *, exist_ok: bool) -> None:
                 raise path_error(FileExistsError, path, advice="add -p to accept that")
             if not existing:
                 _refuse_file_as_parent(folder)
+                store_of(folder).make_root(folder)
                 store_of(folder).make_folder(folder)
 
 

@@ -45,7 +45,7 @@ def refuse_protected(matches: list[Match], settings: Settings) -> None:
 
 
 def rm(shell: Shell, patterns: list[str], *, recursive: bool, force: bool, skip_trash: bool) -> list[Removed]:
-    """Local files go to the system's trash. A link is deleted itself, and never followed."""
+    """Files go to the trash, where their store has one. A link is deleted itself, and never followed."""
     if force:
         matches = [match for pattern in patterns for match in shell.glob(pattern, links=False)]
     else:
@@ -57,10 +57,8 @@ def rm(shell: Shell, patterns: list[str], *, recursive: bool, force: bool, skip_
         entry = match.entry
         if entry.is_folder and not entry.is_link and not recursive:
             raise path_error(IsADirectoryError, match.path, advice="add -r to remove it with all it holds")
-        trashed = entry.location.is_local and not entry.is_link and not skip_trash
-        if trashed:
-            _trash(match)
-        else:
+        trashed = not skip_trash and _trashed(match)
+        if not trashed:
             store_of(entry.location).remove(entry)
         return Removed(match.path, trashed)
 
@@ -84,11 +82,9 @@ def _outermost(matches: list[Match]) -> list[Match]:
     return [match for match in matches if not is_inside(match.entry.location)]
 
 
-def _trash(match: Match) -> None:
-    from send2trash import send2trash
-
+def _trashed(match: Match) -> bool:
     try:
-        send2trash(os.path.normpath(match.entry.location.path))
+        return store_of(match.entry.location).trash(match.entry)
     except OSError as error:
         reason = f"Failed to move to trash: {error.strerror or error}. Consider using -skipTrash option"
         raise path_error(OSError, match.path, reason) from None

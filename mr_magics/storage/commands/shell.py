@@ -8,6 +8,7 @@ from typing import TypeVar
 
 from mr_magics.core.settings import Settings
 from mr_magics.storage.backends import store_of
+from mr_magics.storage.commit.contents import SCHEMA
 from mr_magics.storage.globs import Globber, Match, as_typed
 from mr_magics.storage.location import Location
 from mr_magics.storage.paths import locate, locate_outside
@@ -61,9 +62,14 @@ class Shell:
         return location
 
     def glob(self, pattern: str, *, outside: bool = False, links: bool = True) -> list[Match]:
-        """`outside` ignores `default_fs`, as the local side of `put` and `get` does."""
+        """`outside` ignores `default_fs`, as the local side of `put` and `get` does.
+
+        Without `links`, as for removing and moving, no link is entered, and a wildcard also matches an
+        output's schema file, which `cat out/*` must pass over.
+        """
         globber = Globber(self.settings, links=links, locate=locate_outside if outside else self.locate)
-        return globber.matches(pattern)
+        passed_over = SCHEMA if links and ".schema" not in pattern else None
+        return [match for match in globber.matches(pattern) if match.entry.name != passed_over]
 
     def expand(self, patterns: Iterable[str], *, outside: bool = False, links: bool = True) -> list[Match]:
         found = []

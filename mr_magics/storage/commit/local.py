@@ -4,12 +4,15 @@ from __future__ import annotations
 
 import os
 import shutil
+import stat
+import sys
 import uuid
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 
-from mr_magics.storage.commit.contents import SUCCESS, lost_race, staging_beside
+from mr_magics.storage.commit.contents import SCHEMA, SUCCESS, Contents, NewSchema, lost_race, staging_beside
 from mr_magics.storage.location import Location
+from mr_magics.storage.owners import has_file_locks
 
 _PATIENCE = 1.0  # seconds to wait for a job that is only tidying up
 
@@ -36,20 +39,35 @@ class LocalCommit:
             above = above.parent
         self._lock()
         self._clear()
-        os.mkdir(self._work.path)
+        self._make_like_folder(self._work)
         return self._work
 
-    def publish(self, parts: Mapping[str, str], verify: Callable[[Location], None]) -> None:
-        os.mkdir(self._new.path)
+    def publish(
+        self,
+        parts: Mapping[str, str],
+        schema: NewSchema | None,
+        verify: Callable[[Location], Contents],
+        check: Callable[[], None],
+    ) -> None:
+        self._make_like_folder(self._new)
         for name, staged in parts.items():
+            if "/" in name:
+                os.makedirs((self._new / name).parent.path, exist_ok=True)
             os.rename((self._work / staged).path, (self._new / name).path)
-        (self._new / SUCCESS).open("wb").close()
+        if schema:
+            (self._new / SCHEMA).write(schema(None))
+        (self._new / SUCCESS).write(b"")
         verify(self._folder)
         if os.path.isdir(self._folder.path):
-            shutil.copymode(self._folder.path, self._new.path)
             os.rename(self._folder.path, self._old.path)
             verify(self._old)  # a file may have been saved into it just now
         os.rename(self._new.path, self._folder.path)
+
+    def _make_like_folder(self, staged: Location) -> None:
+        """The parts of a private folder stay private on their way."""
+        os.mkdir(staged.path)
+        with suppress(OSError):  # the folder is new, or its disk has no permissions
+            shutil.copymode(self._folder.path, staged.path)
 
     def discard(self) -> None:
         if not self._unlock:
@@ -84,6 +102,28 @@ class LocalCommit:
             except FileExistsError as error:  # also when another job removes the folder at that moment
                 if os.path.isfile(error.filename) or os.path.islink(error.filename):
                     raise
+
+
+def can_rename_into_place(folder: Location) -> bool:
+    """That takes file locks, and rights in the parent. Raises if the folder cannot even be created."""
+    above = folder.parent
+    while not os.path.lexists(above.path):
+        above = above.parent
+    try:
+        if not has_file_locks(above.path):
+            return False
+    except OSError as error:
+        if os.path.isdir(folder.path):
+            return False
+        if isinstance(error, FileNotFoundError) and above != above.parent:  # a failed job has removed it
+            return can_rename_into_place(above)
+        raise type(error)(f"{folder}: cannot create the output folder: {error.strerror} in {above}") from None
+    with suppress(FileNotFoundError):
+        own, parent = os.stat(folder.path), os.stat(above.path)
+        if sys.platform != "win32" and parent.st_mode & stat.S_ISVTX and os.geteuid() not in (0, own.st_uid):
+            return False
+        return os.access(folder.path, os.W_OK) and not os.path.ismount(folder.path)
+    return True
 
 
 def _locked(path: str) -> Callable[[], None] | None:

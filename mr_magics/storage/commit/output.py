@@ -1,4 +1,4 @@
-"""An output folder that appears whole or not at all."""
+"""An output folder that appears, or grows, whole or not at all."""
 
 from __future__ import annotations
 
@@ -6,9 +6,10 @@ import os
 from collections.abc import Callable, Mapping, Sequence
 
 from mr_magics.core.errors import UsageError
-from mr_magics.storage.commit.contents import Contents, children_if_any, lost_race, refuse_foreign
-from mr_magics.storage.commit.local import LocalCommit
-from mr_magics.storage.commit.remote import RemoteCommit
+from mr_magics.storage.backends import store_of
+from mr_magics.storage.commit.contents import Contents, NewSchema, lost_race
+from mr_magics.storage.commit.local import LocalCommit, can_rename_into_place, recover
+from mr_magics.storage.commit.marker import MarkerCommit
 from mr_magics.storage.location import Location
 from mr_magics.storage.tree import file_in_the_way, is_hidden, lies_within, real, stat
 
@@ -16,35 +17,55 @@ from mr_magics.storage.tree import file_in_the_way, is_hidden, lies_within, real
 class OutputFolder:
     """`check`, then `begin`, then `commit` or `abort`, from any thread.
 
-    Of two jobs that write one folder at once, one gets a `FileExistsError` from any of the first three.
+    Of two jobs that write one folder at once, one gets a `FileExistsError` from any of the first three,
+    unless both append: those commit one after the other.
     """
 
-    def __init__(self, location: Location, *, overwrite: bool, inputs: Sequence[Location]) -> None:
+    def __init__(
+        self, location: Location, *, overwrite: bool, inputs: Sequence[Location], append: bool = False
+    ) -> None:
+        if overwrite and append:
+            raise UsageError("overwrite replaces the output folder, and append adds to it; choose one")
         self.location = location
         self._folder = real(location)
-        self._overwrite, self._inputs = overwrite, inputs
-        self._commit = LocalCommit(self._folder) if location.is_local else RemoteCommit(self._folder)
+        self._overwrite, self._append, self._inputs = overwrite, append, inputs
+        self._marking = MarkerCommit(self._folder, append=append)
+        self._commit: LocalCommit | MarkerCommit = self._marking
         self._seen: Contents | None = None
 
     def check(self) -> None:
         """Raises unless the folder may be written. Call it before any work."""
-        folder = self._folder
+        folder, store = self._folder, store_of(self._folder)
+        store.refuse_if_read_only(folder)
         if folder == folder.parent:
             raise UsageError(f"the output cannot be the root of {folder}; name a folder inside it")
+        if not store.has_folders:
+            store.prepare_folder(folder)  # which only looks for the bucket
         if file := file_in_the_way(folder):
             kind = FileExistsError if file == folder else NotADirectoryError
             raise kind(f"{file} is a file, and the output is a folder; choose another name")
-        self._commit.settle()
-        if stat(folder):
+        recover(folder)
+        if folder.is_local and can_rename_into_place(folder) and not self._append:
+            self._commit = LocalCommit(folder)
+            self._commit.settle()
+        self._marking.settle()
+        seen = Contents.of(folder)
+        if seen.exists:
             self._refuse_inputs()
-            if not self._overwrite:
+            if not (self._overwrite or self._append):
                 raise self._exists()
-        children = children_if_any(folder)
-        refuse_foreign(self.location, children)
-        self._seen = Contents.of(children)
+        seen.refuse_foreign(self.location)
+        self._seen = seen
+
+    def existing_parts(self) -> list[str]:
+        """As `check` saw them, by their names within the folder."""
+        return self._seen.parts if self._seen else []
+
+    def stored_schema(self) -> bytes | None:
+        return self._seen.stored_schema() if self._seen else None
 
     def begin(self) -> Location:
-        """A private folder for the workers to write into."""
+        """A private folder for the workers to write into. Raises if we lack a right that `commit` needs."""
         if self._seen is None:
             self.check()
         try:
@@ -55,18 +76,26 @@ class OutputFolder:
             raise
         return staging
 
-    def commit(self, parts: Mapping[str, str], check: Callable[[], None] = lambda: None) -> None:
+    def commit(
+        self,
+        parts: Mapping[str, str],
+        check: Callable[[], None] = lambda: None,
+        *,
+        schema: NewSchema | None = None,
+    ) -> None:
         """Publishes each staged file under its final name, the key. Other staged files are dropped.
 
+        A final name may have `field=value/` folders. An append renumbers the parts to follow the folder's.
         `check` may raise to call it off, up to the last moment at which the old output is whole.
         """
 
-        def verify(folder: Location) -> None:
-            self._verify(folder)
+        def verify(folder: Location) -> Contents:
+            contents = self._verify(folder)
             check()
+            return contents
 
         try:
-            self._commit.publish(parts, verify)
+            self._commit.publish(parts, schema, verify, check)
         finally:
             self.abort()
 
@@ -74,16 +103,20 @@ class OutputFolder:
         """Drops what is staged. It is harmless at any time."""
         self._commit.discard()
 
-    def _verify(self, folder: Location) -> None:
-        """Raises unless `folder` is still as `check` saw it."""
+    def _verify(self, folder: Location) -> Contents:
+        """Raises unless `folder` is still as `check` saw it; an append only needs it to be an output."""
         entry = stat(folder)
         if entry and not entry.is_folder:
             raise self._exists()
-        children = children_if_any(folder)
+        assert self._seen
+        now = Contents.of(folder) if entry else Contents()
         # A folder that the user has removed meanwhile has nothing left to protect.
-        if Contents.of(children) not in (self._seen, Contents()):
+        if now.signature and now.signature != self._seen.signature and not self._append:
             raise lost_race(self.location, "has meanwhile written")
-        refuse_foreign(self.location, children)
+        if self._commit is not self._marking and now.is_busy and not self._seen.is_busy:
+            raise lost_race(self.location)
+        now.refuse_foreign(self.location)
+        return now
 
     def _exists(self) -> FileExistsError:
         return FileExistsError(

@@ -15,7 +15,7 @@ from tests.storage.trash import trash
 __all__ = ["place", "trash"]
 pytestmark = pytest.mark.usefixtures("trash")
 
-TREE = {"d/a.txt": b"a1\na2\n", "d/b.txt": b"b\n", "d/sub/c [1]#%.txt": b"c\n", "d/zero": b"", "d2/x": b"x"}
+TREE = {"d/a.txt": b"a1\na2\n", "d/b.txt": b"b\n", "d/sub/c [1]#.txt": b"c\n", "d/zero": b"", "d2/x": b"x"}
 
 
 def hdfs(line, *more):
@@ -101,7 +101,7 @@ def test_nothing_is_overwritten_without_f(root, disk):
     assert (root.files(), disk.at("a.txt").read()) == (TREE, b"local")
     for line in lines:
         hdfs(line, "-f")
-    changed = {"a.txt": b"local", "b.txt": b"x", "zero": b"x", "sub/c [1]#%.txt": b"c\n"}
+    changed = {"a.txt": b"local", "b.txt": b"x", "zero": b"x", "sub/c [1]#.txt": b"c\n"}
     assert (root.files("d"), disk.at("a.txt").read(), hdfs("test -e d2/x")) == (changed, b"x", False)
 
 
@@ -113,7 +113,7 @@ def test_cp_mv_and_rm(root):
     for line in ("cp d d/sub", "mv d d/sub", "cp -f d/a.txt d", "mv -f d/a.txt d/a.txt", "rm d", "rm -r /"):
         with pytest.raises(OSError, match=r"of itself|identical|Is a directory|Refused"):
             hdfs(line)
-    hdfs("rm", "d2/copy/sub/c [1]#%.txt")
+    hdfs("rm", "d2/copy/sub/c [1]#.txt")
     hdfs("rm -r d d2/copy/{a,b}.txt")
     assert root.files() == {"d2/x": b"x", "d2/copy/zero": b""}
     assert hdfs("ls d2/copy/sub").empty
@@ -133,9 +133,13 @@ def test_a_broken_copy_leaves_no_half_file_and_no_success_marker(place, disk, mo
 
 
 def test_a_folder_moves_through_every_store(disk):
-    disk.write(TREE)
+    disk.write({**TREE, "d/50%25+.txt": b"%"})
     before = disk.files("d")
-    stops = [new_place("azure"), new_place("azure", account="second"), new_place("s3"), new_place("webhdfs")]
+    stops = [
+        new_place("azure"),
+        new_place("azure", account="second"),
+        *map(new_place, ("s3", "gcs", "newer webhdfs")),
+    ]
     for source, target in zip([disk, *stops], [*stops, disk], strict=True):
         hdfs("mv", source / "d", target / "d")
         assert not hdfs("test -e", source / "d")

@@ -57,13 +57,20 @@ def test_globs(place):
 
 
 def test_odd_names_are_taken_literally(place):
-    files = {f"{name}/{name}": name.encode() for name in [*ODD_NAMES, "1", "a", "qq", "star"]}
+    names = [name for name in ODD_NAMES if not set(name) & set(place.mangled)]
+    files = {f"{name}/{name}": name.encode() for name in [*names, "1", "a", "qq", "star"]}
     place.write(files)
     assert place.files() == files
-    for name in ODD_NAMES:
+    for name in names:
         (file,) = list_inputs(place / f"{name}/*", settings.current())
         with file.location.open() as stream:
             assert (file.name, stream.read()) == (place / f"{name}/{name}", name.encode())
+
+
+def test_what_other_programs_leave_in_a_folder_is_not_input(place):
+    place.write(dict.fromkeys(["d/Thumbs.db", "d/desktop.ini", "d/a/f", "d/a_$folder$", "d/x.db"], b"\0"))
+    assert listed(place, "d") == listed(place, "d/*") == ["d/a/f", "d/x.db"]
+    assert listed(place, "d/Thumbs.db") == ["d/Thumbs.db"]
 
 
 def test_an_incomplete_folder_is_refused_however_it_is_named(place):
@@ -103,7 +110,7 @@ def test_a_location_serves_as_scratch_in_another_process(place):
 
 
 def test_a_file_appears_only_on_commit(place, monkeypatch):
-    monkeypatch.setattr("mr_magics.storage.location._WRITE_BLOCK", 5 * 2**20)
+    monkeypatch.setattr("mr_magics.storage.store._WRITE_BLOCK", 5 * 2**20)
     chunk = random.Random(0).randbytes(2**20)
     writer = AtomicWriter(place.at("new/f"))
     for _ in range(6):
@@ -115,7 +122,7 @@ def test_a_file_appears_only_on_commit(place, monkeypatch):
 
 
 def test_an_abandoned_writer_leaves_the_old_file(place, monkeypatch):
-    monkeypatch.setattr("mr_magics.storage.location._WRITE_BLOCK", 5 * 2**20)
+    monkeypatch.setattr("mr_magics.storage.store._WRITE_BLOCK", 5 * 2**20)
     place.write({"f": b"old"})
     with pytest.raises(KeyboardInterrupt), AtomicWriter(place.at("f"), overwrite=True) as writer:
         writer.write(bytes(5 * 2**20 + 1))

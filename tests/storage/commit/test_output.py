@@ -13,7 +13,7 @@ import pytest
 from mr_magics.core import settings
 from mr_magics.core.errors import UsageError
 from mr_magics.storage.backends import store_of
-from mr_magics.storage.commit import remote as remote_commit
+from mr_magics.storage.commit import marker
 from mr_magics.storage.commit.output import OutputFolder
 from mr_magics.storage.listing import list_inputs
 from mr_magics.storage.paths import locate
@@ -89,7 +89,9 @@ def test_a_foreign_file_is_never_replaced(place):
     ("name", "is_ours"),
     [
         *[(name, True) for name in ("part-r-00001.gz", ".part-00000.crc", "part-00002.parquet", ".DS_Store")],
+        *[(name, True) for name in ("Thumbs.db", "desktop.ini", "a=1_$folder$", "a=1/b=/part-00000.csv")],
         (".ipynb_checkpoints/part-00000-checkpoint", True),
+        ("year=2024/notes.txt", False),
         *[(name, False) for name in ("part-1.txt", "part-00000.bak", "_notes", ".env", "part-00009/x")],
         (".ipynb_checkpoints/thesis-checkpoint.ipynb", False),
     ],
@@ -127,13 +129,12 @@ def test_the_working_folder_is_never_replaced():
         checked(locate(".", settings.current()), overwrite=True)
 
 
-@pytest.mark.parametrize("before", [OLD, {}])
-def test_exactly_one_of_several_racers_wins(place, before):
-    place.write(under("out", before))
-    racers = [checked(place.at("out"), overwrite=bool(before)) for _ in range(3)]
+def race(place, overwrite):
+    """What the one winner wrote."""
+    racers = [checked(place.at("out"), overwrite=overwrite) for _ in range(3)]
     start = threading.Barrier(len(racers))
 
-    def race(number):
+    def run(number):
         start.wait()
         try:
             racers[number].commit(stage(racers[number], b"racer %d" % number))
@@ -142,9 +143,16 @@ def test_exactly_one_of_several_racers_wins(place, before):
         return "won"
 
     with ThreadPoolExecutor(len(racers)) as pool:
-        results = list(pool.map(race, range(len(racers))))
+        results = list(pool.map(run, range(len(racers))))
     assert sorted(result[:11] for result in results) == ["another job", "another job", "won"]
-    assert place.files() == under("out", {**NEW, "part-00000": b"racer %d" % results.index("won")})
+    return b"racer %d" % results.index("won")
+
+
+@pytest.mark.parametrize("before", [OLD, {}])
+def test_exactly_one_of_several_racers_wins(place, before):
+    place.write(under("out", before))
+    winner = race(place, overwrite=bool(before))
+    assert place.files() == under("out", {**NEW, "part-00000": winner})
 
 
 def test_a_local_folder_is_claimed_from_the_start_and_has_ordinary_permissions(tmp_path):
@@ -225,7 +233,7 @@ def test_another_machines_commit_is_respected_until_it_is_old(remote, monkeypatc
     remote.write({"out/_INCOMPLETE": b"00000000-1-0123456789abcdef"})
     with pytest.raises(FileExistsError, match="another job is writing"):
         checked(remote.at("out"), overwrite=True)
-    monkeypatch.setattr(remote_commit, "LONGEST_COMMIT", -5)
+    monkeypatch.setattr(marker, "LONGEST_COMMIT", -5)
     output = checked(remote.at("out"), overwrite=True)
     output.commit(stage(output))
     assert remote.files() == under("out", NEW)
@@ -239,7 +247,8 @@ def test_parts_arrive_only_under_the_marker(remote, monkeypatch):
         transfer(self, source, target)
         seen.append(remote.names("out"))
 
-    monkeypatch.setattr(type(store), "transfer", watched)
     output = checked(remote.at("out"))
-    output.commit(stage(output))
+    parts = stage(output)
+    monkeypatch.setattr(type(store), "transfer", watched)
+    output.commit(parts)
     assert seen == [["_INCOMPLETE", "part-00000"]]
