@@ -41,7 +41,6 @@ from mr_magics.storage.location import Location
 
 TaskFor = Callable[[StepSpec], TaskContext]
 
-
 _GARBAGE_BYTES = 16 << 20
 
 

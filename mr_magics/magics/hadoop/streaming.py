@@ -32,15 +32,6 @@ from mr_magics.storage.listing import list_inputs
 from mr_magics.storage.paths import find_resource, locate
 from mr_magics.storage.tree import stat
 
-_CODECS = {
-    "DefaultCodec": "deflate",
-    "DeflateCodec": "deflate",
-    "GzipCodec": "gzip",
-    "BZip2Codec": "bzip2",
-    "ZStandardCodec": "zstd",
-}
-
-
 Options = defaultdict[str, list[str]]
 _LISTS = ("-input", "-file")  # each takes any number of words
 _REPEATED = (*_LISTS, "-files", "-cacheFile", "-cmdenv", "-D", "-jobconf", "-conf")
@@ -99,6 +90,30 @@ def run_streaming(arguments: list[str], source: str) -> Job:
     node = graph.Apply((files,), Step(_Built(replace(built, log=ignored + built.log))))
     driver = Driver(submit(node, build, current, properties.text("mapreduce.job.name"), destination, source))
     return start(driver, wait="-background" not in single)
+
+
+def parse_options(arguments: list[str]) -> Options:
+    options: Options = defaultdict(list)
+    words = arguments[::-1]
+    while words:
+        word = words.pop()
+        option = word[1:] if word.startswith("--") else word
+        if re.fullmatch(r"-D.+", option, re.DOTALL):
+            option, words = "-D", [*words, option[2:]]
+        if not option.startswith("-"):
+            raise UsageError(f"{word!r} follows no option; put a command with arguments in quotes")
+        if option not in _KNOWN:
+            raise unknown_name("Streaming option", word, (*_REPEATED, *_SINGLE))
+        if option not in _FLAGS and (not words or words[-1] in _KNOWN):
+            raise UsageError(f"{option} needs a value")
+        if options[option] and option not in _REPEATED:
+            raise UsageError(f"{option} is given twice")
+        options[option].append("" if option in _FLAGS else words.pop())
+        while option in _LISTS and words and not words[-1].startswith("-"):
+            options[option].append(words.pop())
+        if option in _REFUSED and options[option] != ["text"]:
+            raise UsageError(f"{option} is not supported: {_REFUSED[option]}")
+    return options
 
 
 def _assignment(option: str, text: str) -> tuple[str, str]:
@@ -161,6 +176,15 @@ def _new_folder(path: str, current: Settings) -> str:
     return path
 
 
+_CODECS = {
+    "DefaultCodec": "deflate",
+    "DeflateCodec": "deflate",
+    "GzipCodec": "gzip",
+    "BZip2Codec": "bzip2",
+    "ZStandardCodec": "zstd",
+}
+
+
 def _write_options(properties: Properties) -> WriteOptions:
     properties.java_class("mapred.output.format.class", ["TextOutputFormat"])
     compression = None
@@ -169,27 +193,3 @@ def _write_options(properties: Properties) -> WriteOptions:
         compression = _CODECS[codec]
     separator = properties.separator("mapreduce.output.textoutputformat.separator", may_be_empty=True)
     return WriteOptions("raw", compression, separator)
-
-
-def parse_options(arguments: list[str]) -> Options:
-    options: Options = defaultdict(list)
-    words = arguments[::-1]
-    while words:
-        word = words.pop()
-        option = word[1:] if word.startswith("--") else word
-        if re.fullmatch(r"-D.+", option, re.DOTALL):
-            option, words = "-D", [*words, option[2:]]
-        if not option.startswith("-"):
-            raise UsageError(f"{word!r} follows no option; put a command with arguments in quotes")
-        if option not in _KNOWN:
-            raise unknown_name("Streaming option", word, (*_REPEATED, *_SINGLE))
-        if option not in _FLAGS and (not words or words[-1] in _KNOWN):
-            raise UsageError(f"{option} needs a value")
-        if options[option] and option not in _REPEATED:
-            raise UsageError(f"{option} is given twice")
-        options[option].append("" if option in _FLAGS else words.pop())
-        while option in _LISTS and words and not words[-1].startswith("-"):
-            options[option].append(words.pop())
-        if option in _REFUSED and options[option] != ["text"]:
-            raise UsageError(f"{option} is not supported: {_REFUSED[option]}")
-    return options
