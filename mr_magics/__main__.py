@@ -1,10 +1,11 @@
-"""`python -m mr_magics [FOLDER]` counts words, and prints the top 15 as a chart."""
+"""`python -m mr_magics [FOLDER]` counts words, and prints the top 15 as a chart. `run` runs a job."""
 
 from __future__ import annotations
 
 import argparse
 import re
 import shutil
+import sys
 import tempfile
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -35,7 +36,15 @@ def count_words(folder: str, name: str, encoding: str | None, chart_file: str | 
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(prog="python -m mr_magics", description="Count words with MapReduce.")
+    if sys.argv[1:2] == ["run"]:
+        from mr_magics.magics.mapreduce.shell import run_command
+
+        sys.exit(run_command(sys.argv[2:]))
+    parser = argparse.ArgumentParser(
+        prog="mr-magics",
+        description="Count words with MapReduce.",
+        epilog="mr-magics run JOB INPUT... runs a job of your own; see mr-magics run --help.",
+    )
     parser.add_argument(
         "folder", nargs="?", help="text files to read (by default, Python's language reference)"
     )

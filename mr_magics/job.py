@@ -20,9 +20,11 @@ from mr_magics.core.errors import (
     TaskCancelled,
     TaskFailed,
     UsageError,
+    about,
     describe,
     shown_as,
 )
+from mr_magics.core.settings import parse_count
 from mr_magics.core.snapshot import Observer, Snapshot, State, StepSnapshot
 from mr_magics.core.text import counted
 
@@ -30,7 +32,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
     from mr_magics.engine.driver.monitor import Monitor, Stopping
-    from mr_magics.engine.plan.stages import BuiltStep
+    from mr_magics.engine.plan.stages import BuiltStep, Plan
     from mr_magics.engine.result import Result
 
 _WAIT_SECONDS = 0.05
@@ -58,6 +60,7 @@ class Job:
     def __init__(self, runner: Runner) -> None:
         self.failure: Failure | None = None
         self.failed_step: BuiltStep | None = None
+        self.failed_plan: Plan | None = None
         self._monitor, self._stopping = runner.monitor, runner.stopping
         self._result: Result | None = None
         self._ended, self._unstarted = threading.Event(), threading.Lock()
@@ -103,6 +106,12 @@ class Job:
     def df(self) -> pd.DataFrame:
         """The whole result. Waits for the job to end."""
         return self.result.to_pandas()
+
+    def head(self, n: int = 5) -> pd.DataFrame:
+        """The first rows of `df`, without loading the rest."""
+        with about("head"):
+            count = parse_count(n, least=0)
+        return self.result.head(count)
 
     def to_dask(self) -> Any:
         """The result as a lazy Dask DataFrame, for one that is larger than memory."""
@@ -169,6 +178,7 @@ class Job:
         except BaseException as error:
             self.failure = _failure_of(error)
             self.failed_step = runner.user_step(self.failure.step)
+            self.failed_plan = getattr(runner, "plan", None)  # a Java job has none
             self._monitor.finish("failed", describe(self.failure))
         else:
             self._monitor.finish("succeeded", rows=self._result.rows.count)
@@ -195,7 +205,9 @@ def start(runner: Runner, wait: bool) -> Job:
         for observe in observers:
             runner.monitor.watch(observe(job.snapshot, wait))
         threading.Thread(target=job._run, args=(runner,), name=job.id, daemon=True).start()
-        return job.wait() if wait else job
+        if wait and job.wait().state == "killed":  # by a button, or from another kernel
+            raise KeyboardInterrupt
+        return job
     except KeyboardInterrupt:
         runner.stopping.set()
         job._run(runner)  # to clear up, if its own thread has not begun

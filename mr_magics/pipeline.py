@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import os
+import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, fields, replace
 from functools import partial
 from itertools import groupby
@@ -18,17 +20,20 @@ from mr_magics.engine.driver.submission import submit
 from mr_magics.engine.plan import graph
 from mr_magics.engine.plan.planner import make_plan
 from mr_magics.engine.rehearsal import rehearsed
+from mr_magics.formats.load.folder import empty_output, read_output
 from mr_magics.formats.read.memory import plan_dataframe, plan_records
 from mr_magics.formats.read.options import ReadOptions
-from mr_magics.formats.read.output import read_output
-from mr_magics.formats.schema.fields import parse_schema
+from mr_magics.formats.schema.fields import PAIR, parse_schema
+from mr_magics.formats.schema.stored import stored_in
 from mr_magics.formats.write.parts import WriteOptions
 from mr_magics.job import Job, start
 from mr_magics.languages.registry import build
+from mr_magics.programs.calls import may_yield_rows
 from mr_magics.programs.join import HOWS, keyed_by
 from mr_magics.programs.sorting import RowOrder
 from mr_magics.step import Step
 from mr_magics.storage.listing import list_inputs
+from mr_magics.storage.paths import locate
 from mr_magics.trace import Trace, trace_plan
 
 if TYPE_CHECKING:
@@ -66,14 +71,32 @@ class Pipeline:
     def order_by(self, terms: str) -> Pipeline:
         """Sort by columns, as in "count DESC, word". The sort is stable, and missing values come last."""
         node = self.node
-        if isinstance(node, graph.Apply) and (node.step.schema or not node.step.script):
-            RowOrder.parse(terms, node.step.parsed_schema())
+        order = RowOrder.parse(terms, node.step.parsed_schema() if isinstance(node, graph.Apply) else None)
+        if not order.schema and _gives_pairs(node):
+            order.check_among(PAIR.names)
         return Pipeline(graph.OrderBy((node,), terms))
 
     def take(self, n: int) -> Pipeline:
         """Keep the first `n` rows."""
         with about("take"):
             return Pipeline(graph.Take((self.node,), settings.parse_count(n, least=0)))
+
+    def rows(self, schema: str | None = None) -> Pipeline:
+        """Make each dict value a row, dropping the key. A schema picks and types fields by name.
+
+        After a join it merges both sides. A name on both, other than the join's fields, gets `_right`.
+        """
+        rows = Pipeline(graph.AsRows((self.node,)))
+        return rows.map_reduce(schema=schema) if schema else rows
+
+    def sample(self, fraction: float, seed: int = 0) -> Pipeline:
+        """Keep each record with this chance. The same input and seed give the same sample."""
+        with about("sample"):
+            return Pipeline(graph.Sampling((self.node,), _fraction(fraction), str(seed)))
+
+    def distinct(self) -> Pipeline:
+        """The first record with each value, in input order."""
+        return Pipeline(graph.Distinct((self.node,)))
 
     def join(self, other: Any, on: JoinKey | tuple[JoinKey, JoinKey] = None, how: str = "inner") -> Pipeline:
         """Give `key, (left, right)` for records with equal keys, or that are equal `on` something.
@@ -122,11 +145,18 @@ class Pipeline:
         name: str | None = None,
         wait: bool = True,
         *,
+        partition_by: str | Sequence[str] | None = None,
+        append: bool = False,
         source: str | None = None,
     ) -> Job:
-        """Run it, and write the result to a new folder as text, jsonl or parquet."""
-        destination = Destination(os.fspath(path), WriteOptions(format, compression), overwrite)
-        return self._start(name, destination, source, wait)
+        """Run it, and write the result to a new folder.
+
+        format        text, csv, jsonl or parquet; by default what the folder's name ends in, or else text
+        partition_by  columns that become folders, such as year=2024/month=1
+        append        add parts to an earlier output with the same columns
+        """
+        options = WriteOptions.for_folder(os.fspath(path), format, compression, partition_by)
+        return self._start(name, Destination(os.fspath(path), options, overwrite, append), source, wait)
 
     def _start(
         self, name: str | None, destination: Destination | None, source: str | None, wait: bool
@@ -159,6 +189,28 @@ class Pipeline:
         return "<Pipeline: .run() runs it, .explain() shows its steps>"
 
 
+def _gives_pairs(node: graph.Node) -> bool:
+    """Whether it is certain that the result has just `key` and `value`."""
+    if isinstance(node, graph.Apply):
+        step = node.step
+        if step.script or step.schema:
+            return False
+        roles = ["reducer", "reducer_init", "reducer_final"] if step.reducer else step.functions
+        emitters = [
+            step.functions[role] for role in roles if role in step.functions and role != "worker_init"
+        ]
+        return not any(map(may_yield_rows, emitters)) if emitters else _gives_pairs(node.sources[0])
+    return isinstance(node, graph.Files | graph.Join)
+
+
+def _fraction(given: Any) -> float:
+    with suppress(ValueError, TypeError):
+        is_percent = isinstance(given, str) and given.endswith("%")
+        if 0 <= (fraction := float(given[:-1]) / 100 if is_percent else float(given)) <= 1:
+            return fraction
+    raise UsageError(f"{given!r} is not a fraction from 0 to 1; for a number of rows, use take")
+
+
 def from_(
     *inputs: Any,
     format: str | None = None,
@@ -167,20 +219,31 @@ def from_(
     skip_lines: int | None = None,
     delimiter: str | None = None,
     columns: str | Sequence[str] | None = None,
+    escape: str | None = None,
+    tag: str | None = None,
+    record_start: str | re.Pattern[str] | None = None,
+    record_delimiter: str | None = None,
     split_size: int | str | None = None,
 ) -> Pipeline:
     """A pipeline over files, folders, globs, URLs, pandas or Dask DataFrames, jobs or other pipelines.
 
-    format           text (the default), csv, tsv, jsonl, wholefile or binary; Parquet and SequenceFile
-                     are recognised
-    encoding         a codec (UTF-8), or a map from name patterns to codecs
-    encoding_errors  such as "replace", for bytes that do not decode
-    skip_lines       lines to drop at the start of each file
-    delimiter        of CSV fields
-    columns          names for the fields of a file with no header
-    split_size       bytes for each map task, such as "64MB"
+    format            text (the default), csv, tsv, jsonl, json, xml, wholefile or binary; Parquet and
+                      SequenceFile are recognised
+    encoding          a codec (UTF-8), or a map from name patterns to codecs
+    encoding_errors   such as "replace", for bytes that do not decode
+    skip_lines        lines to drop at the start of each file
+    delimiter         of CSV fields
+    columns           names for the fields of a file with no header
+    escape            a backslash, for CSV that escapes quotes with one
+    tag               of the XML elements that are records
+    record_start      a regular expression; a record begins at each line that it matches the beginning of
+    record_delimiter  text that ends a record, in place of a line end
+    split_size        bytes for each map task, such as "64MB"
     """
-    options = ReadOptions(format, encoding, encoding_errors, skip_lines or 0, delimiter, columns, split_size)  # type: ignore[arg-type]
+    for_files: dict[str, Any] = {"format": format, "encoding": encoding, "encoding_errors": encoding_errors}
+    for_files |= {"skip_lines": skip_lines, "delimiter": delimiter, "columns": columns, "escape": escape}
+    for_files |= {"tag": tag, "record_start": record_start, "record_delimiter": record_delimiter}
+    options = ReadOptions(**for_files, split_size=split_size)  # type: ignore[arg-type]
     flat = [item for given in inputs for item in (given if isinstance(given, list | tuple) else [given])]
     nodes: list[graph.Node] = []
     for are_paths, items in groupby(flat, lambda item: isinstance(item, str | os.PathLike)):
@@ -190,12 +253,6 @@ def from_(
             nodes += (_node_of(item, options.split_size) for item in items)
     if not nodes:
         raise UsageError("name an input: a file, a folder, a glob, a URL, a DataFrame or a job")
-    for_files: dict[str, object] = {
-        "format": format,
-        "encoding": encoding,
-        "encoding_errors": encoding_errors,
-    }
-    for_files |= {"skip_lines": skip_lines, "delimiter": delimiter, "columns": columns}
     idle = [name for name, value in for_files.items() if value]
     if idle and not any(isinstance(item, str | os.PathLike) for item in flat):
         raise UsageError(f"{idle[0]} says how to read files, and no input here is a path; leave it out")
@@ -233,7 +290,22 @@ def from_records(values: Iterable[Any], *, split_size: int | str | None = None) 
     return Pipeline(graph.InMemory((), "records", lambda: plan, size))
 
 
-def read(path: PathName, schema: str | None = None, *, encoding: str | None = None) -> pd.DataFrame:
-    """An output folder as a DataFrame."""
-    parsed = None if schema is None else parse_schema(schema)
-    return read_output(list_inputs(path, settings.current()), parsed, encoding)
+def read(
+    path: PathName,
+    schema: str | None = None,
+    *,
+    format: str | None = None,
+    encoding: str | None = None,
+    delimiter: str | None = None,
+    columns: str | Sequence[str] | None = None,
+    escape: str | None = None,
+) -> pd.DataFrame:
+    """An output folder as a DataFrame, with the names and types that its job had.
+
+    The keywords are those of `from_`, for the folders of other tools.
+    """
+    parsed, current = None if schema is None else parse_schema(schema), settings.current()
+    options = ReadOptions(format, encoding, delimiter=delimiter, columns=columns, escape=escape)
+    if files := list_inputs(path, current):
+        return read_output(files, parsed, options)
+    return empty_output(stored_in(locate(os.fspath(path), current)), parsed)

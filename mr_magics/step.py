@@ -15,7 +15,8 @@ from mr_magics.programs.calls import Function
 
 ARGS = "mr.args"
 HOOKS = ("mapper_init", "mapper_final", "reducer_init", "reducer_final", "worker_init")
-ROLES = ("mapper", "combiner", "reducer", *HOOKS)
+ROLES = ("mapper", "batch_mapper", "combiner", "reducer", *HOOKS)
+BATCH_SIZE = 1000
 STATES = ("split",)
 
 
@@ -25,7 +26,8 @@ class Step:
 
     script            a .py or .js file, or an MRJob class, in place of the functions
     schema            names and types for the result's columns, such as "word, count:long"
-    mapper            (key, value[, context]) yields pairs; without one, records pass through
+    mapper            (key, value[, context]) yields pairs or dicts; without one, records pass through
+    batch_mapper      (keys, values[, context]) in place of a mapper, gets up to `batch_size` records
     combiner          (key, values[, context]) shrinks a map's output, and keeps the key
     reducer           (key, values[, context]) yields pairs; without one, the step is map only
     mapper_init, mapper_final, reducer_init, reducer_final
@@ -44,6 +46,7 @@ class Step:
     schema: str | None = None
     _: KW_ONLY
     mapper: Function | None = None
+    batch_mapper: Function | None = None
     combiner: Function | None = None
     reducer: Function | None = None
     mapper_init: Function | None = None
@@ -51,6 +54,7 @@ class Step:
     reducer_init: Function | None = None
     reducer_final: Function | None = None
     worker_init: Function | None = None
+    batch_size: int | None = None
     state: str | None = None
     reducers: int | None = None
     sort_values: bool | Function | None = None
@@ -64,6 +68,8 @@ class Step:
             raise UsageError("pass functions by name, as in map_reduce(mapper=..., reducer=...)")
         if self.script is not None and self.functions:
             raise UsageError(f"give a script or a {next(iter(self.functions))}, not both")
+        if self.mapper is not None and self.batch_mapper is not None:
+            raise UsageError("give a mapper or a batch_mapper, not both")
         if not isinstance(self.sort_values, bool | None) and not callable(self.sort_values):
             raise UsageError(f"sort_values is True or a key function, not {self.sort_values!r}")
         if not isinstance(self.conf, Mapping | None):
@@ -79,6 +85,7 @@ class Step:
         files = [self.files] if isinstance(self.files, str | os.PathLike) else self.files or ()
         return {
             "reducers": _count("reducers", self.reducers),
+            "batch_size": _count("batch_size", self.batch_size, least=1),
             "skip_bad_records": _count("skip_bad_records", self.skip_bad_records),
             "files": tuple(map(os.fspath, files)),
             "conf": dict(self.conf or {}) | ({} if self.args is None else {ARGS: self.args}),
@@ -86,7 +93,9 @@ class Step:
 
     @property
     def functions(self) -> dict[str, Function]:
-        return {role: getattr(self, role) for role in ROLES if getattr(self, role) is not None}
+        """By role. A `batch_mapper` is the mapper."""
+        given = (name for name in ROLES if getattr(self, name) is not None)
+        return {name.removeprefix("batch_"): getattr(self, name) for name in given}
 
     def parsed_schema(self) -> Schema | None:
         return None if self.schema is None else parse_schema(self.schema)
@@ -100,6 +109,6 @@ class Step:
         return replace(self, **options)
 
 
-def _count(name: str, value: object) -> int | None:
+def _count(name: str, value: object, least: int = 0) -> int | None:
     with about(name):
-        return None if value is None else parse_count(value, least=0)
+        return None if value is None else parse_count(value, least)

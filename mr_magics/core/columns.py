@@ -256,6 +256,11 @@ def encode_nested(values: Sequence[Any], depth: int = 0) -> pl.Series:
     return encode(values)
 
 
+def is_too_sparse(names: int, rows: int, entries: int) -> bool:
+    """Whether columns for dicts with so many entries in all would be nearly empty."""
+    return names * rows > _SPARSEST * (entries + rows)
+
+
 def _dicts_of(values: Sequence[Any], depth: int) -> Dicts | None:
     """`None` where the keys are data, and no names."""
     numbers: dict[tuple[str, ...], int] = {}
@@ -264,7 +269,7 @@ def _dicts_of(values: Sequence[Any], depth: int) -> Dicts | None:
     if len(numbers) > MOST_SHAPES or (keys and not can_name_fields(keys)):
         return None
     names, filled = list(dict.fromkeys(keys)), [value or {} for value in values]
-    if len(names) * len(values) > _SPARSEST * (sum(map(len, filled)) + len(values)):
+    if is_too_sparse(len(names), len(values), sum(map(len, filled))):
         return None
     fields = {name: encode_nested(list(map(dict.get, filled, repeat(name))), depth) for name in names}
     return Dicts(fields, list(numbers), pl.Series(index, dtype=pl.UInt16))
@@ -325,6 +330,8 @@ def align(columns: Sequence[pl.Series]) -> list[pl.Series]:
             pl.DataFrame(dict(zip(names, row, strict=True))).to_struct() for row in zip(*items, strict=True)
         ]
     if all(isinstance(dtype, pl.List) for dtype in dtypes) and (aligned := _aligned_lists(columns)):
+        return aligned
+    if all(is_dict(dtype) or is_varied(dtype) for dtype in dtypes) and (aligned := _aligned_dicts(columns)):
         return aligned
     return [column if column.dtype == PICKLED else pickled(decode(column)) for column in columns]
 

@@ -15,7 +15,9 @@ from mr_magics.core.task import TaskContext
 from mr_magics.engine.driver.notes import as_they_ran
 from mr_magics.engine.plan.stages import Input, Plan, Stage, StepRef
 from mr_magics.formats.read.files import read_splits
+from mr_magics.formats.schema.table import are_rows
 from mr_magics.programs.program import IdentityMapper, Program
+from mr_magics.programs.rows import final_names, renamed
 from mr_magics.programs.sink import ColumnSink
 from mr_magics.shuffle import ordering
 from mr_magics.shuffle.merge import groups
@@ -57,6 +59,9 @@ class _Rehearsal:
             programs = self._plan.programs_of(stage.shuffle)
             for program in filter(None, (programs.combiner, programs.reducer)):
                 batches = self._through(program, stage.shuffle, batches)
+        found = (columns.Dicts.of(batch.frame["value"]) for batch in batches if are_rows(batch.frame))
+        if names := final_names(name for dicts in found if dicts for name in dicts.names()):
+            batches = [PairBatch(renamed(batch.frame, names)) for batch in batches]
         self._results[stage] = batches
 
     def _through(self, program: Program, ref: StepRef, batches: Sequence[PairBatch]) -> list[PairBatch]:

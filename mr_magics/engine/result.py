@@ -3,24 +3,28 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import reduce
 from itertools import accumulate, pairwise
 from math import ceil
-from types import NoneType
+from operator import or_
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import polars as pl
 import psutil
 
 from mr_magics.core import columns
-from mr_magics.core.batch import Batch, PairBatch, RunAll, Split
+from mr_magics.core.batch import Batch, RunAll, Split
 from mr_magics.core.errors import Failure, TaskAbort, UsageError
 from mr_magics.core.limits import machine_memory
 from mr_magics.core.pickling import register_class
 from mr_magics.core.task import TaskContext
 from mr_magics.engine.scratch import ScratchFolder
 from mr_magics.formats.schema.fields import Schema
-from mr_magics.formats.schema.table import ColumnKinds, Kind, are_plain, kinds_in, to_pandas, to_table
+from mr_magics.formats.schema.table import UNSEEN, ColumnKinds, are_rows, refusal, to_pandas, to_table
+from mr_magics.formats.write.text import ROWS_ARE_NO_TEXT
+from mr_magics.programs.rows import final_names, renamed
+from mr_magics.programs.selection import NumberedBatch
 from mr_magics.programs.sorting import Limit
 from mr_magics.shuffle import buffers
 from mr_magics.shuffle.blocks import BlockFile, BlockWriter
@@ -31,7 +35,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
 
-_OUTPUT_PART_BYTES = 128 << 20
+_OUTPUT_PART_BYTES, _LEAST_PART_BYTES, _WRITERS = 128 << 20, 32 << 20, 4
 _PARTITION_BYTES = 64 << 20
 _TYPED_GROWTH, _OBJECT_GROWTH = 2, 7  # while loading: bytes in pandas for each of ours
 
@@ -47,10 +51,22 @@ class PartSpec:
     folder: Location
     schema: Schema | None = None
     limit: Limit | None = None
+    goes_to_text: bool = False
 
     def rows_of(self, parts: Sequence[Part]) -> Rows:
-        rows = Rows.of(part.file for part in parts)
+        names = final_names({name: None for part in parts for name in part.kinds.by_name})
+        rows = replace(Rows.of(part.file for part in parts), names=names)
         return rows.between(0, self.limit.count) if self.limit else rows
+
+    def kinds_of(self, parts: Sequence[Part], rows: Rows) -> ColumnKinds:
+        """Where `take` has cut a part, the rows that it drops must leave no field or type behind."""
+        whole = {span.file for span in rows.spans if span.stop == span.file.rows}
+        kinds = reduce(or_, (part.kinds for part in parts if part.file in whole), UNSEEN)
+        for span in (span for span in rows.spans if span.file not in whole):
+            kinds = reduce(lambda seen, pairs: seen.extended(pairs, self.schema), span.frames(), kinds)
+        return replace(
+            kinds, by_name={rows.names.get(name, name): its for name, its in kinds.by_name.items()}
+        )
 
 
 @dataclass(frozen=True)
@@ -70,13 +86,15 @@ class PartOutput:
         self._best = spec.limit.collector(task) if spec.limit and spec.limit.order else None
         self._pending = FrameBuffer(task.limits)
         self._pending_schema: pl.Schema | None = None
-        self._kinds: set[tuple[str, Kind]] = set()
+        self._kinds = UNSEEN
 
     @property
     def is_full(self) -> bool:
         return bool(self._spec.limit and not self._best and self.rows >= self._spec.limit.count)
 
     def add(self, pairs: pl.DataFrame) -> None:
+        if are_rows(pairs) and self._spec.goes_to_text:  # at once, and not after all the work
+            raise refusal(pairs, "writer")(0, ROWS_ARE_NO_TEXT)
         if self._best:
             self._best.add(pairs)
             return
@@ -95,7 +113,7 @@ class PartOutput:
         self._flush()
         if self._best:
             self._write(self._best.rows())
-        return Part(self._blocks.finish(), frozenset(self._kinds), examples=self._task.examples)
+        return Part(self._blocks.finish(), self._kinds, examples=self._task.examples)
 
     def _flush(self) -> None:
         if self._pending:
@@ -104,10 +122,9 @@ class PartOutput:
     def _write(self, frames: Iterable[pl.DataFrame]) -> None:
         for frame in frames:
             for block in buffers.slices(frame, self._task.limits.chunk):
-                table = to_table(block, self._spec.schema)  # a pair that does not fit fails the job here
-                for column in table:
-                    if (column.name, object) not in self._kinds:  # after which no value matters
-                        self._kinds.update((column.name, kind) for kind in kinds_in(column))
+                if are_rows(block) and block["value"].dtype == columns.PICKLED:
+                    block = block.with_columns(value=columns.encode_nested(columns.decode(block["value"])))
+                self._kinds = self._kinds.extended(block, self._spec.schema)
                 self._blocks.add(block)
 
 
@@ -140,6 +157,8 @@ class Rows:
 
     spans: tuple[Span, ...] = ()
     file: None = None
+    first: int = 0  # its place in the result
+    names: Mapping[str, str] = field(default_factory=dict)  # for the fields that a join has marked
 
     @classmethod
     def of(cls, files: Iterable[BlockFile]) -> Rows:
@@ -154,13 +173,13 @@ class Rows:
         return sum(span.file.size * (span.stop - span.start) // span.file.rows for span in self.spans)
 
     def between(self, start: int, stop: int) -> Rows:
-        spans = []
+        spans, first = [], self.first + max(start, 0)
         for span in self.spans:
             length = span.stop - span.start
             if max(start, 0) < min(stop, length):
                 spans.append(Span(span.file, span.start + max(start, 0), span.start + min(stop, length)))
             start, stop = start - length, stop - length
-        return Rows(tuple(spans))
+        return replace(self, spans=tuple(spans), first=first)
 
     def cut(self, parts: int) -> list[Rows]:
         count = self.count
@@ -171,12 +190,13 @@ class Rows:
 
     def __iter__(self) -> Iterator[pl.DataFrame]:
         for span in self.spans:
-            yield from span.frames()
+            yield from (renamed(frame, self.names) if self.names else frame for frame in span.frames())
 
     def read(self, task: TaskContext) -> Iterator[Batch]:
-        size, count = self.size, self.count
+        size, count, first = self.size, self.count, self.first
         for frame in self:
-            yield PairBatch(frame, size * frame.height // count)
+            yield NumberedBatch(frame, size * frame.height // count, first)
+            first += frame.height
 
 
 @dataclass(frozen=True, eq=False)
@@ -187,10 +207,11 @@ class Result:
     folder: ScratchFolder
     schema: Schema | None
     classes: frozenset[type]
-    kinds: ColumnKinds = frozenset()
+    kinds: ColumnKinds = UNSEEN
     parts: Sequence[Rows] | None = None  # if the user fixed their number
     positional_keys: bool = False
     notes: tuple[str, ...] = ()
+    joined_on: tuple[str, ...] | None = None  # see `Stage`
 
     @property
     def size(self) -> int:
@@ -199,8 +220,14 @@ class Result:
     def splits(self, split_size: int, run_all: RunAll, folder: Location | None = None) -> Sequence[Split]:
         return self.rows.cut_by_size(split_size)
 
-    def output_parts(self) -> Sequence[Rows]:
-        return self.parts or self.rows.cut_by_size(_OUTPUT_PART_BYTES)
+    def output_parts(self, are_partitioned: bool = False) -> Sequence[Rows]:
+        """Enough for a few workers to share the writing, unless each becomes many files."""
+        shared = _OUTPUT_PART_BYTES if are_partitioned else max(_LEAST_PART_BYTES, ceil(self.size / _WRITERS))
+        return self.parts or self.rows.cut_by_size(min(shared, _OUTPUT_PART_BYTES))
+
+    def head(self, count: int) -> pd.DataFrame:
+        """With the columns and the dtypes of the whole."""
+        return to_pandas(_tables(self.rows.between(0, count), self.schema), self.schema, self.kinds)
 
     def to_pandas(self) -> pd.DataFrame:
         needed = self.size * (_TYPED_GROWTH if self._is_typed() else _OBJECT_GROWTH)
@@ -210,20 +237,12 @@ class Result:
                 "DataFrame, which is more than is free; keep fewer rows with take, write it to a folder with "
                 "--output, or work on it in parts with job.to_dask()"
             )
-        return to_pandas(_tables(self.rows, self.schema), self.schema)
+        return to_pandas(_tables(self.rows, self.schema), self.schema, self.kinds)
 
     def to_dask(self) -> Any:
         import dask.dataframe as dd
 
-        slices = self.rows.cut_by_size(_PARTITION_BYTES)
-        kinds = self.kinds
-        if len(slices) == 1:  # `take` may have dropped the rows that some kinds came from
-            kinds = frozenset(
-                (column.name, kind)
-                for table in _tables(self.rows, self.schema)
-                for column in table
-                for kind in kinds_in(column)
-            )
+        slices, kinds = self.rows.cut_by_size(_PARTITION_BYTES), self.kinds
         name = f"mapreduce-result-{self.folder.location.name}"
         graph = {(name, i): (_Partition.load, _Partition(self, rows, kinds)) for i, rows in enumerate(slices)}
         # `from_map` would turn every column of objects into text.
@@ -231,7 +250,7 @@ class Result:
         return dd.from_graph(graph, meta, divisions, list(graph), name)
 
     def _is_typed(self) -> bool:
-        return are_plain(self.kinds) and all(kind is not NoneType for _, kind in self.kinds)
+        return self.kinds.are_plain and not any(map(self.kinds.has_gaps, self.kinds.by_name))
 
 
 class _Partition:

@@ -9,15 +9,16 @@ import polars as pl
 
 from mr_magics.core import columns
 from mr_magics.core.batch import Batch
-from mr_magics.core.columns import as_dicts as as_dicts
-from mr_magics.core.columns import can_name_fields as can_name_fields
+from mr_magics.core.columns import as_dicts, can_name_fields
 
 
 class RecordBatch(Batch):
-    """Records that no mapper can change."""
+    """Records as the reader made them. It keeps no copy of one that a mapper changes."""
 
-    def __init__(self, keys: list[Any], values: list[Any]) -> None:
-        self._keys, self._values = keys, values
+    def __init__(
+        self, keys: list[Any], values: list[Any], line_of: Callable[[int], int | None] = lambda row: None
+    ) -> None:
+        self._keys, self._values, self._line_of = keys, values, line_of
 
     def __len__(self) -> int:
         return len(self._values)
@@ -27,6 +28,12 @@ class RecordBatch(Batch):
 
     def values(self) -> list[Any]:
         return self._values
+
+    def pair(self, row: int) -> tuple[Any, Any]:
+        return self._keys[row], self._values[row]
+
+    def line(self, row: int) -> int | None:
+        return self._line_of(row)
 
 
 class TableBatch(Batch):

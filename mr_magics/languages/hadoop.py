@@ -6,14 +6,17 @@ import re
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any, TypeVar
 
+from mr_magics.core.batch import InputPlan
 from mr_magics.core.errors import Failure, UsageError, about
 from mr_magics.core.secrets import LONGEST
 from mr_magics.core.settings import parse_count
 from mr_magics.core.task import TaskContext
 from mr_magics.core.text import ending
 from mr_magics.engine.plan.stages import BuiltStep
+from mr_magics.formats.read.files import with_record_delimiter
 from mr_magics.formats.read.options import FileRange
 from mr_magics.programs.calls import MOST_COUNTERS
 from mr_magics.step import Step
@@ -158,9 +161,17 @@ def under_properties(step: Step, build: Callable[[Step], BuiltStep]) -> BuiltSte
     reducers = properties.count("mapreduce.job.reduces", -1, least=0)
     attempts = {phase: properties.count(f"mapreduce.{phase}.maxattempts", 0) for phase in ("map", "reduce")}
     unknown = (name for name in properties.values if name.startswith("mr.") and name not in _OWN_SETTINGS)
+    adapt = record_cutter(properties)
     log = [*properties.log_lines(), *(f"{name} is no setting of the engine's" for name in unknown)]
     built = build(replace(step, reducers=reducers) if step.reducers is None and reducers >= 0 else step)
+    built = replace(built, adapt_input=adapt or built.adapt_input)
     return replace(built, attempts=attempts, log=built.log + "".join(f"{line}\n" for line in log))
+
+
+def record_cutter(properties: Properties) -> Callable[[InputPlan], InputPlan] | None:
+    """What makes a step's input end its records where the job's properties say, if they do."""
+    delimiter = properties.text("textinputformat.record.delimiter")
+    return partial(with_record_delimiter, delimiter) if delimiter else None
 
 
 def job_name(step: Step) -> str:

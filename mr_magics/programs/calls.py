@@ -9,7 +9,7 @@ import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import chain
+from itertools import chain, pairwise
 from operator import length_hint
 from types import FunctionType, MappingProxyType
 from typing import Any, Literal
@@ -83,6 +83,17 @@ def reads_first_argument(function: Function) -> bool:
     return any(name in loaded if isinstance(loaded, tuple) else name == loaded for loaded in loads)
 
 
+def may_yield_rows(function: Function) -> bool:
+    """False only when it certainly yields nothing but tuples."""
+    if not isinstance(function, FunctionType) or not inspect.isgeneratorfunction(function):
+        return True
+    return any(
+        step.opname == "YIELD_VALUE"
+        and (step.is_jump_target or before.opname not in ("BUILD_TUPLE", "LOAD_CONST"))
+        for before, step in pairwise(dis.get_instructions(function))
+    )
+
+
 class Context:
     def __init__(self, write: Callable[[Any, Any], None], task: TaskContext) -> None:
         self.write = write
@@ -127,7 +138,10 @@ def emitted(result: Any) -> Iterable[Any]:
     if result is None:
         return ()
     if isinstance(result, tuple | str | bytes | Mapping) or not isinstance(result, Iterable):
-        raise BadPair(f"returned {brief(result)}; to emit a pair, write: yield key, value")
+        advice = (
+            "a row, write: yield row" if isinstance(result, Mapping) else "a pair, write: yield key, value"
+        )
+        raise BadPair(f"returned {brief(result)}; to emit {advice}")
     return result
 
 
@@ -179,6 +193,22 @@ class Caller:
             except BaseException as error:
                 self._task.reject(self._failure(error, locate, row))
                 sink.rollback()
+
+    def try_all(self, *arguments: Any) -> bool:
+        """One call. If it fails, what it has emitted and counted is taken back."""
+        counters, before = self._task.counters, self._task.counters.copy()
+        self._sink.mark()
+        try:
+            self._emit(self._call(*arguments))
+        except Exception as error:
+            self._task.end_if_forked(error)
+            self._sink.rollback()
+            for name in [name for name in counters if name[0] not in ENGINE_GROUPS]:
+                counters[name] = before[name]
+                if name not in before:
+                    del counters[name]
+            return False
+        return True
 
     def run_hook(self) -> None:
         try:

@@ -8,18 +8,18 @@ import io
 import pickle
 import sys
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import islice
 from types import CodeType, FrameType
-from typing import Any
+from typing import Any, NamedTuple
 
 import polars as pl
 
 from mr_magics.core import columns
 from mr_magics.core.batch import Batch, Groups
-from mr_magics.core.errors import brief
+from mr_magics.core.errors import Failure, brief
 from mr_magics.core.pickling import freeze
 from mr_magics.core.task import TaskContext
 from mr_magics.programs.calls import Caller, Context, Function, UserFunction, emitted, reads_first_argument
@@ -90,6 +90,77 @@ class PythonMapper(Interpreted, Mapper):
         caller.context.input_file = batch.file
         caller.run(keys, batch.values(), partial(with_record, batch), task.reached)
         task.note_run("mapper", len(batch), obstacle)
+
+
+class BatchMapper(Interpreted, Mapper):
+    """Gives its function up to `size` records at a time. They may come from several files."""
+
+    def __init__(self, function: Function, size: int, init: Function | None, final: Function | None) -> None:
+        checked = UserFunction.checked(function, "batch_mapper", "keys", "values")
+        super().__init__(replace(checked, role="mapper"), init, final)
+        self.per_split, self._size = self.has_hooks, size
+
+    def explain(self) -> str:
+        return f"interpreted ({self._obstacle})"
+
+    @property
+    def _obstacle(self) -> str:
+        return f"in batches of {self._size:,}"
+
+    def run(self, batches: Iterable[Batch], sink: Sink, task: TaskContext) -> None:
+        with self.hooks(sink, task):
+            caller = self.new_caller(sink, task)
+            for stretches in self._gathered(batches, task):
+                caller.context.input_file = stretches[0].batch.file
+                keys = [key for stretch in stretches for key in stretch.keys]
+                values = [value for stretch in stretches for value in stretch.values]
+                if len(keys) == 1:
+                    caller.run([keys], [values], partial(_in_stretch, stretches[0]), None)
+                elif not caller.try_all(keys.copy(), values):
+                    for stretch in stretches:  # afresh, as the call may have changed them
+                        fresh = [
+                            stretch.batch.pair(stretch.first + row)[1] for row in range(len(stretch.keys))
+                        ]
+                        singles = [[key] for key in stretch.keys], [[value] for value in fresh]
+                        caller.run(*singles, partial(_in_stretch, stretch), lambda share: task.check())
+                task.note_run("mapper", len(keys), self._obstacle)
+
+    def _gathered(self, batches: Iterable[Batch], task: TaskContext) -> Iterator[list[_Stretch]]:
+        """A trace shows what each record gives, and a context names one file."""
+        size, waiting, count, held = 1 if task.in_kernel else self._size, list[_Stretch](), 0, 0
+        for batch in filter(len, batches):
+            is_other_file = self.user.context and waiting and waiting[0].batch.file != batch.file
+            if waiting and (is_other_file or held > task.limits.buffer):
+                yield waiting
+                waiting, count, held = [], 0, 0
+            keys, values, first = batch.keys(), batch.values(), 0
+            while first < len(values):
+                last = min(len(values), first + size - count)
+                waiting.append(_Stretch(batch, first, keys[first:last], values[first:last]))
+                count, held, first = (
+                    count + last - first,
+                    held + sum(map(sys.getsizeof, values[first:last])),
+                    last,
+                )
+                if count == size:
+                    yield waiting
+                    waiting, count, held = [], 0, 0
+                    task.reached(last / len(values))
+        if waiting:
+            yield waiting
+
+
+class _Stretch(NamedTuple):
+    """Consecutive records of a reader's batch."""
+
+    batch: Batch
+    first: int
+    keys: Sequence[Any]
+    values: list[Any]
+
+
+def _in_stretch(stretch: _Stretch, failure: Failure, row: int) -> Failure:
+    return with_record(stretch.batch, failure, stretch.first + row)
 
 
 class PythonReducer(Interpreted, Reducer):

@@ -52,15 +52,11 @@ class JoinSide(Mapper):
         return (self.field,) if isinstance(self.field, str) else self.field or ()
 
     def _keys(self, batch: Batch, records: pl.Series, task: TaskContext) -> pl.Series:
-        names = [f"{columns.FIELD_PREFIX}{name}" for name in self._names]
-        if not names:
+        found = columns.Dicts.of(records)
+        if not self._names:
             keys = batch.key_column()
-        elif (
-            columns.is_dict(records.dtype)
-            and not records.has_nulls()
-            and {*names} <= {*records.struct.fields}
-        ):
-            fields = [records.struct.field(name) for name in names]
+        elif found and all(found.has(name).all() for name in self._names):
+            fields = [found.fields[name] for name in self._names]
             keys = columns.tuples(fields) if fields[1:] else fields[0]
         else:
             return self._checked(batch, map(self._key_of, columns.decode(records)), task)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import lru_cache
 from types import NoneType
@@ -41,7 +41,7 @@ def _kind(leaf: type | Optional) -> type:
 def layout_of(value: object, depth: int = 0) -> Layout:
     if type(value) is tuple and 0 < len(value) <= columns.WIDEST_TUPLE and depth < _DEEPEST:
         return tuple(layout_of(item, depth + 1) for item in value)
-    return type(value) if type(value) in columns.PLAIN else object
+    return type(value) if type(value) in columns.PLAIN or value is columns.ROW else object
 
 
 def widen(one: Layout, other: Layout) -> Layout:
@@ -52,7 +52,7 @@ def widen(one: Layout, other: Layout) -> Layout:
     if isinstance(one, tuple) or isinstance(other, tuple):
         return object
     kinds = {_kind(one), _kind(other)} - {NoneType}
-    return Optional(*kinds) if len(kinds) == 1 and object not in kinds else object
+    return Optional(*kinds) if len(kinds) == 1 and not kinds & {object, columns.RowKey} else object
 
 
 def leaf_count(layout: Layout) -> int:
@@ -108,7 +108,7 @@ def filler(layout: Layout, grouped: bool) -> Callable[..., tuple[int, Any]]:
         "    return room, DONE",
     ]
     scope: dict[str, Any] = {"freeze": freeze, "normal_key": normal_key, "DONE": DONE, "FULL": FULL}
-    scope.update(NoneType=NoneType, __name__=__name__)
+    scope.update(NoneType=NoneType, RowKey=columns.RowKey, __name__=__name__)
     exec(compile("\n".join(lines), "<mr_magics layout>", "exec"), scope)
     fill: Callable[..., tuple[int, Any]] = scope["fill"]
     return fill
@@ -123,8 +123,11 @@ class SinkFault(TaskAbort):
 
 
 def as_pair(pair: object) -> tuple[Any, Any]:
+    """A dict alone is a row."""
     if not isinstance(pair, tuple | list) or len(pair) != 2:
-        raise BadPair(f"emitted {brief(pair)}, which is not a pair; write: yield key, value")
+        if isinstance(pair, Mapping):
+            return columns.ROW, pair if type(pair) is dict else dict(pair)
+        raise BadPair(f"emitted {brief(pair)}, which is neither a pair nor a dict; write: yield key, value")
     return pair[0], pair[1]
 
 
@@ -204,14 +207,16 @@ class ColumnSink(Sink):
                 pair = self._tidy(stop)
                 if self._append(iter((pair,))) not in (DONE, FULL):
                     self._adopt(pair)
-                elif not self._tidying:  # lists as pairs or keys, or NumPy scalars: expect more
+                elif not self._tidying:  # rows, lists as pairs or keys, or NumPy scalars: expect more
                     self._tidying, remaining = True, map(self._tidy, remaining)
             if self._room < 0:
                 self._seal_full()
 
     def add(self, pairs: pl.DataFrame) -> None:
         self._seal()
-        if self.grouped and not columns.is_plain(pairs["key"].dtype):
+        if self.grouped and pairs["key"].dtype == columns.ROW_KEYS:
+            pairs = pairs.with_columns(key=columns.nulls(pairs.height))
+        elif self.grouped and not columns.is_plain(pairs["key"].dtype):
             keys = columns.encode(list(map(normal_key, columns.decode(pairs["key"]))))
             pairs = pairs.with_columns(key=keys)
         self._emit(pairs)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from decimal import Decimal
 from typing import Any
@@ -14,8 +14,8 @@ import polars as pl
 from mr_magics.core import columns
 from mr_magics.core.errors import Failure, UsageError, unknown_name
 from mr_magics.core.task import TaskContext
-from mr_magics.formats.schema.fields import Schema
-from mr_magics.formats.schema.table import to_table
+from mr_magics.formats.schema.fields import PAIR, Schema
+from mr_magics.formats.schema.table import are_rows, named, row_fields, to_table
 from mr_magics.programs.calls import Function
 from mr_magics.programs.failures import failure_from, with_pair
 from mr_magics.shuffle import buffers, ordering
@@ -63,15 +63,24 @@ class RowOrder:
 
     @classmethod
     def parse(cls, text: str, schema: Schema | None) -> RowOrder:
-        names, terms = schema.names if schema else ("key", "value"), []
+        """Without a schema, any name may be a field of rows."""
+        terms = []
         for term in str(text).split(","):
             if not (found := _TERM.fullmatch(term.strip())):
                 raise UsageError(f"order_by {text!r} has an empty term; write it as 'count DESC, word'")
-            if found[1] not in names:
-                hint = "" if schema else ", or name the columns with a schema"
-                raise UsageError(f"{unknown_name('order_by column', found[1], names)}{hint}")
-            terms.append(SortColumn(found[1], (found[2] or "").lower() == "desc"))
-        return cls(tuple(terms), schema)
+            terms.append(SortColumn(found[1].strip("`"), (found[2] or "").lower() == "desc"))
+        order = cls(tuple(terms), schema)
+        if schema:
+            order.check_among(schema.names)
+        return order
+
+    def check_among(self, names: Sequence[str]) -> None:
+        for term in self.terms:
+            if term.name not in names:
+                hint = (
+                    ", or name the columns with a schema" if names == PAIR.names and not self.schema else ""
+                )
+                raise UsageError(f"{unknown_name('order_by column', term.name, names)}{hint}")
 
     def __str__(self) -> str:
         return ", ".join(f"{term.name} DESC" if term.descending else term.name for term in self.terms)
@@ -86,7 +95,15 @@ class RowOrder:
         return ShuffleSpec(tuple(order), group=len(order))
 
     def add_columns(self, pairs: pl.DataFrame, task: TaskContext) -> pl.DataFrame:
-        table, added = to_table(pairs, self.schema), []
+        if are_rows(pairs) and not self.schema:
+            table = row_fields(pairs, [term.name for term in self.terms])
+        else:
+            table = dict(named(to_table(pairs, self.schema)))
+            try:
+                self.check_among(tuple(table))
+            except UsageError as error:
+                raise task.fail(Failure(str(error))) from None
+        added = []
         for i, term in enumerate(self.terms):
             column = _nan_as_none(table[term.name])
             added += [column.is_null().alias(f"missing {i}"), column.alias(f"sort {i}")]

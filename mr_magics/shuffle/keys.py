@@ -18,6 +18,7 @@ from uuid import UUID
 
 import numpy as np
 
+from mr_magics.core.columns import ROW
 from mr_magics.core.errors import brief
 from mr_magics.core.pickling import class_token
 
@@ -76,6 +77,8 @@ def normal_key(key: Any) -> Any:
         return tuple(map(normal_key, key))
     if isinstance(key, np.generic):
         return _python_scalar(key)
+    if key is ROW:
+        return None
     encoder = _encoder(key)
     if encoder is _items and not isinstance(key, Enum):
         items = tuple(map(normal_key, key))

@@ -24,7 +24,7 @@ def test_word_count_is_hadoops_byte_for_byte(shared_data, level):
         None, "word, count:long", mapper=words, reducer=total
     )
     job = counts.to("counts")
-    assert sorted(path.name for path in Path("counts").iterdir()) == ["_SUCCESS", "part-00000"]
+    assert sorted(path.name for path in Path("counts").glob("[!.]*")) == ["_SUCCESS", "part-00000"]
     digest = hashlib.sha256(Path("counts/part-00000").read_bytes()).hexdigest()
     assert digest == "da79ccf6f7910f72f51a32a59a25f2b1ec74afbf1c450644c0831d1f11ecd7d6"
     names = ["Map input records", "Map output records", "Reduce input records", "Reduce input groups"]

@@ -54,7 +54,7 @@ def test_it_flushes_by_bytes_in_the_middle_of_a_record():
     assert max(map(columns.size_of, frames)) < 20_000
 
 
-@pytest.mark.parametrize("emitted", ["ab", (1, 2, 3), (), 7, {"a": 1, "b": 2}])
+@pytest.mark.parametrize("emitted", ["ab", (1, 2, 3), (), 7, {"a", "b"}])
 def test_only_pairs_pass(emitted):
     sink, _ = collecting()
     with pytest.raises(BadPair, match="yield key, value"):

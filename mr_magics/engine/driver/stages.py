@@ -25,7 +25,7 @@ from mr_magics.engine.driver.notes import hooks_note, join_notes, order_note, sk
 from mr_magics.engine.driver.progress import PhaseProgress
 from mr_magics.engine.driver.submission import Submission
 from mr_magics.engine.plan.stages import Input, Stage, StageInput, StepRef, StepSpec
-from mr_magics.engine.result import Part, PartSpec, Result, Rows, best_of
+from mr_magics.engine.result import Part, PartSpec, Result, best_of
 from mr_magics.engine.scratch import ScratchFolder, private_folder
 from mr_magics.engine.shipping.task_code import StateChanged
 from mr_magics.engine.worker.attempt import Work
@@ -57,7 +57,7 @@ class StageRun:
     def run(self, results: Mapping[Stage, Result]) -> Result:
         """`results` are those of the earlier stages."""
         stage, folder = self._stage, ScratchFolder(self._job.settings, f"step-{self._stage.step}")
-        spec = PartSpec(folder.location, stage.schema, stage.limit)
+        spec = stage.part_spec(folder.location)
         try:
             maps = [task for stage_input in stage.inputs for task in self._plan_maps(stage_input, results)]
             parts = (
@@ -220,12 +220,7 @@ class StageRun:
             limits, stopping = self._dispatcher.spec.limits, self._dispatcher.stopping
             task = TaskContext(step=stage.step, limits=limits, temp_folder=temp_folder, cancelled=stopping)
             parts = [best_of(parts, spec, task)]
-        rows, fixed = spec.rows_of(parts), None
-        if stage.parts:
-            by_reducer = stage.shuffle and not stage.limit
-            fixed = [Rows.of([part.file]) for part in parts] if by_reducer else rows.cut(stage.parts)
-        kinds = frozenset().union(*(part.kinds for part in parts))
-        return Result(rows, folder, stage.schema, self._job.classes, kinds, fixed, stage.positional_keys)
+        return stage.result_of(parts, folder, self._job.classes)
 
 
 def _joined(maps: Sequence[MapInput]) -> list[MapInput]:

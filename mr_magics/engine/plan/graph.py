@@ -49,6 +49,22 @@ class Join(Node):
 
 
 @dataclass(frozen=True, eq=False)
+class AsRows(Node):
+    pass
+
+
+@dataclass(frozen=True, eq=False)
+class Sampling(Node):
+    fraction: float
+    seed: str
+
+
+@dataclass(frozen=True, eq=False)
+class Distinct(Node):
+    pass
+
+
+@dataclass(frozen=True, eq=False)
 class OrderBy(Node):
     terms: str
 

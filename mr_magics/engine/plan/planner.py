@@ -18,10 +18,14 @@ from mr_magics.core.text import first_few
 from mr_magics.engine.plan import graph
 from mr_magics.engine.plan.stages import Build, BuiltStep, Input, Plan, Stage, StageInput, StepRef, StepSpec
 from mr_magics.engine.result import Result
-from mr_magics.formats.read.files import plan_files
+from mr_magics.formats.read.files import FilePlan, plan_files
+from mr_magics.formats.read.memory import RecordPlan
+from mr_magics.formats.read.options import WHOLE_FILES
 from mr_magics.formats.schema.fields import Schema
 from mr_magics.programs.join import JoinReducer, JoinSide
 from mr_magics.programs.program import IdentityReducer, Programs
+from mr_magics.programs.rows import RowMapper
+from mr_magics.programs.selection import DistinctMapper, FirstOfEach, Sampler, Unwrapper
 from mr_magics.programs.sorting import Limit, RowOrder
 from mr_magics.storage.listing import list_inputs
 
@@ -38,6 +42,8 @@ class _Flow:
     shuffle: StepRef | None = None
     parts: int | None = None
     positional_keys: bool = False
+    joined_on: tuple[str, ...] | None = None
+    order: RowOrder | None = None  # of the shuffle
 
 
 def make_plan(node: graph.Node, settings: Settings, build: Build) -> Plan:
@@ -87,14 +93,22 @@ class _Planner:
                 return _united([self._readable(self.flow(source)) for source in node.sources])
             case graph.Join():
                 return self._join(node)
+            case graph.AsRows():
+                return self._rows(self._readable(self.flow(node.sources[0])))
+            case graph.Sampling():
+                return self._sample(node)
+            case graph.Distinct():
+                return self._distinct(self._readable(self.flow(node.sources[0])))
             case graph.OrderBy():
                 return self._sort(node)
             case graph.Take():
                 return self._take(node)
         source = self._open(node)
         self.plan.inputs.append(source)
-        schema = source.plan.schema if isinstance(source.plan, Result) else None
-        return _Flow((StageInput(source),), schema, positional_keys=source.plan.positional_keys)
+        flow = _Flow((StageInput(source),), positional_keys=source.plan.positional_keys)
+        if isinstance(source.plan, Result):
+            return replace(flow, schema=source.plan.schema, joined_on=source.plan.joined_on)
+        return flow
 
     def _open(self, node: graph.Node) -> Input:
         if isinstance(node, graph.InMemory):
@@ -106,6 +120,8 @@ class _Planner:
 
     def _apply(self, built: BuiltStep, flow: _Flow) -> _Flow:
         programs, step = built.programs, built.step
+        if step.batch_size and not step.batch_mapper:
+            raise UsageError("batch_size is for a batch_mapper, and this step has none")
         starts_afresh = programs.mapper and programs.mapper.per_split
         earlier = [one.steps[-1] for one in flow.inputs if one.steps]
         if earlier and (starts_afresh or (step.functions and any(map(self._has_split_state, earlier)))):
@@ -124,6 +140,7 @@ class _Planner:
             ref if programs.reducer else None,
             step.reducers or None,
             flow.positional_keys and not programs.mapper and not programs.reducer,
+            flow.joined_on,
         )
 
     def _has_split_state(self, ref: StepRef) -> bool:
@@ -155,7 +172,49 @@ class _Planner:
             _through(side.inputs, self._ref(step, Programs(JoinSide(bool(i), node.fields[i]))))
             for i, side in enumerate(sides)
         )
-        return _Flow(left + right, shuffle=self._ref(step, Programs(reducer=JoinReducer(node.how))))
+        ours, theirs = ((field,) if isinstance(field, str) else field or () for field in node.fields)
+        shared = tuple(name for name, other in zip(ours, theirs, strict=False) if name == other)
+        reducer = self._ref(step, Programs(reducer=JoinReducer(node.how)))
+        return _Flow(left + right, shuffle=reducer, joined_on=shared)
+
+    def _rows(self, flow: _Flow) -> _Flow:
+        """After a join, the fields get their names as the rows are stored."""
+        step = StepSpec(self._add_step("rows", "rows", flow.inputs))
+        rows = _Flow(
+            _through(flow.inputs, self._ref(step, Programs(RowMapper(flow.joined_on)))), parts=flow.parts
+        )
+        return rows if flow.joined_on is None else self._stored(rows)
+
+    def _sample(self, node: graph.Sampling) -> _Flow:
+        """A record that its file and its key do not tell from all others first needs a place in a result."""
+        flow = self._readable(self.flow(node.sources[0]))
+        if not all(_has_own_keys(one) or _is_stored(one) for one in flow.inputs):
+            flow = self._stored(flow)
+        step = StepSpec(self._add_step("sample", f"sample {node.fraction:g}", flow.inputs))
+        samplers = (
+            Sampler(node.fraction, f"{node.seed} {place}", _has_own_keys(one))
+            for place, one in enumerate(flow.inputs)
+        )
+        refs = [self._ref(step, Programs(sampler)) for sampler in samplers]
+        return replace(
+            flow,
+            inputs=tuple(StageInput(one.source, (ref,)) for one, ref in zip(flow.inputs, refs, strict=True)),
+        )
+
+    def _distinct(self, flow: _Flow) -> _Flow:
+        """One shuffle finds the first of each value, and another puts those back in order."""
+        stages = (
+            ("distinct", Programs(DistinctMapper(), reducer=FirstOfEach(), groups_by_key=False)),
+            ("order by position", Programs(reducer=Unwrapper(), groups_by_key=False)),
+        )
+        found = _Flow(flow.inputs)
+        for title, programs in stages:
+            inputs = self._readable(found).inputs
+            ref = self._ref(
+                StepSpec(self._add_step(title.removesuffix(" position"), title, inputs)), programs
+            )
+            found = _Flow(_through(inputs, ref), shuffle=ref)
+        return replace(flow, inputs=found.inputs, shuffle=found.shuffle)
 
     def _sort(self, node: graph.OrderBy) -> _Flow:
         source = self.flow(node.sources[0])
@@ -165,7 +224,7 @@ class _Planner:
             None, None, IdentityReducer(), order.shuffle, order.add_columns, groups_by_key=False
         )
         ref = self._ref(StepSpec(self._add_step("order by", f"order by {order}", flow.inputs)), programs)
-        return replace(source, inputs=_through(flow.inputs, ref), shuffle=ref)
+        return replace(source, inputs=_through(flow.inputs, ref), shuffle=ref, order=order)
 
     def _take(self, node: graph.Take) -> _Flow:
         source = node.sources[0]
@@ -186,14 +245,27 @@ class _Planner:
             title = "union" if len(inputs) > 1 else "pass through"
             number = self._add_step("copy" if self.plan.steps else "map only", title, inputs)
             inputs = _through(inputs, self._ref(StepSpec(number), Programs()))
-        stage = Stage(number, inputs, flow.schema, flow.shuffle, flow.parts, limit, flow.positional_keys)
+        order = (limit and limit.order) or flow.order
+        stage = Stage(
+            number,
+            inputs,
+            flow.schema,
+            flow.shuffle,
+            flow.parts,
+            limit,
+            flow.positional_keys,
+            flow.joined_on,
+            order,
+        )
         self.plan.stages.append(stage)
         for fused in {ref.step.number for one in inputs for ref in one.steps} - {number}:
             self.plan.steps[fused - 1] = replace(self.plan.steps[fused - 1], fused_into=number)
         if limit:
             step = self.plan.steps[number - 1]
             self.plan.steps[number - 1] = replace(step, title=f"{step.title}; {limit}")
-        return _Flow((StageInput(stage),), flow.schema, positional_keys=flow.positional_keys)
+        return _Flow(
+            (StageInput(stage),), flow.schema, positional_keys=flow.positional_keys, joined_on=flow.joined_on
+        )
 
     def _add_step(
         self, kind: str, title: str, inputs: Sequence[StageInput], functions: tuple[str, ...] = ()
@@ -222,7 +294,21 @@ def _through(inputs: Sequence[StageInput], ref: StepRef) -> tuple[StageInput, ..
     return tuple(StageInput(one.source, (*one.steps, ref)) for one in inputs)
 
 
+def _is_stored(one: StageInput) -> bool:
+    return not one.steps and (isinstance(one.source, Stage) or isinstance(one.source.plan, Result))
+
+
+def _has_own_keys(one: StageInput) -> bool:
+    plan = one.source.plan if isinstance(one.source, Input) and not one.steps else None
+    if isinstance(plan, FilePlan):
+        return plan.positional_keys or plan.options.format in WHOLE_FILES
+    return isinstance(plan, RecordPlan)
+
+
 def _united(flows: Sequence[_Flow]) -> _Flow:
     inputs = tuple(one for flow in flows for one in flow.inputs)
     schema = flows[0].schema if all(flow.schema == flows[0].schema for flow in flows) else None
-    return _Flow(inputs, schema, positional_keys=any(flow.positional_keys for flow in flows))
+    joined_on = flows[0].joined_on if all(flow.joined_on == flows[0].joined_on for flow in flows) else None
+    return _Flow(
+        inputs, schema, positional_keys=any(flow.positional_keys for flow in flows), joined_on=joined_on
+    )

@@ -6,14 +6,16 @@ A stage is a map phase, and a reduce phase if it shuffles.
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from mr_magics.core.batch import InputPlan
 from mr_magics.core.settings import Settings
 from mr_magics.core.snapshot import StepSnapshot
+from mr_magics.engine.result import Part, PartSpec, Result, Rows
+from mr_magics.engine.scratch import ScratchFolder
 from mr_magics.formats.schema.fields import Schema
 from mr_magics.programs.program import Programs
-from mr_magics.programs.sorting import Limit
+from mr_magics.programs.sorting import Limit, RowOrder
 from mr_magics.step import Step
 from mr_magics.storage.location import Location
 
@@ -78,6 +80,29 @@ class Stage:
     parts: int | None = None  # as the user fixed it
     limit: Limit | None = None
     positional_keys: bool = False
+    joined_on: tuple[str, ...] | None = None  # after a join, the fields that both its sides have
+    order: RowOrder | None = None  # that its result is sorted by
+    goes_to_text: bool = False
+
+    def part_spec(self, folder: Location) -> PartSpec:
+        return PartSpec(folder, self.schema, self.limit, self.goes_to_text)
+
+    def result_of(self, parts: Sequence[Part], folder: ScratchFolder, classes: frozenset[type]) -> Result:
+        spec, fixed = self.part_spec(folder.location), None
+        rows = spec.rows_of(parts)
+        if self.parts and self.shuffle and not self.limit:  # one for each reducer
+            fixed = [replace(Rows.of([part.file]), names=rows.names) for part in parts]
+        elif self.parts:
+            fixed = rows.cut(self.parts)
+        kinds = spec.kinds_of(parts, rows)
+        if self.order and kinds.are_rows:  # only now is it known that no row has a field
+            # The best rows may lack a later field that others have.
+            replace(self.order, terms=self.order.terms[: 1 if self.limit else None]).check_among(
+                tuple(kinds.by_name)
+            )
+        return Result(
+            rows, folder, self.schema, classes, kinds, fixed, self.positional_keys, (), self.joined_on
+        )
 
     @property
     def map_steps(self) -> list[StepRef]:

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import polars as pl
 
@@ -16,8 +17,10 @@ from mr_magics.engine.plan.stages import StepSpec
 from mr_magics.engine.result import Rows
 from mr_magics.engine.worker.attempt import WorkerAttempt
 from mr_magics.formats.schema.fields import Schema
-from mr_magics.formats.schema.table import ColumnKinds
-from mr_magics.formats.write.parts import WriteOptions, write_part
+from mr_magics.formats.schema.stored import StoredType
+from mr_magics.formats.schema.table import UNSEEN, ColumnKinds, named, to_table
+from mr_magics.formats.write.parts import WriteOptions, with_folders, write_part
+from mr_magics.shuffle.buffers import FrameBuffer, Spool, slices
 from mr_magics.storage.location import Location, is_disk_full
 
 
@@ -51,30 +54,74 @@ class SettleTypes:
         return settle_types(_Watched(self.rows, attempt, attempt.task(self.step)), self.schema)
 
 
+class Written(NamedTuple):
+    staged: dict[str, str]  # the name of each file, by the partition's folder or ""
+    types: dict[str, StoredType]
+
+
 @dataclass(frozen=True)
 class Write:
+    """Some rows, as one part; or as one for each partition that they fall in."""
+
     rows: Rows
     folder: Location
     options: WriteOptions
     schema: Schema | None
     step: StepSpec
-    kinds: ColumnKinds = frozenset()
+    kinds: ColumnKinds = UNSEEN
     types: dict[str, Any] | None = None
+    typed: Sequence[str] = ()  # the columns whose types the folder stores
 
-    def run(self, attempt: WorkerAttempt) -> str:
-        """Returns the name of the staged file."""
+    def run(self, attempt: WorkerAttempt) -> Written:
         attempt.load_code()
-        task, staged = attempt.task(self.step), self.folder / f"attempt-{attempt.id}"
-        try:
-            with staged.open("wb") as stream:
-                frames = _Watched(self.rows, attempt, task)
-                write_part(frames, stream, self.options, self.schema, self.kinds, self.types)
-        except OSError as error:
-            if not is_disk_full(error):
-                raise
-            raise task.fail(Failure("the disk of the output folder is full", "writer")) from None
-        task.counters[counters.BYTES_WRITTEN] += staged.size()
-        return staged.name
+        task, options, written = attempt.task(self.step), self.options, Written({}, {})
+        frames = self._noting_types(_Watched(self.rows, attempt, task), written.types)
+        for folder, rows in self._partitions(frames, task) if options.partition_by else [("", frames)]:
+            staged = self.folder / f"attempt-{attempt.id}-{len(written.staged)}"
+            try:
+                with staged.open("wb") as stream:
+                    write_part(
+                        rows, stream, options, options.stored_columns(self.schema), self.kinds, self.types
+                    )
+            except OSError as error:
+                if not is_disk_full(error):
+                    raise
+                raise task.fail(Failure("the disk of the output folder is full", "writer")) from None
+            task.counters[counters.BYTES_WRITTEN] += staged.size()
+            written.staged[folder] = staged.name
+            task.check()
+        return written
+
+    def _noting_types(
+        self, frames: Iterable[pl.DataFrame], types: dict[str, StoredType]
+    ) -> Iterator[pl.DataFrame]:
+        for pairs in frames:
+            table = dict(named(to_table(pairs, self.schema))) if self.typed else {}
+            for name in self.typed:
+                types[name] = types.get(name, StoredType()) | StoredType.of(table[name])
+            yield pairs
+
+    def _partitions(
+        self, frames: Iterable[pl.DataFrame], task: TaskContext
+    ) -> Iterator[tuple[str, Iterable[pl.DataFrame]]]:
+        """The rows wait in one spool, so that one file is open at a time, however many folders there are."""
+        limits, places = task.limits, defaultdict[str, list[int]](list)
+        spool, waiting = Spool(limits.buffer // 2, task.temp_folder), FrameBuffer(limits)
+
+        def share_out() -> None:
+            groups = columns.concat(waiting.drain()).partition_by("folder", as_dict=True, include_key=False)
+            for (folder,), rows in groups.items():
+                for piece in slices(rows, limits.chunk):
+                    places[folder].append(len(spool))
+                    spool.append(piece)
+
+        for pairs in frames:
+            waiting.add(with_folders(pairs, self.options, self.schema))
+            if waiting.size >= limits.buffer // 4:
+                share_out()
+        if waiting:
+            share_out()
+        return ((folder, map(spool.__getitem__, numbers)) for folder, numbers in places.items())
 
 
 @dataclass(frozen=True)

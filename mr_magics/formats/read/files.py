@@ -11,22 +11,32 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, Literal
 
-from mr_magics.core.batch import Batch, RunAll, Split
-from mr_magics.core.errors import TaskFailed
+from mr_magics.core.batch import Batch, InputPlan, RunAll, Split
+from mr_magics.core.errors import TaskFailed, UsageError
 from mr_magics.core.limits import Limits
 from mr_magics.core.task import TaskContext
 from mr_magics.formats import signatures
 from mr_magics.formats.compression import compression_in, inner_suffix
-from mr_magics.formats.read import text
+from mr_magics.formats.load.values import restored_value
+from mr_magics.formats.partitions import PartitionBatch, inferred_types, texts_in
+from mr_magics.formats.read import documents, multiline, text
 from mr_magics.formats.read.archives import ARCHIVES, first_stored_member, members_of
 from mr_magics.formats.read.csv.layout import Layout, find_layout
 from mr_magics.formats.read.csv.reader import find_cuts, read_delimited
 from mr_magics.formats.read.jsonl import read_jsonl
-from mr_magics.formats.read.options import DELIMITED, WHOLE_FILES, FileRange, ReadOptions
+from mr_magics.formats.read.options import (
+    BY_SUFFIX,
+    DELIMITED,
+    DOCUMENTS,
+    WHOLE_FILES,
+    FileRange,
+    ReadOptions,
+)
 from mr_magics.formats.read.sequencefile import read_sequencefile
 from mr_magics.formats.read.source import Member, Source, open_stored
 from mr_magics.formats.read.text import PEEK, can_split
 from mr_magics.formats.records import RecordBatch
+from mr_magics.formats.schema.stored import StoredSchema, StoredType, stored_schemas
 from mr_magics.storage.listing import ARCHIVE_NAME
 from mr_magics.storage.location import CONCURRENT_REQUESTS, InputFile, Location, concurrently
 from mr_magics.storage.versions import FileChanged, ListedFile
@@ -40,10 +50,11 @@ _BY_KIND: dict[str | None, str] = {signatures.PARQUET: "parquet", signatures.SEQ
 HADOOP_BLOCK = 32 << 20
 """Standalone Hadoop's split. A Streaming command sees where splits start, so it gets no smaller ones."""
 
+_OF_DICTS = (*DELIMITED, "jsonl", "json", "parquet")
 _WORTH_A_SCAN = 2 << 20
 _FEW_FILES = 64  # among more, a small archive is not worth sharing out
 _MOST_GLIMPSED = 8 << 20  # bytes to unpack for a forecast
-_HINTS = {".csv": "csv", ".tsv": "tsv", ".jsonl": "jsonl", ".ndjson": "jsonl"}
+_HINTS = {**BY_SUFFIX, ".json": "json (or jsonl, for a value on each line)", ".xml": "xml with --tag"}
 
 
 def _read_parquet(piece: FileRange, source: Source) -> Iterator[Batch]:
@@ -55,6 +66,8 @@ def _read_parquet(piece: FileRange, source: Source) -> Iterator[Batch]:
 _READERS: dict[str, Callable[[FileRange, Source], Iterator[Batch]]] = {
     "text": text.read_text,
     "jsonl": read_jsonl,
+    "json": documents.read_json,
+    "xml": documents.read_xml,
     "wholefile": text.read_wholefile,
     "binary": text.read_binary,
     "parquet": _read_parquet,
@@ -117,8 +130,12 @@ class FileSplit(FileRange):
     def _sized_batches(self, source: Source) -> Iterator[Batch]:
         """Where reading ends before the split does, a last batch with no records has the rest of its size."""
         done, length = 0, max(1, self.end - self.start)
+        fields = folder_fields(self.file, self.options)
         with source:
-            for batch in self._batches(source):
+            for batch in self.batches(source):
+                if fields and format_of(self.options, source) in _OF_DICTS:
+                    batch = PartitionBatch(batch, fields)
+                    batch.has_columns |= self.options.format in DELIMITED
                 reached = max(done, self.size * (min(source.reached, self.end) - self.start) // length)
                 batch.file, batch.size, done = self.file, reached - done, reached
                 yield batch
@@ -127,8 +144,13 @@ class FileSplit(FileRange):
             rest.file, rest.size = self.file, self.size - done
             yield rest
 
-    def _batches(self, source: Source) -> Iterator[Batch]:
+    def batches(self, source: Source) -> Iterator[Batch]:
+        """As its format's reader gives them."""
         name = format_of(self.options, source)
+        if self.options.record_start:
+            return multiline.read_by_start(self, source)
+        if self.options.record_delimiter:
+            return multiline.read_by_delimiter(self, source)
         if name in DELIMITED:
             return read_delimited(self, source, self.layout, self.first_row)
         if name in _BY_KIND.values() and source.is_packed:
@@ -253,7 +275,11 @@ def _form(options: ReadOptions, file: InputFile) -> Literal["archive", "ranges",
         if is_archive(source, options):
             return "archive"
         codecs = options.codec_for(file.path), signatures.marked_codec(head) or "utf-8"
-        if options.format not in WHOLE_FILES and all(map(can_split, codecs)):
+        if options.record_delimiter and (
+            options.skip_lines or not all(map(multiline.has_plain_bytes, codecs))
+        ):
+            return "whole"
+        if options.format not in (*WHOLE_FILES, *DOCUMENTS) and all(map(can_split, codecs)):
             return "ranges"
     return "whole"
 
@@ -286,7 +312,42 @@ def plan_files(files: Sequence[InputFile], options: ReadOptions) -> FilePlan:
     if not options.format and not options.raw:
         notes += _format_hint([file.name for file in files] + [glimpse.name for glimpse in glimpses])
     positional = not formats & {*WHOLE_FILES, "sequencefile"}
+    if formats & {*_OF_DICTS} and (named := [file for file in files if texts_in(file.name)]):
+        options = replace(options, folder_types=folder_types(named, stored_schemas(named)))
     return FilePlan(files, options, tuple(notes), positional)
+
+
+def folder_types(
+    files: Sequence[InputFile], stored: Sequence[StoredSchema | None]
+) -> tuple[tuple[str, StoredType], ...]:
+    """Of the fields that their folders name: as their job had them, or else as the names suggest."""
+    types = {name: StoredType(kind) for name, kind in inferred_types(file.name for file in files).items()}
+    for schema in filter(None, dict.fromkeys(stored)):
+        types |= {
+            name: kind
+            for name, kind in zip(schema.names, schema.types, strict=True)
+            if name in schema.partition_by
+        }
+    return tuple(types.items())
+
+
+def folder_fields(path: str, options: ReadOptions) -> dict[str, Any]:
+    """The plan has not seen the folders inside an archive."""
+    if not (texts := texts_in(path)):
+        return {}
+    types = {name: StoredType(kind) for name, kind in inferred_types([path]).items()} | dict(
+        options.folder_types
+    )
+    return {name: restored_value(types[name], "csv", text) for name, text in texts.items()}
+
+
+def with_record_delimiter(delimiter: str, plan: InputPlan) -> InputPlan:
+    """For Hadoop's property, which only bears on files of text."""
+    if not isinstance(plan, FilePlan) or plan.options.format not in (None, "text"):
+        raise UsageError(
+            "textinputformat.record.delimiter cuts files of text, and this input is none; remove it"
+        )
+    return replace(plan, options=replace(plan.options, record_delimiter=delimiter))
 
 
 def _format_hint(names: Iterable[str]) -> list[str]:
@@ -310,4 +371,15 @@ def _glimpse(
         found = _Glimpse(file.name, name)
         if name in DELIMITED and (layout := find_layout(piece, source)).names:
             return replace(found, layout=str(layout))
+        if options.record_start:
+            first = next(text.ChunkReader(piece, source).chunks(PEEK), None)
+            if (
+                first
+                and first.lines.count
+                and not len(multiline.starting_rows(options.record_start, first.lines))
+            ):
+                lines = f"none of its first {first.lines.count:,} lines"
+                return replace(
+                    found, layout=f"record_start matches at the beginning of {lines}; .* skips ahead"
+                )
     return found

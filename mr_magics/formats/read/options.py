@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import codecs
+import re
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
@@ -13,9 +14,23 @@ from mr_magics.core.settings import parse_count, parse_size
 from mr_magics.core.text import repeated
 from mr_magics.storage.location import InputFile
 
-FORMATS = ("text", "csv", "tsv", "jsonl", "wholefile", "binary", "parquet", "sequencefile")
+FORMATS = ("text", "csv", "tsv", "jsonl", "json", "xml", "wholefile", "binary", "parquet", "sequencefile")
 DELIMITED = ("csv", "tsv")
+DOCUMENTS = ("json", "xml")
 WHOLE_FILES = ("wholefile", "binary")
+BY_SUFFIX = {
+    ".csv": "csv",
+    ".tsv": "tsv",
+    ".jsonl": "jsonl",
+    ".ndjson": "jsonl",
+    ".json": "json",
+    ".xml": "xml",
+}
+_FORMATS_WITH = {  # an option implies the first
+    **dict.fromkeys(("delimiter", "columns", "escape"), DELIMITED),
+    **dict.fromkeys(("record_start", "record_delimiter"), ("text",)),
+    "tag": ("xml",),
+}
 _ERROR_HANDLERS = ("strict", "replace", "ignore", "backslashreplace", "surrogateescape")
 _DELIMITER_NAMES = {"\\t": "\t", "tab": "\t", "comma": ",", "semicolon": ";", "pipe": "|", "space": " "}
 
@@ -31,6 +46,11 @@ class ReadOptions:
     delimiter: str | None = None
     columns: Any = None  # becomes a tuple of names
     split_size: int | None = None
+    escape: str | None = None
+    tag: str | None = None
+    record_start: Any = None  # becomes a compiled pattern
+    record_delimiter: str | None = None
+    folder_types: tuple[tuple[str, Any], ...] = ()  # the `StoredType` of each field such as year=2024
     raw: bool = False  # lines as undecoded bytes, for Hadoop Streaming
     keep_bom: bool = False  # for our own output, where one can only be part of a key
     passes_bytes: bool = (
@@ -45,10 +65,23 @@ class ReadOptions:
                 with about(name):
                     object.__setattr__(self, name, parse(getattr(self, name)))
         object.__setattr__(self, "skip_lines", self.skip_lines or 0)
-        if self.delimiter or self.columns:
-            object.__setattr__(self, "format", self.format or "csv")
-            if self.format not in DELIMITED:
-                raise UsageError(f"delimiter and columns apply to csv and tsv, not to {self.format}")
+        for name, formats in _FORMATS_WITH.items():
+            if getattr(self, name) is not None:
+                object.__setattr__(self, "format", self.format or formats[0])
+                if self.format not in formats:
+                    raise UsageError(
+                        f"{name} can only apply to {' and '.join(formats)}, not to {self.format}"
+                    )
+        if self.record_start and self.record_delimiter:
+            raise UsageError("give record_start or record_delimiter, not both")
+        if self.escape and self.escape == self.delimiter:
+            raise UsageError("escape and delimiter must differ")
+        if self.format == "xml" and not self.tag:
+            raise UsageError(
+                'xml needs the tag of the elements that are records, as in tag="page" (--tag page)'
+            )
+        if self.format in DOCUMENTS and self.skip_lines:
+            raise UsageError(f"skip_lines does not apply to {self.format}, where a file is one document")
         if self.format == "binary" and (self.encoding or self.encoding_errors or self.skip_lines):
             raise UsageError("encoding, encoding_errors and skip_lines apply to text, not to binary")
 
@@ -102,6 +135,36 @@ def _columns(columns: Any) -> tuple[str, ...]:
     return names
 
 
+def _escape(escape: object) -> str:
+    character = "\\" if escape in ("\\\\", "backslash") else escape
+    if not isinstance(character, str) or not re.fullmatch(r"[!#-/:-@\[-`{-~]", character):
+        raise UsageError(
+            f'{escape!r} is not one sign, such as a backslash; a doubled quote, "", needs no option'
+        )
+    return character
+
+
+def _tag(tag: object) -> str:
+    if not isinstance(tag, str) or not re.fullmatch(r"(\{[^}]*\})?[\w.:-]+", name := tag.strip().strip("<>")):
+        raise UsageError(f"{tag!r} is not the name of an element, such as 'page'")
+    return name.removeprefix("{*}")
+
+
+def _pattern(pattern: Any) -> re.Pattern[str]:
+    if not isinstance(getattr(pattern, "pattern", pattern), str):
+        raise UsageError(f"{pattern!r} is not a regular expression for text")
+    try:
+        return re.compile(pattern)
+    except re.error as error:
+        raise UsageError(f"{pattern!r} is not a regular expression: {error}") from None
+
+
+def _record_delimiter(delimiter: object) -> str:
+    if not isinstance(delimiter, str) or not delimiter:
+        raise UsageError(f"{delimiter!r} is not text of at least one character")
+    return delimiter
+
+
 _PARSERS: dict[str, Callable[[Any], Any]] = {
     "format": lambda name: choice("format", name, FORMATS),
     "encoding": _encoding,
@@ -110,6 +173,10 @@ _PARSERS: dict[str, Callable[[Any], Any]] = {
     "delimiter": _delimiter,
     "columns": _columns,
     "split_size": parse_size,
+    "escape": _escape,
+    "tag": _tag,
+    "record_start": _pattern,
+    "record_delimiter": _record_delimiter,
 }
 
 

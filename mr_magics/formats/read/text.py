@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import codecs
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import cache, cached_property, lru_cache
 from itertools import accumulate
@@ -109,11 +109,17 @@ class Chunk:
 class ChunkReader:
     """Chunks keep the file's codec if it can be split. Other codecs become UTF-8 as they are read."""
 
-    def __init__(self, piece: FileRange, source: Source, for_columns: bool = False) -> None:
+    def __init__(
+        self,
+        piece: FileRange,
+        source: Source,
+        for_columns: bool = False,
+        is_readable: Callable[[str], bool] = can_split,
+    ) -> None:
         self.for_columns = for_columns  # a forecast, for speed alone
         self.piece, self.source = piece, source
         self.codec, self.errors = _codec_of(piece, source), piece.options.encoding_errors or "strict"
-        self.transcodes = not can_split(self.codec)
+        self.transcodes = not is_readable(self.codec)
         self.form = self.codec, self.errors  # how chunks decode
         if self.transcodes:
             self.form = "utf-8", "surrogatepass" if self.errors == "surrogateescape" else "strict"
@@ -127,6 +133,11 @@ class ChunkReader:
             if skipped < chunk.before + chunk.lines.count:
                 yield chunk.slice(max(0, skipped - chunk.before), chunk.lines.count)
 
+    def has_first_line(self) -> bool:
+        """Whether `skip_lines` leaves no line before the range."""
+        start, skipped = self.piece.start, self.piece.options.skip_lines
+        return not start or (skipped > 0 and self._count_lines(self.source, 0, start, skipped + 1) <= skipped)
+
     def _all_chunks(self, size: int) -> Iterator[Chunk]:
         limit = self.source.task.limits.record
         offset = self._line_start(self.piece.start, self.piece.end)
@@ -137,7 +148,7 @@ class ChunkReader:
         if self.source.file.location.is_local and not (self.transcodes or self.source.is_packed):
             content = self._cut_at_lines(offset, end, size)
         if self.transcodes:
-            content, offset = self._as_utf8(content), len("".encode(self.codec))
+            content, offset = self.as_utf8(content), len("".encode(self.codec))
         in_one_block = end - offset <= size and not (self.transcodes or self.source.is_packed)
         blocks = content if in_one_block else whole_lines(content, limit)
         drops_bom = self.form[0] == "utf-8" and not self.piece.start and not self.piece.options.keep_bom
@@ -191,7 +202,7 @@ class ChunkReader:
                 return min(start + found.end(), stop)
         return stop
 
-    def _as_utf8(self, blocks: Iterator[bytes]) -> Iterator[bytes]:
+    def as_utf8(self, blocks: Iterator[bytes]) -> Iterator[bytes]:
         """Undecodable bytes become invalid UTF-8, to be reported with their line."""
         errors = "mr-magics-mark" if self.errors in ("strict", "surrogateescape") else self.errors
         try:
@@ -238,14 +249,17 @@ class ChunkReader:
         except UnicodeDecodeError as error:
             if not self.transcodes and signatures.kind_of(data[: signatures.HEAD], allow_nuls=True):
                 return "The line is binary data, not text. Pass over such lines with --skip-bad-records N."
-            name = self.piece.input.path.rpartition("/")[2]
-            byte = "" if self.transcodes else f" (byte 0x{data[error.start]:02x})"
-            return (
-                f"The text is not valid {self.codec}{byte}. Give its codec, such as --encoding latin-1 or "
-                f'utf-16; for some files only, --encoding "{name}=latin-1". '
-                "Or accept damaged text with --encoding-errors replace."
-            )
+            return self.not_its_codec(None if self.transcodes else data[error.start])
         return None
+
+    def not_its_codec(self, byte: int | None) -> str:
+        name = self.piece.input.path.rpartition("/")[2]
+        shown = "" if byte is None else f" (byte 0x{byte:02x})"
+        return (
+            f"The text is not valid {self.codec}{shown}. Give its codec, such as --encoding latin-1 or "
+            f'utf-16; for some files only, --encoding "{name}=latin-1". '
+            "Or accept damaged text with --encoding-errors replace."
+        )
 
 
 @lru_cache(maxsize=64)

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import datetime as dt
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Container, Iterable
 from dataclasses import dataclass, field
 from decimal import Decimal
 from typing import Any
@@ -24,7 +24,9 @@ _FINER_DIGITS = re.compile(r"[.,][0-9]{6}([0-9]*[1-9])")  # which `fromisoformat
 _TRUTH = {"true": True, "false": False, "1": True, "0": False, 1: True, 0: False}
 
 
-_FIELD = re.compile(r"\s*([^\s:()]+)\s*(?::\s*(\S+)\s*)?")
+_NAME = r"[^\s:(),`][^\s:(),]*"
+_FIELD = re.compile(rf"\s*(?:`((?:[^`]|``)*)`|({_NAME}))\s*(?::\s*(\S+)\s*)?")
+_ENTRY = re.compile(r"(?:^|,)(\s*`(?:[^`]|``)*`[^,]*|[^,]*)")
 
 
 @dataclass(frozen=True)
@@ -178,8 +180,18 @@ class Schema:
     types: tuple[FieldType | None, ...]
 
     def __str__(self) -> str:
-        fields = zip(self.names, self.types, strict=True)
+        names = (name if re.fullmatch(_NAME, name) else f"`{name.replace('`', '``')}`" for name in self.names)
+        fields = zip(names, self.types, strict=True)
         return ", ".join(f"{name}:{kind.name}" if kind else name for name, kind in fields)
+
+    @classmethod
+    def untyped(cls, names: Iterable[str]) -> Schema:
+        names = tuple(names)
+        return cls(names, (None,) * len(names))
+
+    def without(self, names: Container[str]) -> Schema:
+        kept = {name: kind for name, kind in zip(self.names, self.types, strict=True) if name not in names}
+        return Schema(tuple(kept), tuple(kept.values()))
 
 
 PAIR = Schema(("key", "value"), (None, None))
@@ -189,13 +201,14 @@ def parse_schema(text: str) -> Schema:
     if not isinstance(text, str):
         raise UsageError(f"schema: give text such as 'word, count:long', not {text!r}")
     names, types = [], []
-    for entry in re.sub(r"^\((.*)\)$", r"\1", text.strip(), flags=re.S).split(","):
+    for entry in _ENTRY.findall(re.sub(r"^\((.*)\)$", r"\1", text.strip(), flags=re.S)):
         if not (found := _FIELD.fullmatch(entry)):
             raise UsageError(
-                f"schema: {entry.strip()!r} is not a name or name:type; write it as 'word, count:long'"
+                f"schema: {entry.strip()!r} is not a name or name:type; write it as 'word, count:long', "
+                "and a name with spaces as `unit price`"
             )
-        names.append(found[1])
-        types.append(TYPES[choice("schema type", found[2] or "object", TYPES)])
+        names.append(found[2] or found[1].replace("``", "`"))
+        types.append(TYPES[choice("schema type", found[3] or "object", TYPES)])
     if (twice := repeated(names)) is not None:
         raise UsageError(f"schema: the name {twice!r} appears twice")
     return Schema(tuple(names), tuple(types))

@@ -1,4 +1,4 @@
-"""Pairs as the named columns of a schema, and those tables as one pandas DataFrame.
+"""Pairs or rows as the named columns of a schema, and those tables as one pandas DataFrame.
 
 A column gets a native dtype only if that changes no value.
 """
@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import datetime as dt
 import gc
-from collections.abc import Callable, Iterable, Sequence, Set
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass, field
 from functools import cache
 from itertools import chain
@@ -38,32 +38,70 @@ _UNITS = ("s", "ms", "us", "ns")
 _ZONE_MODULES = ("datetime", "zoneinfo", "pytz", "dateutil")
 _MANY_OBJECTS = 10_000
 _NAT = "NaT"
+_MOST_SPARSE_FIELDS = 2000
+_MIXED = "The result has both rows and pairs. Emit only dicts, or only pairs."
 _NEAR_YEARS, _DAYS_IN_NANOSECONDS = range(1678, 2262), 106_000  # what 64 bits of nanoseconds hold
 
 
 def refusal(pairs: pl.DataFrame, role: str) -> Refuse:
     def refuse(row: int, reason: str) -> TaskFailed:
         pair = columns.decode_pairs(pairs.slice(row, 1))[0]
-        return TaskFailed(Failure(f"{reason}\nThe pair is {brief(pair)}.", role, pair=freeze(pair)))
+        shown = f"row is {brief(pair[1])}" if are_rows(pairs) else f"pair is {brief(pair)}"
+        return TaskFailed(Failure(f"{reason}\nThe {shown}.", role, pair=freeze(pair)))
 
     return refuse
 
 
+def are_rows(pairs: pl.DataFrame) -> bool:
+    return pairs["key"].dtype == columns.ROW_KEYS
+
+
+def named(table: pl.DataFrame) -> Iterator[tuple[str, pl.Series]]:
+    """Its columns, which lose their names: Polars would take one such as "^a$" for a pattern."""
+    return ((column.name, column.alias("")) for column in table)
+
+
 def to_table(pairs: pl.DataFrame, schema: Schema | None) -> pl.DataFrame:
-    """One column for each name, in the encoding of `columns`."""
+    """One column for each name, in the encoding of `columns`. Without a schema, rows bring theirs."""
+    if are_rows(pairs):
+        fields = row_fields(pairs, schema.names if schema else None)
+        if schema and fields:
+            return typed_table(list(fields.values()), schema, refusal(pairs, "schema"))
+        return pl.DataFrame(fields, height=pairs.height)
+    if columns.mixes_rows_and_pairs(pairs["key"]):
+        raise TaskFailed(Failure(_MIXED))
     if schema is None:
         return pairs if pairs.width == 2 else pairs.select("key", "value")
     refuse = refusal(pairs, "schema")
-    fields = [pairs["key"], pairs["value"]]
+    items = [pairs["key"], pairs["value"]]
     if len(schema.names) != 2:
-        fields = _spread_columns(fields[0], fields[1], schema) or _spread_rows(pairs, schema, refuse)
-    return typed_table(fields, schema, refuse)
+        items = _spread_columns(items[0], items[1], schema) or _spread_rows(pairs, schema, refuse)
+    return typed_table(items, schema, refuse)
+
+
+def row_fields(rows: pl.DataFrame, names: Sequence[str] | None) -> dict[str, pl.Series]:
+    """Those named, or else all as first seen. A field is null in the rows that lack it."""
+    if found := columns.Dicts.of(rows["value"]):
+        absent = columns.nulls(rows.height)
+        return {name: found.fields.get(name, absent) for name in (found.names() if names is None else names)}
+    records = columns.decode(rows["value"])
+    if names is None:
+        names = list(dict.fromkeys(chain.from_iterable(records)))
+        if names and not columns.can_name_fields(names):
+            row = next(
+                row for row, one in enumerate(records) if one and not columns.can_name_fields(list(one))
+            )
+            raise refusal(rows, "")(row, "The names of a row's fields must be plain text.")
+        if len(names) > _MOST_SPARSE_FIELDS and len(names) * len(records) > 4 * sum(map(len, records)):
+            reason = f"The rows have over {_MOST_SPARSE_FIELDS:,} different fields, of which each has few."
+            raise refusal(rows, "")(0, f"{reason} Put such a dict in a field, or pick fields with a schema.")
+    return {name: columns.encode_nested([record.get(name) for record in records]) for name in names}
 
 
 def typed_table(fields: Sequence[pl.Series], schema: Schema, refuse: Refuse) -> pl.DataFrame:
     return pl.DataFrame(
         {
-            name: _converted(field, name, kind, refuse) if kind else field
+            name: _converted(field.alias(""), name, kind, refuse) if kind else field
             for field, name, kind in zip(fields, schema.names, schema.types, strict=True)
         }
     )
@@ -164,9 +202,52 @@ _time = cache(_Time)
 Kind = type | _Time | str
 """A type that has a native dtype, a `_Time`, NaT, or `object` for all else."""
 
-ColumnKinds = frozenset[tuple[str, Kind]]
-"""Each column's name, with each kind of value in it."""
 
+@dataclass(frozen=True)
+class ColumnKinds:
+    """What some rows of a result hold: their columns as first seen, each with the kinds of its values."""
+
+    by_name: Mapping[str, frozenset[Kind]] = field(default_factory=dict)
+    are_rows: bool | None = None  # until there are any
+
+    def extended(self, pairs: pl.DataFrame, schema: Schema | None) -> ColumnKinds:
+        """With these after them. A pair that does not fit the schema fails the job here."""
+        by_name = {  # once a column holds objects, no value matters
+            name: self[name] if object in self[name] else frozenset(kinds_in(column))
+            for name, column in named(to_table(pairs, schema))
+        }
+        return self | ColumnKinds(by_name, are_rows(pairs)) if pairs.height else self
+
+    def __or__(self, later: ColumnKinds) -> ColumnKinds:
+        if self.are_rows is None or later.are_rows is None:
+            return later if self.are_rows is None else self
+        if self.are_rows != later.are_rows:
+            raise TaskFailed(Failure(_MIXED))
+        absent, names = frozenset[Kind]({NoneType}), {**self.by_name, **later.by_name}
+        by_name = {name: self.by_name.get(name, absent) | later.by_name.get(name, absent) for name in names}
+        return ColumnKinds(by_name, self.are_rows)
+
+    def __getitem__(self, name: str) -> frozenset[Kind]:
+        return self.by_name.get(name, frozenset())
+
+    def schema(self, declared: Schema | None) -> Schema | None:
+        """The columns of the result, unless they are just `key` and `value`."""
+        return declared or (Schema.untyped(self.by_name) if self.are_rows else None)
+
+    @property
+    def are_plain(self) -> bool:
+        """Whether each column is known to hold one of the plain types, and perhaps `None`."""
+        present = [kinds - {NoneType} for kinds in self.by_name.values()]
+        return bool(present) and all(len(kinds) <= 1 and kinds <= columns.PLAIN.keys() for kinds in present)
+
+    def has_gaps(self, name: str) -> bool:
+        return NoneType in self[name]
+
+    def has_values(self, name: str) -> bool:
+        return bool(self[name] - {NoneType, _NAT})
+
+
+UNSEEN = ColumnKinds()
 _DECLARED_TIMES = {"datetime": _Time("datetime64"), "timedelta": _Time("timedelta64")}
 
 
@@ -256,42 +337,35 @@ def _time_dtype(times: list[_Time], declared: bool) -> Any:
 
 
 def to_pandas(
-    tables: Iterable[pl.DataFrame], schema: Schema | None, kinds: ColumnKinds | None = None
+    tables: Iterable[pl.DataFrame], schema: Schema | None, kinds: ColumnKinds = UNSEEN
 ) -> pd.DataFrame:
     """`kinds` are those of the whole result, if the tables are only a part of it."""
     import pandas as pd
 
-    schema = schema or PAIR
-    filled = [table for table in tables if table.height]
+    filled = [(dict(named(table)), table.height) for table in tables if table.height]
+    schema = kinds.schema(schema) or (
+        Schema.untyped({name: None for table, _ in filled for name in table}) if filled else PAIR
+    )
     fields = {
-        name: _series([table[name] for table in filled], declared, kinds and kinds_under(name, kinds))
+        name: to_series(
+            [table[name] if name in table else columns.nulls(height) for table, height in filled],
+            declared,
+            kinds[name],
+        )
         for name, declared in zip(schema.names, schema.types, strict=True)
     }
-    return pd.DataFrame(fields, copy=False)
+    return pd.DataFrame(fields, pd.RangeIndex(sum(height for _, height in filled)), copy=False)
 
 
-def are_plain(kinds: ColumnKinds) -> bool:
-    """Whether each column is known to hold one of the plain types, and perhaps `None`."""
-    present = [(name, kind) for name, kind in kinds if kind is not NoneType]
-    is_single = len(present) == len(dict(present))
-    return bool(kinds) and is_single and all(kind in columns.PLAIN for _, kind in present)
-
-
-def has_values(name: str, kinds: ColumnKinds) -> bool:
-    return bool(kinds_under(name, kinds) - {NoneType, _NAT})
-
-
-def kinds_under(name: str, kinds: ColumnKinds) -> frozenset[Kind]:
-    return frozenset(kind for column, kind in kinds if column == name)
-
-
-def _series(parts: list[pl.Series], declared: FieldType | None, kinds: Set[Any] | None) -> pd.Series[Any]:
+def to_series(
+    parts: list[pl.Series], declared: FieldType | None, kinds: Set[Any] = frozenset()
+) -> pd.Series[Any]:
     import pandas as pd
 
     stored = {part.dtype for part in parts} - {pl.Null()}
     if len(stored) <= 1 and not any(dtype.is_nested() for dtype in stored):
         common = stored.pop() if stored else pl.Null()
-        column = pl.concat([part.cast(common) for part in parts] or [pl.Series(dtype=common)])
+        column = pl.concat([part.alias("").cast(common) for part in parts] or [pl.Series(dtype=common)])
         dtype = dtype_of(kinds or kinds_in(column), declared)
         if common != pl.Null and not _is_object(dtype):
             return _from_column(column, dtype)

@@ -2,51 +2,47 @@
 
 from __future__ import annotations
 
-import datetime as dt
 import io
-import json
-import re
 from collections.abc import Callable, Sequence
-from decimal import Decimal
 from typing import Any
 
+import numpy as np
 import polars as pl
 
 from mr_magics.core import columns
-from mr_magics.core.text import repeated
-from mr_magics.formats.records import as_dicts
 from mr_magics.formats.schema.fields import Schema
-from mr_magics.formats.schema.table import Refuse, key_items, refusal, to_table
-from mr_magics.formats.schema.values import are_builtin, is_missing, simpler, text_of, whole_arrays
+from mr_magics.formats.schema.table import Refuse, are_rows, key_items, named, refusal, to_table
+from mr_magics.formats.schema.values import are_builtin, is_missing, text_of, whole_arrays
 
 LINE = "line"
 """A third column, in which an MRJob's pairs bring the bytes that its protocol wrote."""
 
-_NAME_OF_NO_TEXT = re.compile(r'"(?:[-0-9][-+.0-9eInfity]*|true|false|null|NaN|Infinity)":')
+ROWS_ARE_NO_TEXT = (
+    "Text output has no columns for rows. Give --output-format csv, jsonl or parquet (format=), "
+    "or end the folder's name in .csv, .jsonl or .parquet."
+)
 _OTHER_FORMATS = "Write --output-format jsonl or parquet, which can hold it."
 
 
-def _prints_as_python(floats: pl.Series) -> pl.Series:
-    """Polars and Python agree on floats that need no exponent."""
-    return floats.abs().is_between(1e-4, 1e15) | (floats == 0)
+def odd_floats(floats: pl.Series) -> pl.Series:
+    """The rows of those that Polars spells otherwise than Python: they need an exponent, or are no number."""
+    size = np.abs(floats.fill_null(0).to_numpy())
+    return pl.Series(np.flatnonzero(~((size <= 1e15) & ((size >= 1e-4) | (size == 0)))))
 
 
-def _column_text(column: pl.Series) -> pl.Series | None:
+def printable(column: pl.Series) -> pl.Series | None:
+    """A column that Polars prints as Python prints this one's values, if its dtype allows."""
     if column.dtype == pl.Boolean:
-        text = column.cast(pl.String).str.to_titlecase()
-    elif column.dtype in (pl.String, pl.Int64, pl.Float64, pl.Null):
-        text = column.cast(pl.String)
-    else:
-        return None
-    if column.dtype == pl.Float64 and len(odd := (~_prints_as_python(column)).arg_true()):
-        text = text.scatter(odd, list(map(str, column.gather(odd))))
-    return text.fill_null("None")
+        return pl.Series(["False", "True"]).gather(column.cast(pl.UInt32))
+    if column.dtype == pl.Float64 and len(odd := odd_floats(column)):
+        return column.cast(pl.String).scatter(odd, list(map(str, column.gather(odd))))
+    return column if column.dtype in (pl.String, pl.Int64, pl.Float64, pl.Null) else None
 
 
 def _text_fields(table: pl.DataFrame, spread: bool) -> list[pl.Series] | None:
-    """The text of each field, if every row has the same number of them and none can be refused."""
+    """The text of each field, if every row has the same number of them."""
     items: list[pl.Series] = []
-    for column in table:
+    for _, column in named(table):
         if spread and column.has_nulls():
             if column.null_count() < len(column):
                 return None
@@ -55,19 +51,25 @@ def _text_fields(table: pl.DataFrame, spread: bool) -> list[pl.Series] | None:
     if not items or (not spread and items[-1].has_nulls()):
         return None
     fields = []
-    for place, item in enumerate(items, 1):
-        forbidden = "[\n\r]" if place == len(items) else "[\t\n\r]"
-        if item.dtype == pl.String and item.str.contains(forbidden).any():
+    for item in items:
+        if (text := printable(item)) is None:
             return None
-        if (text := _column_text(item)) is None:
-            return None
-        fields.append(text)
+        fields.append(text.cast(pl.String).fill_null("None") if text.has_nulls() else text)
     return fields
+
+
+def _keeps_its_fields(data: bytes, fields: Sequence[pl.Series]) -> bool:
+    """Whether the only line ends and tabs are those that were put in, but for tabs in the last field."""
+    codes, count = np.frombuffer(data, np.uint8), len(fields[0])
+    if np.count_nonzero(codes <= ord("\r")) == count * len(fields):
+        return True
+    has_tabs = any(field.dtype == pl.String and field.str.contains("\t").any() for field in fields[:-1])
+    return not has_tabs and b"\r" not in data and data.count(b"\n") == count
 
 
 def _text_rows(pairs: pl.DataFrame, table: pl.DataFrame, keeps_keys: bool) -> tuple[list[Any], bool]:
     """The items of each line, and whether `str` is right for them all."""
-    fields, is_builtin = list(map(columns.decode, table)), True
+    fields, is_builtin = [columns.decode(column) for _, column in named(table)], True
     for column, values in zip(table, fields, strict=True):
         if column.dtype.is_nested() and not are_builtin(values):
             values[:], is_builtin = (_without_gaps(value, table.width == 2) for value in values), False
@@ -110,10 +112,10 @@ def _text_line(items: Sequence[Any], spell: Callable[[Any], str], row: int, refu
         raise refuse(row, reason) from None
 
 
-def _joined(fields: Sequence[pl.Series], separator: str) -> bytes:
+def delimited(fields: Sequence[pl.Series], **dialect: Any) -> bytes:
     buffer = io.BytesIO()
     frame = pl.DataFrame({str(place): field for place, field in enumerate(fields)})
-    frame.write_csv(buffer, include_header=False, separator=separator, quote_style="never")
+    frame.write_csv(buffer, include_header=False, **dialect)
     return buffer.getvalue()
 
 
@@ -122,12 +124,16 @@ def text_lines(pairs: pl.DataFrame, schema: Schema | None, keeps_keys: bool = Fa
 
     With `keeps_keys` a `None` key is written, so that the value stays in its column.
     """
+    if are_rows(pairs):
+        raise refusal(pairs, "writer")(0, ROWS_ARE_NO_TEXT)
     if LINE in pairs.columns:
         return b"\n".join([*pairs[LINE].to_list(), b""])
     table = to_table(pairs, schema)
     has_gaps = keeps_keys and table.width == 2 and table.to_series(0).has_nulls()
     if not has_gaps and (fields := _text_fields(table, spread=table.width == 2)):
-        return _joined(fields, "\t")
+        data = delimited(fields, separator="\t", quote_style="never")
+        if _keeps_its_fields(data, fields):
+            return data
     refuse = refusal(pairs, "writer")
     rows, is_builtin = _text_rows(pairs, table, keeps_keys)
     spell = str if is_builtin else text_of
@@ -147,41 +153,3 @@ def raw_lines(pairs: pl.DataFrame, separator: bytes) -> bytes:
         for pair in columns.decode_pairs(pairs)
     )
     return b"".join(separator.join(parts) + b"\n" for parts in rows if parts)
-
-
-def _as_json(value: Any) -> Any:
-    if isinstance(value, dt.date | dt.time) and not is_missing(value):
-        return value.isoformat()
-    return str(value) if isinstance(value, Decimal) else simpler(value)
-
-
-def _distinct_names(fields: list[tuple[str, Any]]) -> None:
-    if (twice := repeated(name for name, _ in fields)) is not None:
-        raise ValueError(f"two keys of a dict are both written as {twice!r}")
-
-
-def _is_plain_json(column: pl.Series) -> bool:
-    if column.dtype == pl.Float64:
-        return _prints_as_python(column).all()
-    return column.dtype in (pl.String, pl.Int64, pl.Boolean, pl.Null)
-
-
-def json_lines(pairs: pl.DataFrame, schema: Schema | None) -> bytes:
-    """One object for each pair, with the schema's names."""
-    table = to_table(pairs, schema)
-    if all(map(_is_plain_json, table)):
-        buffer = io.BytesIO()
-        table.write_ndjson(buffer)
-        return buffer.getvalue()
-    dump = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), default=_as_json).encode
-    lines = []
-    for row, record in enumerate(as_dicts(table.columns, list(map(columns.decode, table)), table.height)):
-        try:
-            lines.append(line := dump(record))
-            if line.find("{", 1) > 0 and _NAME_OF_NO_TEXT.search(line):
-                json.loads(line, object_pairs_hook=_distinct_names)
-        except (TypeError, ValueError, RecursionError) as error:
-            reason = f"JSON cannot hold this pair: {error}. Emit numbers, text, lists and dicts."
-            raise refusal(pairs, "writer")(row, reason) from None
-    # Python's escape for a lone surrogate is also JSON's.
-    return ("\n".join(lines) + "\n").encode("utf-8", "backslashreplace")

@@ -15,6 +15,7 @@ from mr_magics.languages.scripts import with_options
 from mr_magics.programs.calls import Function
 from mr_magics.programs.combiner_check import CombinerCheck
 from mr_magics.programs.interpreted import (
+    BatchMapper,
     Interpreted,
     PythonCombiner,
     PythonFunctions,
@@ -22,7 +23,7 @@ from mr_magics.programs.interpreted import (
     PythonReducer,
 )
 from mr_magics.programs.program import Mapper, Programs, Reducer
-from mr_magics.step import Step
+from mr_magics.step import BATCH_SIZE, Step
 
 
 def python_step(step: Step, settings: Settings) -> BuiltStep:
@@ -54,6 +55,12 @@ def python_step(step: Step, settings: Settings) -> BuiltStep:
 def _mapper(step: Step, is_needed: bool) -> Mapper | None:
     """The grouped shuffle needs one to pack the records for it."""
     has_hooks = step.mapper_init or step.mapper_final
+    if step.batch_mapper:
+        in_batches = BatchMapper(
+            step.batch_mapper, step.batch_size or BATCH_SIZE, step.mapper_init, step.mapper_final
+        )
+        in_batches.per_split |= step.state == "split"
+        return in_batches
     if step.mapper is None and not (has_hooks or is_needed):
         return None
     mapper = PythonMapper(

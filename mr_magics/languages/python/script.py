@@ -47,6 +47,11 @@ def steps_defined(source: str, namespace: Mapping[str, Any], options: Step) -> l
     defined = {name: namespace[name] for name in bound if name in namespace}
     steps = _steps_in(defined, ast.parse(source))
     shared = Step(**{name: getattr(options, name) for name in _FOR_EVERY_STEP})
+    if options.batch_size and any(step.batch_mapper for step in steps):
+        steps = [
+            replace(step, batch_size=options.batch_size) if step.batch_mapper else step for step in steps
+        ]
+        options = replace(options, batch_size=None)
     return [*(step.with_options_of(shared) for step in steps[:-1]), steps[-1].with_options_of(options)]
 
 
@@ -91,7 +96,9 @@ def _names_used(tree: ast.Module) -> set[str]:
 
 def _refuse_unused_functions(tree: ast.Module, functions: Mapping[str, Any]) -> None:
     used = _names_used(tree)
-    missing = [role for role in ROLES if role not in functions]
+    mappers = ("mapper", "batch_mapper")
+    taken = {*functions, *(mappers if functions.keys() & mappers else ())}
+    missing = [role for role in ROLES if role not in taken]
     for name in (name for name in _function_names(tree) if name not in used and name not in ROLES):
         meant = _role_meant(name, missing) or next((r for r in ("mapper", "reducer") if r in missing), None)
         if meant:

@@ -9,18 +9,19 @@ from typing import TYPE_CHECKING, Any
 
 from IPython.display import display
 
-from mr_magics.core.errors import JobFailed, UsageError, shown_as
+from mr_magics.core.errors import UsageError, shown_as
 from mr_magics.display import chart
 from mr_magics.job import Job
 from mr_magics.languages.javascript.build import JavaScript
 from mr_magics.languages.mrjob.importing import stand_ins_for
 from mr_magics.languages.python.script import steps_defined
 from mr_magics.magics.line import as_text
-from mr_magics.magics.mapreduce.options import READING, spelled
+from mr_magics.magics.mapreduce.options import READING, RECORDS, spelled
 from mr_magics.magics.mapreduce.request import Request
 from mr_magics.magics.tracebacks import users_frames_only
-from mr_magics.pipeline import Pipeline, from_
+from mr_magics.pipeline import Explanation, from_
 from mr_magics.step import Step
+from mr_magics.trace import Trace
 
 if TYPE_CHECKING:
     from IPython.core.interactiveshell import InteractiveShell
@@ -28,8 +29,9 @@ if TYPE_CHECKING:
 
 _NOT_FOR_JAVA = (
     *READING,
-    *("reducers", "sort_values", "state", "skip_bad_records", "files", "args"),
-    *("output_format", "compression", "trace", "explain"),
+    *RECORDS,
+    *("reducers", "sort_values", "state", "skip_bad_records", "files", "args", "batch_size"),
+    *("output_format", "compression", "partition_by", "append", "trace", "explain"),
 )
 
 
@@ -51,34 +53,31 @@ def run_mapreduce(shell: InteractiveShell, request: Request, body: str | None, c
             with users_frames_only(shell):
                 value = pipeline.trace(request.traced)
         else:
-            value = _value_of(_run(pipeline, given, cell), given)
-    if "into" in given:
-        shell.user_ns[given["into"]] = value
-    if "chart" in given and not given.keys() & {"explain", "trace"}:
+            value = _value_of(request.run(pipeline, cell), given)
+    dry_run = next((name for name in ("explain", "trace") if name in given), None)
+    if name := given.get("into"):
+        if dry_run and not isinstance(shell.user_ns.get(name, value), Trace | Explanation):
+            print(f"{name} is left as it is: --into takes effect without {spelled(dry_run)}")
+        else:
+            shell.user_ns[name] = value
+    if "chart" in given and not dry_run:
         frame = value.df if isinstance(value, Job) else value
-        display(getattr(chart, given["chart"])(frame, **request.chart_options()))
+        try:
+            figure = getattr(chart, given["chart"])(frame, **request.chart_options())
+        except UsageError:
+            display(value)  # the job has run, and its result is not the mistake
+            raise
+        display(figure)
     return value
 
 
 def _steps(shell: InteractiveShell, request: Request, body: str | None) -> list[Step]:
     options = request.options
     if body is None:
-        if "script" in request.given:
-            return [replace(options, script=request.given["script"])]
-        if not all(isinstance(given, Pipeline | Job) for given in request.inputs):
-            raise UsageError("name the job with --script FILE, or write it in a cell under %%mapreduce")
-        return [] if options == Step() else [options]
+        return request.steps_without_a_cell()
     if request.language == "js":
         return [replace(options, script=JavaScript(body, name="<cell>"))]
     return steps_defined(run_body(shell, body), shell.user_ns, options)
-
-
-def _run(pipeline: Pipeline, given: dict[str, Any], cell: str | None) -> Job:
-    how: dict[str, Any] = {"name": given.get("name"), "wait": "background" not in given, "source": cell}
-    if "output" not in given:
-        return pipeline.run(**how)
-    writing = given.get("output_format"), given.get("compression"), "overwrite" in given
-    return pipeline.to(given["output"], *writing, **how)
 
 
 def _run_java(request: Request, source: str, cell: str | None) -> Job:
@@ -111,8 +110,6 @@ def _run_java(request: Request, source: str, cell: str | None) -> Job:
 def _value_of(job: Job, given: dict[str, Any]) -> Any:
     if "background" in given:
         return job
-    if job.state == "killed":
-        raise JobFailed(f"{job.id} was killed", job=job)
     return job if "output" in given else job.df
 
 

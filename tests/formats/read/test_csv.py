@@ -232,3 +232,22 @@ def test_skipped_rows_keep_their_numbers(split_size, either_parser):
     found = read(file, format="csv", task=task, split_size=split_size)
     assert found == [(0, {"a": "1", "b": "2"}, 2), (4, {"a": "7", "b": "8"}, 6)]
     assert [bad.load_pair() for bad in task.bad_records] == [(1, "3"), (2, '"4"x,5'), (3, b"\xff,6")]
+
+
+@pytest.mark.parametrize("quoting", [csv.QUOTE_MINIMAL, csv.QUOTE_ALL])
+def test_backslash_escapes_at_every_split_size(quoting):
+    rng, text = random.Random(quoting), io.StringIO()
+    rows = [
+        [str(n), *("".join(rng.choices('a,"\\\né', k=rng.randrange(5))) for _ in "ab")] for n in range(40)
+    ]
+    csv.writer(text, escapechar="\\", doublequote=False, quoting=quoting).writerows([["n", "a", "b"], *rows])
+    file = saved(text.getvalue())
+    for size in (7, 50, 10_000):
+        found = values(file, escape="\\", split_size=size, task=small_batches(16))
+        assert [list(row.values()) for row in found] == rows
+
+
+def test_a_backslash_that_escapes_nothing_is_kept():
+    file = saved('path,note\nC:\\new,"a \\"b\\" ""c"""\n' + "x,y\n" * 5000)
+    assert values(file, escape="backslash")[0] == {"path": "C:\\new", "note": 'a "b" "c"'}
+    assert "--escape backslash" in failure(file, format="csv").reason

@@ -18,7 +18,7 @@ import pytest
 
 from mr_magics.core import columns
 from mr_magics.core.errors import TaskFailed, UsageError
-from mr_magics.formats.read.output import read_output
+from mr_magics.formats.load.folder import read_output
 from mr_magics.formats.schema.fields import parse_schema
 from mr_magics.formats.schema.table import to_pandas, to_table
 from mr_magics.formats.write.parts import WriteOptions, write_part
@@ -337,7 +337,7 @@ def test_a_line_that_does_not_fit_is_named(content, message):
 
 
 @pytest.mark.parametrize(
-    "options", [{"format": "csv"}, {"compression": "zip"}, {"format": "parquet", "compression": "xz"}]
+    "options", [{"format": "orc"}, {"compression": "zip"}, {"format": "parquet", "compression": "xz"}]
 )
 def test_bad_options_are_refused(options):
     with pytest.raises(UsageError, match="hoose from"):

@@ -42,7 +42,7 @@ def test_only_what_the_body_binds_counts(shell):
 def test_steps_jobs_pipelines_and_frames(shell):
     job = shell.value("%%mapreduce words -o out --reducers 2 --into job" + WORD_COUNT)
     assert job is shell.names["job"] is mr.last_job()
-    assert sorted(path.name for path in Path("out").iterdir()) == ["_SUCCESS", "part-00000", "part-00001"]
+    assert sorted(path.name for path in Path("out").glob("[!.]*")) == ["_SUCCESS", "part-00000", "part-00001"]
     steps = """
 import mr_magics as mr
 steps = [mr.Step(mapper=lambda word, n: [(len(word), n)]), mr.Step(reducer=reducer)]"""
@@ -121,7 +121,7 @@ if __name__ == "__main__":
         ("words --chart donut", "bar, barh, line, pie"),
         ("words --into 2x", "name of a variable"),
         ("words --overwrite", "needs --output"),
-        ("words -o out --output-format xml", "text, jsonl, parquet"),
+        ("words -o out --output-format xml", "text, csv, jsonl, parquet"),
         ("words -D flag", "name=value"),
         ("words --lang cobol", "python, js, java"),
         ("words --lang java --trace", "does not apply to Java"),
@@ -272,7 +272,6 @@ def test_a_function_that_would_never_be_called_is_refused(shell, extra, advice):
 @pytest.mark.parametrize(
     "setting",
     [
-        "textinputformat.record.delimiter=;",
         "mapred.textoutputformat.separator=,",
         "mapreduce.output.fileoutputformat.compress=true",
         "mapreduce.partition.keycomparator.options=-nr",

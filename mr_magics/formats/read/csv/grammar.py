@@ -6,7 +6,7 @@ import importlib.util
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from types import ModuleType
 from typing import Any
 
@@ -43,10 +43,19 @@ class Grammar:
     quoted: bool
     padded: bool = False  # spaces before a field belong to the separator
     one_column: bool = False  # "" is then how a row with an empty value is written
+    escape: str | None = None  # before a quote, a delimiter or itself; before all else it is ordinary
 
     @cached_property
     def _gap(self) -> str:
         return f"\\U{ord(self.delimiter):08x}"
+
+    @cached_property
+    def _escaped(self) -> str:
+        escape = f"\\U{ord(self.escape or ' '):08x}"
+        return f'{escape}[{escape}"{self._gap}]'
+
+    def has_escapes(self, lines: Lines) -> bool:
+        return bool(self.escape and self.escape.encode() in lines.data)
 
     @cached_property
     def empty_row(self) -> re.Pattern[str]:
@@ -70,10 +79,12 @@ class Grammar:
         """Which lines start a record, and whether the last ends inside quotes, given how the first begins."""
         if (are_rows and not inside) or not self.quoted or b'"' not in lines.data:
             return np.full(lines.count, not inside), inside
-        opens = lines.legible.str.contains(self._ends_in_quotes)
+        texts = lines.legible
+        texts = texts.str.replace_all(self._escaped, "\0") if self.has_escapes(lines) else texts
+        opens = texts.str.contains(self._ends_in_quotes)
         if not inside and not opens.any():
             return np.full(lines.count, True), False
-        stays = ('"' + lines.legible).str.contains(self._ends_in_quotes)
+        stays = ('"' + texts).str.contains(self._ends_in_quotes)
         states = _states(inside, opens.to_numpy(), stays.to_numpy())
         return ~states[:-1], bool(states[-1])
 
@@ -81,14 +92,20 @@ class Grammar:
         """Whether each line is known to be one regular row that is not empty."""
         if not scanner or self.padded or not self.delimiter.isascii() or not lines.is_utf8:
             return False
+        if self.has_escapes(lines):
+            return False
         return scanner.are_rows(lines.data, self.delimiter, self.quoted, width)
 
     def filled(self, records: pl.Series) -> pl.Series:
         return ~records.str.contains(self.empty_row.pattern)
 
     def parser(self, texts: Iterable[str], strict: bool = True) -> Any:
+        if self.escape:  # Python would drop the backslash of C:\new
+            escapes = re.compile(f"({self._escaped})|{re.escape(self.escape)}")
+            texts = map(partial(escapes.sub, lambda found: found[1] or found[0] * 2), texts)
         return _csv.reader(
             texts,
+            escapechar=self.escape,
             delimiter=self.delimiter,
             quoting=_csv.QUOTE_MINIMAL if self.quoted else _csv.QUOTE_NONE,
             skipinitialspace=self.padded,

@@ -245,7 +245,7 @@ class _Sample:
             )
 
     def _reading(self, separator: str, padded: bool = False) -> _Reading:
-        grammar = Grammar(separator, self.quoted, padded)
+        grammar = Grammar(separator, self.quoted, padded, escape=self.options.escape)
         rows: list[_Row] = []
         parser, first = grammar.parser(self.lines, strict=False), 0  # the sample may end inside quotes
         for fields in parser:

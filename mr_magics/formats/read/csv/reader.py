@@ -123,7 +123,8 @@ def _blocks(reader: ChunkReader, layout: Layout) -> Iterator[_Block]:
         # Never skipped as one bad record: it has swallowed the rest of the file.
         raise source.fail(
             "A quote opens a field in this row and is never closed. Close it; or, if quotes are ordinary "
-            f"characters here, give --format tsv --delimiter {grammar.delimiter!r}.",
+            f"characters here, give --format tsv --delimiter {grammar.delimiter!r}; "
+            'if the file writes them as \\", give --escape backslash.',
             unfinished[0].line(0),
         )
 
@@ -142,7 +143,7 @@ class _Parser:
         lines, grammar = block.chunk.lines, self.grammar
         if len(lines.data) < SMALL or not 0 < self.width <= _WIDEST_PATTERN:
             return None
-        if grammar.padded or not grammar.delimiter.isascii():
+        if grammar.padded or not grammar.delimiter.isascii() or grammar.has_escapes(lines):
             return None
         if not (lines.is_utf8 or (lines.errors == "strict" and lines.decodes())):
             return None
@@ -234,7 +235,8 @@ class _Parser:
 
 
 _STRAY_QUOTE = (
-    'The row has text after a closing quote. Inside quotes, write a quote as ""; '
+    'The row has text after a closing quote. Inside quotes, write a quote as "", or for \\" give '
+    "--escape backslash; "
     "if quotes are ordinary characters here, give --format tsv with --delimiter."
 )
 
