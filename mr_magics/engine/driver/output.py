@@ -155,6 +155,7 @@ def _stored_schema(
             reduce(or_, (one.types.get(name, StoredType()) for one in written), StoredType())
             for name in known.names
         ),
+        checksums=tuple(checksum for one in written for checksum in one.checksums),
         has_rows=bool(result.rows.count),
         keeps_keys=options.format == "text" and keeps_keys(result.schema, result.kinds),
         parquet_types=output.earlier.parquet_types if output.earlier else _spelled(parquet or {}) or None,

@@ -23,6 +23,8 @@ from mr_magics.formats.write.parts import WriteOptions, with_folders, write_part
 from mr_magics.shuffle.buffers import FrameBuffer, Spool, slices
 from mr_magics.storage.location import Location, is_disk_full
 
+_WORTH_A_CHECKSUM = 1 << 16
+
 
 @dataclass(frozen=True)
 class Scan:
@@ -57,6 +59,7 @@ class SettleTypes:
 class Written(NamedTuple):
     staged: dict[str, str]  # the name of each file, by the partition's folder or ""
     types: dict[str, StoredType]
+    checksums: list[str]
 
 
 @dataclass(frozen=True)
@@ -74,20 +77,22 @@ class Write:
 
     def run(self, attempt: WorkerAttempt) -> Written:
         attempt.load_code()
-        task, options, written = attempt.task(self.step), self.options, Written({}, {})
+        task, options, written = attempt.task(self.step), self.options, Written({}, {}, [])
         frames = self._noting_types(_Watched(self.rows, attempt, task), written.types)
         for folder, rows in self._partitions(frames, task) if options.partition_by else [("", frames)]:
             staged = self.folder / f"attempt-{attempt.id}-{len(written.staged)}"
             try:
                 with staged.open("wb") as stream:
-                    write_part(
+                    checksum = write_part(
                         rows, stream, options, options.stored_columns(self.schema), self.kinds, self.types
                     )
             except OSError as error:
                 if not is_disk_full(error):
                     raise
                 raise task.fail(Failure("the disk of the output folder is full", "writer")) from None
-            task.counters[counters.BYTES_WRITTEN] += staged.size()
+            task.counters[counters.BYTES_WRITTEN] += (size := staged.size())
+            if checksum and size > _WORTH_A_CHECKSUM:
+                written.checksums.append(checksum)
             written.staged[folder] = staged.name
             task.check()
         return written
@@ -131,8 +136,17 @@ class _Watched:
     task: TaskContext
 
     def __iter__(self) -> Iterator[pl.DataFrame]:
-        self.attempt.bytes_done = 0
+        """Neighbours of one kind come as one frame, since each frame has a price."""
+        self.attempt.bytes_done = size = 0
+        waiting: list[pl.DataFrame] = []
         for frame in self.rows:
             self.task.check()
-            yield frame
-            self.attempt.bytes_done += columns.size_of(frame)
+            if waiting and (size >= 2 * self.task.limits.chunk or frame.schema != waiting[0].schema):
+                yield columns.concat(waiting)
+                self.attempt.bytes_done += size
+                waiting, size = [], 0
+            waiting.append(frame)
+            size += columns.size_of(frame)
+        if waiting:
+            yield columns.concat(waiting)
+            self.attempt.bytes_done += size

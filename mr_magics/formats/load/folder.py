@@ -15,6 +15,7 @@ from itertools import islice
 from typing import TYPE_CHECKING, Any
 
 import polars as pl
+from xxhash import xxh3_64_hexdigest
 
 from mr_magics.core import columns
 from mr_magics.core.batch import Batch
@@ -38,7 +39,7 @@ from mr_magics.formats.read.jsonl import JsonBatch
 from mr_magics.formats.read.options import BY_SUFFIX, DELIMITED, ReadOptions
 from mr_magics.formats.read.source import Source
 from mr_magics.formats.read.text import LineBatch
-from mr_magics.formats.schema.fields import PAIR, FieldType, Schema, parse_schema
+from mr_magics.formats.schema.fields import CONTAINERS, PAIR, FieldType, Schema, parse_schema
 from mr_magics.formats.schema.stored import StoredSchema, stored_schemas
 from mr_magics.formats.schema.table import Refuse, named, to_series, to_table
 from mr_magics.storage.location import CONCURRENT_REQUESTS, InputFile
@@ -48,6 +49,7 @@ if TYPE_CHECKING:
 
 _LARGEST_WHOLE = 1 << 30  # bytes that are parsed at once
 _SMALL_FILE = 8 << 20
+_UNEVEN = ("number", "object", *CONTAINERS)
 _BY_SUFFIX = {**BY_SUFFIX, ".json": "jsonl", ".xml": None}  # Spark calls its JSON lines .json
 
 
@@ -158,13 +160,19 @@ class _Loader:
         if format == "parquet":
             return self._of_arrow(whole.parse_parquet(data), table)
         if format == "jsonl":
-            frames = whole.parse_json_lines(data, types)
+            frames = whole.parse_json_lines(data, types, self._is_as_written(data))
             return None if frames is None else [table(dict(named(frame))) for frame in frames]
         if format == "csv":
             fields = whole.parse_csv(data, types) or whole.parse_csv(data, dict.fromkeys(types, pl.String()))
             return None if fields is None else [table(dict(zip(types, fields, strict=True)))]
         fields = self._text_at_once(data)
         return None if fields is None else [table(dict(zip(self._text_fields.names, fields, strict=True)))]
+
+    def _is_as_written(self, data: bytes) -> bool:
+        """And each column is of one type, which JSON spells in one way."""
+        if not self.stored or any(kind.name in _UNEVEN for kind in self.stored.types):
+            return False
+        return xxh3_64_hexdigest(data) in self.stored.checksums
 
     def _of_arrow(self, arrow: Any, table: Callable[..., _Table]) -> list[_Table] | None:
         from mr_magics.formats.read.parquet import SCHEMA_KEY

@@ -30,8 +30,13 @@ _JSON_VALUES = {  # Polars checks the syntax, but would take 1 for 1.0 or "1", a
 }
 
 
-def parse_json_lines(data: bytes, expected: Mapping[str, pl.DataType]) -> list[pl.DataFrame] | None:
-    """Flat objects whose fields keep one order and one type. The first lines show those, with `expected`."""
+def parse_json_lines(
+    data: bytes, expected: Mapping[str, pl.DataType], is_sure: bool
+) -> list[pl.DataFrame] | None:
+    """Flat objects whose fields keep one order and one type.
+
+    The first lines show those, with `expected`. Unless that `is_sure`, a pattern checks every line.
+    """
     try:
         lines = data[: data.find(b"\n", _JSON_SAMPLE) + 1 or len(data)].splitlines()
         records = [json.loads(line.decode()) for line in lines]
@@ -46,6 +51,8 @@ def parse_json_lines(data: bytes, expected: Mapping[str, pl.DataType]) -> list[p
         return None
     members = (f"(?:{_json_name(name)} ?: ?(?:{_JSON_VALUES[types[name]]}|null)(?:, ?)?)?" for name in order)
     pattern = rf"\A(?:\{{{''.join(members)}\}}(?:\r?\n|\z))*\z"
+    if is_sure and types == expected and b"\\ud" not in data:
+        pattern = ""
     cuts = {0, len(data), *(data.find(b"\n", at) + 1 for at in range(_JSON_BLOCK, len(data), _JSON_BLOCK))}
     with ThreadPoolExecutor(pl.thread_pool_size()) as pool:
         tables = list(pool.map(partial(_json_block, data, pattern, types), pairwise(sorted(cuts))))
@@ -64,7 +71,7 @@ def _json_block(
 ) -> pl.DataFrame | None:
     block = data[slice(*span)]
     with suppress(pl.exceptions.PolarsError):
-        if pl.select(pl.lit(block).cast(pl.String).str.contains(pattern)).item():
+        if not pattern or pl.select(pl.lit(block).cast(pl.String).str.contains(pattern)).item():
             return pl.read_ndjson(block, schema=types)
     return None
 

@@ -115,6 +115,7 @@ class StoredSchema:
     has_rows: bool = False
     keeps_keys: bool = False  # text spells out a missing key
     parquet_types: str | None = None
+    checksums: tuple[str, ...] = ()  # of parts of JSON lines; one that matches is known to have these types
 
     @property
     def schema(self) -> Schema:
@@ -166,7 +167,7 @@ class StoredSchema:
         declared = (
             old if old == added else None for old, added in zip(self.declared, new.declared, strict=True)
         )
-        return replace(self, types=types, declared=tuple(declared))
+        return replace(self, types=types, declared=tuple(declared), checksums=self.checksums + new.checksums)
 
     @property
     def _layout(self) -> str:

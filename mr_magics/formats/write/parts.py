@@ -9,6 +9,7 @@ from functools import partial
 from typing import IO, Any
 
 import polars as pl
+from xxhash import xxh3_64
 
 from mr_magics.core import columns
 from mr_magics.core.errors import UsageError, choice, unknown_name
@@ -89,22 +90,26 @@ def write_part(
     schema: Schema | None,
     kinds: ColumnKinds = UNSEEN,
     types: dict[str, Any] | None = None,
-) -> None:
+) -> str | None:
     """`kinds` and Parquet's `types` are of the whole result, so that all its parts are written alike.
 
-    Parquet may pass over `frames` twice. The stream stays open.
+    Parquet may pass over `frames` twice. The stream stays open. For JSON lines it returns their checksum.
     """
     if options.format == "parquet":
         from mr_magics.formats.write.parquet import write_parquet
 
         write_parquet(frames, stream, options.compression or "snappy", schema, kinds, types)
-        return
+        return None
     compression = COMPRESSIONS.get(options.compression or "none")
     compressor = compression.compressor() if compression and compression.compressor else None
+    checksum = xxh3_64() if options.format == "jsonl" else None
     for data in _blocks(frames, options, schema, kinds):
+        if checksum:
+            checksum.update(data)
         stream.write(compressor.compress(data) if compressor else data)
     if compressor:
         stream.write(compressor.flush())
+    return checksum.hexdigest() if checksum else None
 
 
 def _blocks(

@@ -128,6 +128,16 @@ def test_a_part_that_was_edited_is_not_misread():
     assert mr.read("out.csv", "b, a:long").values.tolist() == [["x", 1]]
 
 
+def test_json_lines_are_checked_unless_they_are_as_written():
+    records = [{"x": n + 0.5, "s": "ab", "some": n if n < 4000 else 0.5} for n in range(5000)]
+    job = mr.from_records(records).rows().to("mixed.jsonl")
+    same(mr.read("mixed.jsonl"), job.df)
+    mr.from_records(records).rows("x, s").to("out.jsonl")
+    part = Path("out.jsonl/part-00000.jsonl")
+    part.write_text(part.read_text().replace('{"x":4999.5,"s":"ab"}', '{"x":499999,"s":1234}'))
+    assert repr(mr.read("out.jsonl").iloc[-1].tolist()) == "[499999, 1234]"
+
+
 def test_a_declared_float_is_never_rounded():
     saved("a\t9007199254740993\n", "part")
     with pytest.raises(UsageError, match="line 1: '9007199254740993' does not fit"):
