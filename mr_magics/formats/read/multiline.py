@@ -268,6 +268,7 @@ def read_by_delimiter(file_range: FileRange, source: Source) -> Iterator[Batch]:
         line_of = partial(_line_at, data, starts, lines_before, before)
         offset, before, is_first = offset + reader.stored_size(data), before + data.count(b"\n"), False
         if line_end != "\n":
+            _refuse_other_ends(data.split(mark), reader, line_of)
             records = [record.replace(line_end.encode(), b"\n") for record in data.split(mark)[: len(sizes)]]
             data, sizes = b"".join(records), np.fromiter(map(len, records), np.int64)
             starts = np.cumsum(sizes) - sizes
@@ -283,6 +284,13 @@ def _line_end_meant(reader: ChunkReader) -> str:
     head = reader.source.head.decode(reader.codec, "replace")
     ends = set(re.findall(r"\r\n|\n|\r(?=[^\n])", head))
     return ends.pop() if len(ends) == 1 else "\n"
+
+
+def _refuse_other_ends(records: list[bytes], reader: ChunkReader, line_of: LineOf) -> None:
+    as_given = str(reader.piece.options.record_delimiter).encode(reader.form[0])
+    for row in (row for row, record in enumerate(records) if as_given in record):
+        reason = "The file begins with CRLF or CR line ends, and here has the delimiter with LF. Make them alike."
+        raise reader.source.fail(reason, line_of(row))
 
 
 def _next_record(source: Source, mark: bytes, position: int, stop: int) -> int:

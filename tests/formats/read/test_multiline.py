@@ -95,6 +95,11 @@ def test_a_file_as_people_save_it_gives_the_same_records(content, encoding):
     assert found == LOG.removeprefix("preamble\n").split("\n\n")
 
 
+def test_line_ends_that_change_are_refused_where_a_delimiter_would_be_missed():
+    found = failure(saved("a\r\n\r\n" * 2000 + "b\n\nc"), record_delimiter="\n\n")
+    assert (found.line, "Make them alike" in found.reason) == (4001, True)
+
+
 def test_a_delimiter_is_not_found_inside_a_character():
     assert values(saved("ポ|a".encode("shift_jis")), record_delimiter="|", encoding="shift_jis") == [
         "ポ",
