@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import datetime as dt
 from collections.abc import Sequence
 from typing import Any
 
@@ -12,11 +13,12 @@ import polars as pl
 
 from mr_magics.compiler.native import extensions
 from mr_magics.compiler.native.lowering.types import LONGEST_TUPLE
-from mr_magics.compiler.native.memory import Runtime, address_of, padded
+from mr_magics.compiler.native.memory import Runtime, address_of, padded, readable
 from mr_magics.compiler.native.runtime import columns as loops
 from mr_magics.compiler.native.runtime import packing
 from mr_magics.compiler.native.runtime.columns import Column
 from mr_magics.core import columns
+from mr_magics.core.columns import times
 
 Words = npt.NDArray[np.int64]
 Mask = npt.NDArray[np.bool_]
@@ -34,8 +36,14 @@ _ARROW_TAGS = {
     "string": packing.TEXT,
     "large_string": packing.TEXT,
 }
+_YEAR_ONE = (times.EPOCH - dt.datetime.min) // times.MICROSECOND
+_TIMES = {  # for each tag, its column's dtype, and what packing makes of that column's 0
+    extensions.DATE: (times.DATE, times.EPOCH.toordinal()),
+    extensions.DURATION: (times.DURATION, 0),
+    extensions.NAIVE_DATETIME: (times.NAIVE, _YEAR_ONE),
+    extensions.AWARE_DATETIME: (times.AWARE, _YEAR_ONE),
+}
 _DEEPEST = 6
-_SPARSEST = 16  # cells for each field that a dict really has
 _SMALL = 64
 
 
@@ -65,6 +73,8 @@ def to_column(runtime: Runtime, places: Words, depth: int = 0) -> pl.Series:
         return column.scatter(np.flatnonzero(tags == packing.NONE), None) if has_nulls else column
     if tag == packing.EXTENSION and (tags == extensions.ROW_KEY).all():
         return columns.row_keys(rows)
+    if tag == packing.EXTENSION and (column := _times(runtime, places, tags)) is not None:
+        return column
     if depth < _DEEPEST and (tag in (packing.LIST, packing.DICT) or (tag == packing.TUPLE and not has_nulls)):
         items = np.empty(int(numbers.sum()) * (1 + (tag == packing.DICT)), np.int64)
         runtime.call(loops.find_items, address_of(places), rows, address_of(items))
@@ -95,6 +105,20 @@ def _plain_column(
     runtime.call(loops.gather_bytes, address_of(places), len(places), address_of(data))
     column = pl.select(pl.lit(data).bin.slice(pl.Series(ends - numbers), pl.Series(numbers))).to_series()
     return column.cast(pl.String) if tag == packing.TEXT else column
+
+
+def _times(runtime: Runtime, places: Words, tags: Any) -> pl.Series | None:
+    is_none, tag = tags == packing.NONE, int(tags.max())
+    if tag not in _TIMES or ((tags != tag) & ~is_none).any():
+        return None
+    dtype, zero = _TIMES[tag]
+    if dtype != times.AWARE:
+        return times.column_of(dtype, to_column(runtime, places + ~is_none) - zero)
+    present, both = places[~is_none] + 1, np.full((len(places), 2), address_of(_PACKED_NONE))
+    runtime.call(loops.find_items, address_of(present), len(present), address_of(found := both[~is_none]))
+    both[~is_none] = found
+    local, offsets = (to_column(runtime, field) for field in both.T)
+    return times.column_of(dtype, local - zero - offsets * 10**6, offsets)
 
 
 def _with_nulls(numbers: Words, is_none: Mask) -> pl.Series:
@@ -133,7 +157,7 @@ def _dicts(runtime: Runtime, items: Words, counts: Words, is_none: Mask, depth: 
         names, entries = objects_at(runtime, entries[0, ::2]), np.ascontiguousarray(entries.T)
         if names and not columns.can_name_fields(names):
             return None
-        if len({*fields, *names}) * rows > _SPARSEST * (len(items) // 2 + rows):
+        if columns.is_too_sparse(len({*fields, *names}), rows, len(items) // 2):
             return None
         for name, keys, values in zip(names, entries[::2], entries[1::2], strict=True):
             if not runtime.call(loops.are_all_alike, address_of(keys), len(keys)):
@@ -170,6 +194,12 @@ class Columns:
             return self._array([Column() if column is None else self._described(column)])
         fields = [self._described(one) if isinstance(one, pl.Series) else self._arrow(one) for one in column]
         return self._array([Column(packing.TUPLE, fields=self._array(fields), field_count=len(fields))])
+
+    def spans(self, data: bytes, starts: Words, ends: Words) -> int:
+        """The address of a column whose texts are these stretches of UTF-8."""
+        starts, ends = np.ascontiguousarray(starts, np.int64), np.ascontiguousarray(ends, np.int64)
+        places = {"data": self._keep(readable(data)), "numbers": self._keep(starts), "ends": self._keep(ends)}
+        return self._array([Column(packing.TEXT, is_wide=not data.isascii(), **places)])
 
     def _arrow(self, array: Any) -> Column:
         tag = _ARROW_TAGS.get(str(array.type))
@@ -218,6 +248,12 @@ class Columns:
             items, lengths = columns.items_of(column)
             described.tag, described.numbers = packing.LIST, self._offsets(lengths)
             described.fields = self.address(items)
+        elif times.is_time(dtype):
+            described.tag, zero = next((tag, zero) for tag, (kind, zero) in _TIMES.items() if kind == dtype)
+            first, *offsets = column.struct.unnest()
+            described.fields = self.address(
+                [first + zero + offsets[0] * 10**6, *offsets] if offsets else first + zero
+            )
         elif isinstance(dtype, pl.Struct):
             fields = self._fields(column)
             described.tag = packing.DICT if columns.is_dict(dtype) else packing.TUPLE

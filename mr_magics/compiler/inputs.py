@@ -27,6 +27,7 @@ from mr_magics.core.task import TaskContext
 from mr_magics.formats.read.csv.reader import RowLines
 from mr_magics.formats.read.jsonl import JsonLines, parse_json
 from mr_magics.formats.read.lines import Lines
+from mr_magics.formats.read.multiline import SpanBatch
 from mr_magics.formats.read.text import Chunk, LineBatch
 from mr_magics.programs.calls import Caller, Progress
 from mr_magics.programs.failures import BYTES_KEPT, VALUES_KEPT, with_pair, with_record
@@ -228,10 +229,14 @@ class _ColumnRecords(_OfAnyType):
     kind, run = "columns", loops.map_columns
 
     def __init__(self, batch: Batch, reads_key: bool, runtime: Runtime) -> None:
-        described, fields = Columns(runtime), batch.field_columns() or {}
+        described = Columns(runtime)
+        fields = {} if isinstance(batch, SpanBatch) else batch.field_columns() or {}
         fields = fields if len(fields) <= LONGEST_TUPLE else {}
         keys = described.address(batch.key_column() if reads_key else None)
-        values = described.address(list(fields.values()) or batch.value_column())
+        if isinstance(batch, SpanBatch):
+            values = described.spans(batch.data, batch.starts, batch.ends)
+        else:
+            values = described.address(list(fields.values()) or batch.value_column())
         super().__init__(batch, Entries(described, 0, described.size + len(batch)), runtime)
         self.loop.at, self.loop.end = keys, values
         self.form = Form(tuple(fields), layouts=(layout_at(keys), layout_at(values)))

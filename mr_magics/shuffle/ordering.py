@@ -17,6 +17,7 @@ import numpy.typing as npt
 import polars as pl
 
 from mr_magics.core import columns
+from mr_magics.core.columns import times
 from mr_magics.shuffle.keys import reverse_order, sort_bytes
 
 PARTITION = "partition"
@@ -61,6 +62,8 @@ def _companion(name: str) -> str:
 def _typed_leaves(column: pl.Series) -> list[pl.Series] | None:
     if not column.dtype.is_nested():
         return [] if column.dtype == pl.Null else [column]
+    if times.is_time(column.dtype):
+        return [column.struct[0]]
     if not columns.is_tuple(column.dtype) or column.has_nulls():
         return None
     leaves: list[pl.Series] = []

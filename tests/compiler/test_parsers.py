@@ -11,14 +11,15 @@ from tests.compiler.harness import THOROUGHNESS, check_mapper, define
 from tests.compiler.random_programs import WORDS, hostile_text
 
 COUNT = 4000 * THOROUGHNESS
+_AT_ONCE = 4100  # after more that fail their guards, Python would take all the rest
 
 
 def check(expression, values, least_share=0.9):
     caught = "(ValueError, StopIteration, OverflowError) as error"
     body = f"try:\n    yield key, ({expression})\nexcept json.JSONDecodeError:\n    yield 1, 1\n"
     body += f"except {caught}:\n    pass"
-    for start in range(0, len(values), 100_000):
-        outcome = check_mapper(define(body, "mapper(key, v)"), part := values[start : start + 100_000])
+    for start in range(0, len(values), _AT_ONCE):
+        outcome = check_mapper(define(body, "mapper(key, v)"), part := values[start : start + _AT_ONCE])
         assert outcome.interpreted <= len(part) * (1 - least_share), outcome.blames
         assert len(outcome.pairs) > len(part) / 10
 

@@ -8,9 +8,10 @@ import pickle
 from collections import Counter, defaultdict
 from typing import Any
 
-from mr_magics.compiler.native.lowering.names import MICROSECOND, NAIVE, time_fields
+from mr_magics.compiler.native.lowering.names import NAIVE, time_fields
 from mr_magics.compiler.native.lowering.types import is_named_tuple
 from mr_magics.core.columns import ROW
+from mr_magics.core.columns.times import MICROSECOND
 from mr_magics.core.pickling import freeze
 from mr_magics.shuffle.keys import normal_key, sort_bytes
 

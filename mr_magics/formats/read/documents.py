@@ -18,7 +18,7 @@ from mr_magics.core import columns
 from mr_magics.core.batch import Batch
 from mr_magics.core.errors import TaskFailed
 from mr_magics.core.text import first_few
-from mr_magics.formats.read.jsonl import DEEPEST, _is_too_deep
+from mr_magics.formats.read.jsonl import DEEPEST, is_too_deep
 from mr_magics.formats.read.options import FileRange
 from mr_magics.formats.read.source import Source
 from mr_magics.formats.read.text import PEEK, ChunkReader
@@ -143,7 +143,7 @@ class _JsonReader:
         items, first = _Items(self._count, values, starts, self._text, self._line), 0
         self._count += len(values)
         deep = (
-            [row for row, value in enumerate(values) if _is_too_deep([value])] if _is_too_deep(values) else []
+            [row for row, value in enumerate(values) if is_too_deep([value])] if is_too_deep(values) else []
         )
         for row in [*deep, len(values)]:
             if first < row:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import os
+import shutil
 import uuid
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -9,6 +11,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import accumulate, groupby, pairwise
 from typing import Any, Literal
 
 from mr_magics.core.batch import Batch, InputPlan, RunAll, Split
@@ -21,8 +24,8 @@ from mr_magics.formats.load.values import restored_value
 from mr_magics.formats.partitions import PartitionBatch, inferred_types, texts_in
 from mr_magics.formats.read import documents, multiline, text
 from mr_magics.formats.read.archives import ARCHIVES, first_stored_member, members_of
-from mr_magics.formats.read.csv.layout import Layout, find_layout
-from mr_magics.formats.read.csv.reader import find_cuts, read_delimited
+from mr_magics.formats.read.csv.layout import find_layout
+from mr_magics.formats.read.csv.reader import Cut, find_cuts, read_delimited
 from mr_magics.formats.read.jsonl import read_jsonl
 from mr_magics.formats.read.options import (
     BY_SUFFIX,
@@ -33,7 +36,7 @@ from mr_magics.formats.read.options import (
     ReadOptions,
 )
 from mr_magics.formats.read.sequencefile import read_sequencefile
-from mr_magics.formats.read.source import Member, Source, open_stored
+from mr_magics.formats.read.source import Expanded, Member, Source, allowance_of, open_stored
 from mr_magics.formats.read.text import PEEK, can_split
 from mr_magics.formats.records import RecordBatch
 from mr_magics.formats.schema.stored import StoredSchema, StoredType, stored_schemas
@@ -52,6 +55,7 @@ HADOOP_BLOCK = 32 << 20
 
 _OF_DICTS = (*DELIMITED, "jsonl", "json", "parquet")
 _WORTH_A_SCAN = 2 << 20
+_WORTH_EXPANDING, _MOST_EXPANDED = 2 << 20, 16 << 30
 _FEW_FILES = 64  # among more, a small archive is not worth sharing out
 _MOST_GLIMPSED = 8 << 20  # bytes to unpack for a forecast
 _HINTS = {**BY_SUFFIX, ".json": "json (or jsonl, for a value on each line)", ".xml": "xml with --tag"}
@@ -102,9 +106,8 @@ def format_of(options: ReadOptions, source: Source) -> str:
 
 @dataclass(frozen=True)
 class FileSplit(FileRange):
-    first_row: int = 0
-    layout: Layout | None = None  # of a delimited file that was scanned
-    share: int | None = None  # of a member that a task found: its part of the archive's size
+    cut: Cut | None = None  # of a delimited file that was scanned
+    share: int | None = None  # of a member or of expanded content: its part of the stored file's size
 
     @property
     def size(self) -> int:
@@ -152,7 +155,7 @@ class FileSplit(FileRange):
         if self.options.record_delimiter:
             return multiline.read_by_delimiter(self, source)
         if name in DELIMITED:
-            return read_delimited(self, source, self.layout, self.first_row)
+            return read_delimited(self, source, self.cut)
         if name in _BY_KIND.values() and source.is_packed:
             return _READERS[name](replace(self, end=source.unpacked().size), source.unpacked())
         return _READERS[name](self, source)
@@ -216,22 +219,38 @@ class FilePlan:
             split_size = max(split_size, HADOOP_BLOCK)
         if options.format in DELIMITED and not options.split_size:
             split_size = max(split_size, _WORTH_A_SCAN)
+        inputs = self._shared_out(split_size, run_all, folder)
         files = [
-            [FileSplit(file, options, *span, listing) for span in _spans(file.size, split_size)]
+            [
+                FileSplit(file, options, *span, listing)
+                for span in _spans(file.size, _scaled(split_size, file))
+            ]
             if can_be_cut
             else [FileSplit(file, options, 0, file.size)]
-            for file, can_be_cut in self._survey(split_size, run_all)
+            for file, can_be_cut in replace(self, files=inputs)._survey(split_size, run_all)
         ]
         large = [ranges for ranges in files if len(ranges) > 1]
         if large and options.format in DELIMITED:
             for ranges, cuts in zip(large, find_cuts(large, run_all), strict=True):
                 file = ranges[0].input
-                ranges[:] = [
-                    FileSplit(file, options, cut.start, cut.end, listing, cut.first_row, cut.layout)
-                    for cut in cuts
-                ]
+                ranges[:] = [FileSplit(file, options, cut.start, cut.end, listing, cut) for cut in cuts]
         splits = [split for ranges in files for split in ranges]
+        splits = splits if inputs is self.files else _with_stored_sizes(splits)
         return [replace(split, number=i) if options.raw else split for i, split in enumerate(splits)]
+
+    def _shared_out(self, split_size: int, run_all: RunAll, folder: Location | None) -> Sequence[InputFile]:
+        """The files, with any compressed one that would keep the other workers waiting expanded into scratch.
+
+        Not for jobs that keep Hadoop's contract, in which such a file is one split.
+        """
+        options, least = self.options, max(split_size, _WORTH_EXPANDING, self.size // 3)
+        is_fixed = options.raw or options.passes_bytes or options.split_size or options.format == "binary"
+        large = [file for file in self.files if least < file.size < _MOST_EXPANDED // 4]
+        large = [] if is_fixed else [file for file in large if _form(options, file) == "compressed"]
+        if not (large and folder and folder.is_local):
+            return self.files
+        copies = dict(zip(large, run_all([partial(_expanded, file, folder) for file in large]), strict=True))
+        return [copies.get(file) or file for file in self.files]
 
     def _survey(self, split_size: int, run_all: RunAll) -> list[tuple[InputFile, bool]]:
         """Each file, and whether to cut it. It opens only those that workers might share.
@@ -257,21 +276,71 @@ class FilePlan:
         ]
 
 
+def _expanded(file: InputFile, folder: Location, task: TaskContext) -> Expanded | None:
+    """`None` if anything is amiss. The file is then read as it is, and its reader reports any fault."""
+    copy, size = folder / uuid.uuid4().hex, 0
+    with suppress(TaskFailed, OSError):
+        os.makedirs(folder.path, exist_ok=True)
+        room = min(_MOST_EXPANDED, allowance_of(file), shutil.disk_usage(folder.path).free // 4)
+        with Source(file, task) as source, copy.open("wb") as stream:
+            for block in source.content(0, file.size, task.limits.chunk):
+                if (size := size + stream.write(block)) > room:
+                    break
+        if size <= room and not source.has_grown:
+            return Expanded(
+                copy,
+                size,
+                file.name,
+                inside=file.inside,
+                origin=file.origin or file.location,
+                compressed=file,
+            )
+    with suppress(OSError):
+        os.remove(copy.path)
+    return None
+
+
+def _expansion_of(file: InputFile) -> Expanded | None:
+    outermost = file.archive if isinstance(file, Member) else file
+    return outermost if isinstance(outermost, Expanded) else None
+
+
+def _scaled(split_size: int, file: InputFile) -> int:
+    """It was chosen for the stored bytes."""
+    copy = _expansion_of(file)
+    return max(split_size, split_size * copy.size // copy.compressed.size) if copy else split_size
+
+
+def _with_stored_sizes(splits: Sequence[FileSplit]) -> list[FileSplit]:
+    """Those of an expanded file share the size of the file that the user has."""
+    shared: list[FileSplit] = []
+    for copy, group in groupby(splits, lambda split: _expansion_of(split.input)):
+        alike = list(group)
+        if copy:
+            ends = list(accumulate((split.size + 1 for split in alike), initial=0))
+            edges = pairwise(copy.compressed.size * end // ends[-1] for end in ends)
+            alike = [
+                replace(split, share=high - low) for split, (low, high) in zip(alike, edges, strict=True)
+            ]
+        shared += alike
+    return shared
+
+
 def _spans(length: int, size: int) -> Iterator[tuple[int, int]]:
     return ((start, min(start + size, length)) for start in range(0, max(length, 1), size))
 
 
-def _form(options: ReadOptions, file: InputFile) -> Literal["archive", "ranges", "whole"]:
+def _form(options: ReadOptions, file: InputFile) -> Literal["archive", "compressed", "ranges", "whole"]:
     """How workers can share it. Nothing is expanded to find out."""
     with (
         suppress(TaskFailed, OSError),
         open_source(file, options, TaskContext()) as source,
     ):  # the job reports it
         head = source.read(0, signatures.HEAD)
-        if (isinstance(file, Member) and file.packing) or compression_in(
-            head, signatures.kind_of(head), file.path
-        ):
+        if isinstance(file, Member) and file.packing:
             return "whole"
+        if not isinstance(file, Expanded) and compression_in(head, signatures.kind_of(head), file.path):
+            return "compressed"
         if is_archive(source, options):
             return "archive"
         codecs = options.codec_for(file.path), signatures.marked_codec(head) or "utf-8"

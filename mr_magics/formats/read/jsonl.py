@@ -10,11 +10,11 @@ from typing import Any
 
 import polars as pl
 
+from mr_magics.core import columns
 from mr_magics.core.batch import Batch
 from mr_magics.formats.read.options import FileRange
 from mr_magics.formats.read.source import Source
 from mr_magics.formats.read.text import Chunk, decodable_chunks
-from mr_magics.formats.records import encode_records
 
 DEEPEST = 400
 """Levels of nesting. Python cannot pickle many more."""
@@ -55,7 +55,7 @@ class JsonBatch(Batch):
         return values
 
     def value_column(self) -> pl.Series:
-        return encode_records(self._untouched or self.values())
+        return columns.encode_nested(self._untouched or self.values())
 
     def pair(self, row: int) -> tuple[Any, Any]:
         place = self.rows[row]
@@ -101,16 +101,16 @@ def _parsed(lines: list[str]) -> tuple[list[int], list[Any], dict[int, str]]:
         except (ValueError, RecursionError) as error:
             if line.strip():
                 faults[row] = _TOO_DEEP if isinstance(error, RecursionError) else _not_json(error)
-    if max(map(len, lines), default=0) > 2 * DEEPEST and _is_too_deep(values):
+    if max(map(len, lines), default=0) > 2 * DEEPEST and is_too_deep(values):
         faults.update(
-            (row, _TOO_DEEP) for row, value in zip(rows, values, strict=True) if _is_too_deep([value])
+            (row, _TOO_DEEP) for row, value in zip(rows, values, strict=True) if is_too_deep([value])
         )
         values = [value for row, value in zip(rows, values, strict=True) if row not in faults]
         rows = [row for row in rows if row not in faults]
     return rows, values, faults
 
 
-def _is_too_deep(values: list[Any]) -> bool:
+def is_too_deep(values: list[Any]) -> bool:
     for _ in range(DEEPEST):
         if not (values := gc.get_referents(*values)):  # the items of all their lists and dicts
             return False

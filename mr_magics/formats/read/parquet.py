@@ -15,6 +15,7 @@ import pyarrow.parquet as pq
 
 from mr_magics.core import columns
 from mr_magics.core.batch import Batch
+from mr_magics.core.columns import times
 from mr_magics.core.errors import brief
 from mr_magics.core.text import repeated
 from mr_magics.formats.compression import Damaged
@@ -25,7 +26,6 @@ from mr_magics.formats.records import TableBatch
 SCHEMA_KEY = b"mr_magics.schema"
 _MOST_ROWS = 1 << 16  # in a batch: a dictionary hides how large the rows are
 _READ_BYTES = 1 << 20
-_EPOCH = dt.datetime(1970, 1, 1)
 
 
 @contextmanager
@@ -91,14 +91,14 @@ def _row_group(
     file: Any, fine: Any, index: int, row: int, rows: int, source: Source, names: list[str]
 ) -> Iterator[_RowBatch]:
     """These columns, so many `rows` at a time. `fine` is the file with its INT96 times in nanoseconds."""
-    times = (
+    int96 = (
         [] if fine is file else [n for n in names if fine.schema_arrow.field(n) != file.schema_arrow.field(n)]
     )
-    finer: Any = fine.iter_batches(rows, [index], times, use_threads=False) if times else repeat({})
+    finer: Any = fine.iter_batches(rows, [index], int96, use_threads=False) if int96 else repeat({})
     for batch, nanos in zip(file.iter_batches(rows, [index], names, use_threads=False), finer, strict=False):
         batch.validate(full=True)
         fields = {
-            name: _field(name, batch[name], nanos[name] if name in times else None, source) for name in names
+            name: _field(name, batch[name], nanos[name] if name in int96 else None, source) for name in names
         }
         yield _RowBatch(range(row, row := row + batch.num_rows), fields)
 
@@ -145,6 +145,8 @@ def _plain_type(kind: Any) -> Any:
 def _field(name: str, array: Any, in_nanoseconds: Any, source: Source) -> Any:
     if plain := _plain_type(array.type):
         return array.cast(plain)
+    if in_nanoseconds is None and (column := _times(array)) is not None:
+        return column
     try:
         exact = array.cast(pa.time64("us")) if array.type == pa.time64("ns") else array
         values: list[Any] = exact.to_pylist(maps_as_pydicts="strict")
@@ -156,7 +158,19 @@ def _field(name: str, array: Any, in_nanoseconds: Any, source: Source) -> Any:
     if pa.types.is_temporal(array.type) or pa.types.is_decimal(array.type):
         return values
     restore = _tuple_maker(array.type)
-    return columns.encode(list(map(restore, values)) if restore else values)
+    return columns.encode_nested(list(map(restore, values)) if restore else values)
+
+
+def _times(array: Any) -> pl.Series | None:
+    """Of dates, or of datetimes with no zone, if Python's types hold them."""
+    if array.type not in (pa.date32(), pa.timestamp("ms"), pa.timestamp("us")):
+        return None
+    column = pl.Series(array)
+    if not column.cast(pl.Date).is_between(dt.date.min, dt.date.max).all():
+        return None
+    if array.type == pa.date32():
+        return times.column_of(times.DATE, column.to_physical())
+    return times.column_of(times.NAIVE, column.dt.epoch("us"))
 
 
 def _with_nanoseconds(value: Any, fine: Any) -> Any:
@@ -167,7 +181,7 @@ def _with_nanoseconds(value: Any, fine: Any) -> Any:
         return dict(zip(value, map(_with_nanoseconds, value.values(), fine.values()), strict=True))
     if not isinstance(value, dt.datetime) or not hasattr(fine, "nanosecond"):
         return value
-    gap = fine.value - (value.replace(tzinfo=None) - _EPOCH) // dt.timedelta(microseconds=1) * 1000
+    gap = fine.value - (value.replace(tzinfo=None) - times.EPOCH) // dt.timedelta(microseconds=1) * 1000
     # Older pyarrow stores a negative time of day before 1970, which reads right only in nanoseconds.
     return fine if 0 < gap < 1000 or 0 < gap + 2**64 < 1000 else value
 

@@ -47,7 +47,15 @@ class Member(InputFile):
         return f"{self.archive.url}/{self.inner}"
 
 
+@dataclass(frozen=True, kw_only=True)
+class Expanded(InputFile):
+    """A compressed file's content, in scratch, where workers can share it."""
+
+    compressed: InputFile
+
+
 def allowance_of(file: InputFile) -> int:
+    file = file.compressed if isinstance(file, Expanded) else file
     return file.allowance if isinstance(file, Member) else max(LEAST_ALLOWANCE, MOST_GROWTH * file.size)
 
 
@@ -71,7 +79,7 @@ class Source:
         within: Source | ListedFile | None = None,
         as_stored: bool = False,
     ) -> None:
-        self.file, self.task, self._as_stored = file, task, as_stored
+        self.file, self.task, self._as_stored = file, task, as_stored or isinstance(file, Expanded)
         self.reached = 0  # how far the reader has come, in stored bytes
         self._offset = file.offset if isinstance(file, Member) else 0
         self._within = within or open_stored(file)[0]

@@ -19,6 +19,7 @@ import polars as pl
 
 from mr_magics.core import columns
 from mr_magics.core.columns import EXACT_IN_A_FLOAT
+from mr_magics.core.columns.times import AWARE, DATE, DURATION, NAIVE, extremes, is_time
 from mr_magics.core.errors import Failure, TaskFailed, brief
 from mr_magics.core.pickling import freeze
 from mr_magics.formats.schema.fields import MISFITS, PAIR, FieldType, Schema
@@ -38,6 +39,7 @@ _UNITS = ("s", "ms", "us", "ns")
 _ZONE_MODULES = ("datetime", "zoneinfo", "pytz", "dateutil")
 _MANY_OBJECTS = 10_000
 _NAT = "NaT"
+_ALREADY = {"date": (DATE,), "timedelta": (DURATION,), "datetime": (NAIVE, AWARE)}
 _MOST_SPARSE_FIELDS = 2000
 _MIXED = "The result has both rows and pairs. Emit only dicts, or only pairs."
 _NEAR_YEARS, _DAYS_IN_NANOSECONDS = range(1678, 2262), 106_000  # what 64 bits of nanoseconds hold
@@ -174,6 +176,8 @@ def _cast(column: pl.Series, dtype: pl.DataType | None) -> pl.Series | None:
 
 
 def _converted(column: pl.Series, name: str, kind: FieldType, refuse: Refuse) -> pl.Series:
+    if column.dtype in _ALREADY.get(kind.name, ()):
+        return column
     if (cast := _cast(column, kind.dtype)) is not None:
         return cast
     values = columns.decode(column)
@@ -256,6 +260,8 @@ def kinds_in(column: pl.Series) -> set[Kind]:
     if not column.dtype.is_nested():
         present = {_TYPES[column.dtype]} if column.null_count() < len(column) else set()
         return {*present, NoneType} if column.has_nulls() else {*present}
+    if is_time(column.dtype):
+        return _kinds_of(columns.decode(extremes(column)))
     if column.dtype != columns.PICKLED or object in _kinds_of(columns.decode(column[:1])):
         return {object}
     return _kinds_of(columns.decode(column))
@@ -370,7 +376,12 @@ def to_series(
         if common != pl.Null and not _is_object(dtype):
             return _from_column(column, dtype)
         values = column.to_list()
-    elif any(dtype.is_nested() and dtype != columns.PICKLED for dtype in stored):
+    elif len(stored) == 1 and is_time(*stored):
+        column = columns.stacked([part.alias("") for part in parts])
+        if not _is_object(dtype := dtype_of(kinds or kinds_in(column), declared)):
+            return _from_times(column, dtype)
+        values = columns.decode(column)
+    elif any(map(columns.is_container, stored)):
         return _objects(chain.from_iterable(map(columns.decode, parts)), sum(map(len, parts)))
     else:
         values = [value for part in parts for value in columns.decode(part)]
@@ -414,3 +425,11 @@ def _from_column(column: pl.Series, dtype: Any) -> pd.Series[Any]:
         return pd.Series(dtype.__from_arrow__(column.to_arrow()))  # type: ignore[attr-defined]
     filled = column.fill_null(strategy="zero").to_numpy(writable=True)
     return pd.Series(dtype.construct_array_type()(filled, column.is_null().to_numpy(writable=True)))
+
+
+def _from_times(column: pl.Series, dtype: Any) -> pd.Series[Any]:
+    import pandas as pd
+
+    numbers = column.struct[0].fill_null(pd.NaT.value).to_numpy(writable=True)
+    series: pd.Series[Any] = pd.Series(numbers.view(f"{dtype.kind}8[us]"), copy=False)
+    return (series.dt.tz_localize("UTC") if isinstance(dtype, pd.DatetimeTZDtype) else series).astype(dtype)

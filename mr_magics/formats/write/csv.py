@@ -39,7 +39,7 @@ def cells(column: pl.Series, name: str, refuse: Refuse) -> pl.Series:
     if (plain := printable(column)) is not None:
         return plain
     with suppress(*UNFIT):
-        if column.dtype.is_nested() and column.dtype != columns.PICKLED:
+        if columns.is_container(column.dtype):
             texts = json_texts(column)
             return columns.only_where(texts != "null", texts)
     values = columns.decode(column)

@@ -18,6 +18,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from mr_magics.core import columns
+from mr_magics.core.columns import times
 from mr_magics.core.errors import Failure, TaskFailed
 from mr_magics.formats.read.parquet import SCHEMA_KEY, holds_tuple
 from mr_magics.formats.schema.fields import PAIR, Schema
@@ -159,6 +160,8 @@ def _column_type(column: pl.Series) -> Any:
         return pa.null()
     if column.dtype in _PLAIN:
         return _PLAIN[column.dtype]
+    if times.is_time(column.dtype):
+        return _type_of(_values(times.extremes(column)))
     if isinstance(column.dtype, pl.List):
         return pa.list_(_column_type(columns.items_of(column)[0]))
     if columns.is_tuple(column.dtype):
@@ -182,6 +185,14 @@ def _array(column: pl.Series, kind: Any) -> Any:
         return pa.nulls(len(column), kind)
     if _PLAIN.get(column.dtype) == kind or (column.dtype == pl.Int64 and kind == pa.float64()):
         return column.rechunk().to_arrow().cast(kind)  # which refuses to round
+    if times.is_time(column.dtype) and (kind == pa.date32() or getattr(kind, "unit", None) == "us"):
+        return (
+            column.struct[0]
+            .cast(pl.Int32 if column.dtype == times.DATE else pl.Int64)
+            .rechunk()
+            .to_arrow()
+            .cast(kind)
+        )
     if isinstance(column.dtype, pl.List) and pa.types.is_list(kind):
         items, counts = columns.items_of(column)
         offsets = pl.concat([pl.Series([0], dtype=pl.Int32), counts.fill_null(0).cum_sum().cast(pl.Int32)])

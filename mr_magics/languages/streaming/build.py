@@ -15,7 +15,7 @@ from mr_magics.core import secrets
 from mr_magics.core.errors import UsageError, brief
 from mr_magics.core.settings import Settings
 from mr_magics.engine.plan.stages import BuiltStep
-from mr_magics.languages.hadoop import Properties
+from mr_magics.languages.hadoop import Properties, record_cutter
 from mr_magics.languages.streaming.command import Command, locate_program, split_command
 from mr_magics.languages.streaming.keys import KeyField, KeyOrder, parse_key_fields
 from mr_magics.languages.streaming.records import LineFormat
@@ -94,6 +94,7 @@ class Streaming:
             phase: properties.count(f"mapreduce.{phase}.maxattempts", 0) for phase in ("map", "reduce")
         }
         used = {role: text for role, text in self._texts.items() if reducers or role == "mapper"}
+        adapt = record_cutter(properties)
         idle = [role for role, text in self._texts.items() if role not in used and text != "NONE"]
         log = [*properties.log_lines(), *(f"Ignored the {role}, as there are 0 reducers" for role in idle)]
         files = _with_scripts(step.files or (), builder.commands, settings)
@@ -104,6 +105,7 @@ class Streaming:
             "".join(f"{role}: {text}\n" for role, text in used.items()),
             attempts=attempts,
             emits_lines=True,
+            adapt_input=adapt,
             log="".join(f"{line}\n" for line in log),
         )
 

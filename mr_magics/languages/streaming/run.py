@@ -18,6 +18,7 @@ from mr_magics.core import columns
 from mr_magics.core.batch import Batch, Groups
 from mr_magics.core.errors import Failure, brief
 from mr_magics.core.task import TaskContext
+from mr_magics.formats.read.multiline import SpanBatch
 from mr_magics.formats.read.text import LineBatch, RawLineBatch
 from mr_magics.formats.write.text import raw_lines
 from mr_magics.languages.streaming.command import BLOCK, Command, Handler
@@ -107,7 +108,7 @@ class StreamingMapper(_InShuffle, Mapper):
         keys = batch.key_column() if with_keys else values.clear(len(values))
         are_offsets = self.positional_keys and keys.dtype == pl.Int64  # which sort as numbers
         pairs = columns.pair_frame(keys if are_offsets else as_bytes(keys), values)
-        if not isinstance(batch, LineBatch):
+        if not isinstance(batch, LineBatch | SpanBatch):
             _refuse_line_breaks(pairs, batch, task)
         return pairs
 

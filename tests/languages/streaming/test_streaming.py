@@ -179,3 +179,9 @@ def test_both_shuffles_give_the_same_parts(reducers, combiner, separator, fields
         parts[-1].append([job.counters[name] for name in counters.RECORD_COUNTERS])
     assert parts[0] == parts[1]
     assert len(parts[0]) == reducers + 1 and all(parts[0])
+
+
+def test_records_end_at_hadoops_delimiter():
+    Path("in").write_text("a b;c\nd")
+    job = streaming("-D textinputformat.record.delimiter=; -input in -mapper cat -numReduceTasks 0")
+    assert job.df["key"].tolist() == ["a b", "c", "d"]

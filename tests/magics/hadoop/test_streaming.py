@@ -263,7 +263,7 @@ def test_tuning_is_ignored_with_a_log_line():
         ("-partitioner my.KeyFieldBasedPartitioner", "is not supported"),
         ("-numReduceTasks many", "not a whole number"),
         ("-cmdenv A", "takes name=value"),
-        ("-D textinputformat.record.delimiter=;", "would change the result"),
+        ("-D mapreduce.job.output.group.comparator.class=a.B", "would change the result"),
         ("-D mapred.output.value.groupfn.class=X", "would change the result"),
         ("-D mapred.output.compress=true -D mapred.output.compression.codec=SnappyCodec", "choose from"),
         (f"{KEY_FIELDS} -D mapred.text.key.comparator.options=-k1f", "'-k1f' is not"),

@@ -36,10 +36,10 @@ from mr_magics.compiler.native.lowering.types import (
     is_named_tuple,
 )
 from mr_magics.compiler.native.lowering.values import NOTHING, Value, boolean, integer, record, static
+from mr_magics.core.columns.times import MICROSECOND, zone_offset
 
 NAIVE = -(2**63)
 """In place of a datetime's offset from UTC."""
-MICROSECOND = dt.timedelta(microseconds=1)
 
 _SURROGATE = re.compile("[\ud800-\udfff]")
 _TABLES = (list, tuple, set, frozenset, dict, Counter, defaultdict)
@@ -156,16 +156,6 @@ def time_fields(moment: Any) -> tuple[int, ...] | None:
     offset = NAIVE if moment.tzinfo is None else zone_offset(moment.tzinfo)
     return (
         None if offset is None else ((moment.replace(tzinfo=None) - dt.datetime.min) // MICROSECOND, offset)
-    )
-
-
-def zone_offset(zone: Any) -> int | None:
-    """In seconds, if that is all there is to the zone."""
-    is_bare = type(zone) is dt.timezone and len(zone.__getinitargs__()) == 1  # type: ignore[attr-defined]
-    return (
-        zone.utcoffset(None) // dt.timedelta(seconds=1)
-        if is_bare and not zone.utcoffset(None).microseconds
-        else None
     )
 
 

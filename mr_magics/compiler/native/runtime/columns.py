@@ -165,6 +165,7 @@ class Column(ctypes.Structure):
     fields: int  # the columns of a tuple's items, of a dict's keys and values in turn, or of a list's items
     field_count: int
     is_constant: int  # it has one row, which serves for all
+    ends: int  # a word for each row, if its text does not end where the next row's starts
     is_wide: int  # its text is not all ASCII
 
 
@@ -185,6 +186,10 @@ def _put_row(at: int, column: Column, row: int) -> int:
                 field + 1,
             )
         return at
+    if tag >= packing.EXTENSION:
+        return _put_row(put_tag(at, tag), field_of(column, 0), row)
+    if tag == packing.TEXT:
+        return put_text(at, text_in(column, row))
     number = load(column.numbers + 8 * row)
     if tag == packing.INTEGER:
         return put_integer(at, number)
@@ -193,8 +198,6 @@ def _put_row(at: int, column: Column, row: int) -> int:
     if tag == packing.FALSE:
         return put_tag(at, packing.FALSE + number)
     end = load(column.numbers + 8 * row + 8)
-    if tag == packing.TEXT:
-        return put_text(at, text_at(column.data + number, end - number, 1))
     if tag == packing.BYTES:
         return put_bytes(at, text_at(column.data + number, end - number, 0), packing.BYTES)
     if tag == PACKED:
@@ -221,7 +224,8 @@ def number_in(column: Column, row: int) -> int:
 
 def text_in(column: Column, row: int) -> str:
     start = number_in(column, row)
-    return text_at(column.data + start, number_in(column, row + 1) - start, column.is_wide)
+    end = load((column.ends or column.numbers + 8) + 8 * row)
+    return text_at(column.data + start, end - start, column.is_wide)
 
 
 @native

@@ -20,11 +20,12 @@ from mr_magics.compiler.native.lowering.intrinsics import (
     require,
     wideness,
 )
-from mr_magics.compiler.native.lowering.names import NAIVE, zone_offset
+from mr_magics.compiler.native.lowering.names import NAIVE
 from mr_magics.compiler.native.lowering.rules import comptime, declared_type, implements, in_python, pure
 from mr_magics.compiler.native.lowering.types import BOOL, FLOAT, STR, TIMES
 from mr_magics.compiler.native.runtime import calendar as days
 from mr_magics.compiler.native.runtime.calendar import DAY, LAST_DAY, SECOND, UNREAD, part
+from mr_magics.core.columns.times import zone_offset
 
 _DATE, _DATETIME, _DURATION = TIMES[date], TIMES[datetime], TIMES[timedelta]
 _OFFSET, _WEEK = declared_type(int | None), declared_type(tuple[int, int, int])

@@ -138,7 +138,35 @@ def _is_year_over(name: str, values: list[str]) -> bool:
 
 
 def find_layout(piece: FileRange, source: Source) -> Layout:
-    return _Sample(ChunkReader(FileRange(piece.input, piece.options, 0, piece.input.size), source)).layout()
+    reader = ChunkReader(FileRange(piece.input, piece.options, 0, piece.input.size), source)
+    layout, header = _Sample(reader).layout(), _first_line(source)
+    if reader.codec == "utf-8" and not piece.options.skip_lines and _is_plain_header(header, layout):
+        _last_header[:] = [((header, piece.options, piece.codec), layout)]
+    return layout
+
+
+_last_header: list[tuple[object, Layout]] = []
+
+
+def known_layout(piece: FileRange, source: Source) -> tuple[Layout, int] | None:
+    """The file's layout if all its other lines are regular rows, and where those start."""
+    header = _first_line(source)
+    for known, layout in _last_header[:]:
+        if known == (header, piece.options, piece.codec):
+            return layout, len(header)
+    return None
+
+
+def _first_line(source: Source) -> bytes:
+    return source.head[: source.head.find(b"\n") + 1]
+
+
+def _is_plain_header(line: bytes, layout: Layout) -> bool:
+    """Whether, above regular rows, it could be read in no other way."""
+    others = set(_SEPARATORS.encode()) - set(layout.grammar.delimiter.encode())
+    is_first = layout.header_line == layout.lines == 1 and len(line.splitlines()) == 1
+    are_named = all(name.strip() and not name.startswith("Unnamed: ") for name in layout.names)
+    return is_first and are_named and len(layout.names) > 1 and others.isdisjoint(line)
 
 
 class _Sample:

@@ -16,7 +16,7 @@ from mr_magics.core.batch import Batch, RunAll
 from mr_magics.core.task import TaskContext
 from mr_magics.core.text import counted
 from mr_magics.formats.read.csv.grammar import CsvError
-from mr_magics.formats.read.csv.layout import Layout, find_layout
+from mr_magics.formats.read.csv.layout import Layout, find_layout, known_layout
 from mr_magics.formats.read.lines import SMALL, Lines, Offsets
 from mr_magics.formats.read.options import FileRange
 from mr_magics.formats.read.source import Source
@@ -37,7 +37,6 @@ class _Block:
 
     chunk: Chunk
     starts: Offsets
-    are_rows: bool = False  # each line is known to be a regular row
 
     def records(self) -> list[bytes]:
         lines = self.chunk.lines
@@ -47,21 +46,39 @@ class _Block:
         return [lines.data[start:end].rstrip(b"\r\n") for start, end in pairwise(bounds)]
 
 
-def read_delimited(
-    piece: FileRange, source: Source, layout: Layout | None = None, first_row: int = 0
-) -> Iterator[Batch]:
+def read_delimited(piece: FileRange, source: Source, cut: Cut | None = None) -> Iterator[Batch]:
     """A piece that is not a whole file comes with what the scan found."""
-    layout = layout or find_layout(piece, source)
+    if not cut and (rows := _rows_under_known_header(piece, source)):
+        yield rows
+        return
+    layout, first_row = (cut.layout, cut.first_row) if cut else (find_layout(piece, source), 0)
     if layout.titles and not piece.start:
         source.task.counters[TITLE_ROWS] += layout.titles
     reader = ChunkReader(layout.data_of(piece), source, for_columns=piece.size > source.task.limits.chunk)
     parser = _Parser(reader, layout, first_row)
-    for block in _blocks(reader, layout):
-        if block.are_rows:
-            yield RowLines(block.chunk, layout, parser.row)
-            parser.row += len(block.starts)
+    for block in _blocks(reader, layout, are_rows=bool(cut and cut.are_rows and source.task.scanner)):
+        if isinstance(block, Chunk):
+            yield RowLines(block, layout, parser.row)
+            parser.row += block.lines.count
         else:
             yield from parser.batches(block)
+
+
+def _rows_under_known_header(piece: FileRange, source: Source) -> RowLines | None:
+    """All of a small file. Finding its layout would take longer than mapping it."""
+    if (
+        source.is_packed
+        or piece.size > source.task.limits.chunk
+        or not (known := known_layout(piece, source))
+    ):
+        return None
+    layout, start = known
+    reader = ChunkReader(FileRange(piece.input, piece.options, start, piece.end), source)
+    reader.lines_before, chunks = 1, list(reader.chunks())
+    are_rows = len(chunks) == 1 and layout.grammar.are_rows(
+        chunks[0].lines, len(layout.names), source.task.scanner
+    )
+    return RowLines(chunks[0], layout, 0) if are_rows else None
 
 
 class RowLines(Batch):
@@ -92,13 +109,14 @@ class RowLines(Batch):
         return self.chunk.line(row)
 
 
-def _blocks(reader: ChunkReader, layout: Layout) -> Iterator[_Block]:
+def _blocks(reader: ChunkReader, layout: Layout, are_rows: bool) -> Iterator[_Block | Chunk]:
+    """A chunk comes as it is if each of its lines is a regular row. `are_rows` says that all are."""
     source, grammar, inside = reader.source, layout.grammar, False
     unfinished: list[Chunk] = []  # a record that goes on in the next chunk
     held = 0
     for chunk in reader.chunks():
-        if not inside and grammar.are_rows(chunk.lines, len(layout.names), source.task.scanner):
-            yield _Block(chunk, np.arange(chunk.lines.count), are_rows=True)
+        if are_rows or (not inside and grammar.are_rows(chunk.lines, len(layout.names), source.task.scanner)):
+            yield chunk
             continue
         mask, inside = grammar.record_starts(chunk.lines, inside)
         starts, count = np.flatnonzero(mask), chunk.lines.count
@@ -249,6 +267,7 @@ class Cut:
     end: int
     first_row: int
     layout: Layout
+    are_rows: bool  # each line is a regular row
 
 
 @dataclass
@@ -256,6 +275,7 @@ class _Outcome:
     inside: bool  # quotes, at the end
     first: int | None = None  # the offset of the first record
     rows: int = 0
+    are_rows: bool = True
 
 
 _Scan = tuple[Layout, tuple[_Outcome, _Outcome]]
@@ -274,13 +294,14 @@ def find_cuts(files: Sequence[Sequence[FileRange]], run_all: RunAll) -> list[lis
 
 def _cuts(scans: list[_Scan], size: int) -> Iterator[Cut]:
     start, first_row, rows, inside = 0, 0, 0, False
+    are_rows = all(outcomes[False].are_rows for _, outcomes in scans)
     for layout, outcomes in scans:
         outcome = outcomes[inside]
         if outcome.first is not None and rows > first_row:
-            yield Cut(start, outcome.first, first_row, layout)
+            yield Cut(start, outcome.first, first_row, layout, are_rows)
             start, first_row = outcome.first, rows
         rows, inside = rows + outcome.rows, outcome.inside
-    yield Cut(start, size, first_row, layout)
+    yield Cut(start, size, first_row, layout, are_rows)
 
 
 def _scan_all(pieces: Sequence[FileRange], task: TaskContext) -> list[_Scan]:
@@ -294,6 +315,14 @@ def _scan(reader: ChunkReader, layout: Layout) -> tuple[_Outcome, _Outcome]:
     outcomes, grammar = (_Outcome(inside=False), _Outcome(inside=True)), layout.grammar
     for chunk in reader.chunks():
         are_rows = grammar.are_rows(chunk.lines, len(layout.names), reader.source.task.scanner)
+        if are_rows and b'"' not in chunk.lines.data:  # the usual case, which needs no masks
+            for outcome in outcomes:
+                outcome.rows += 0 if outcome.inside else chunk.lines.count
+                outcome.first = (
+                    chunk.offset if outcome.first is None and not outcome.inside else outcome.first
+                )
+            continue
+        outcomes[False].are_rows &= are_rows
         filled = True if are_rows else grammar.filled(chunk.lines.legible).to_numpy()
         states = {outcome.inside for outcome in outcomes}  # they soon agree, where there are quotes
         framings = {inside: grammar.record_starts(chunk.lines, inside, are_rows) for inside in states}

@@ -7,6 +7,7 @@ The column's dtype says how to read it; a null is `None` at any depth.
     Struct with fields "0", "1", ...           tuple
     Struct with fields ".name", ...            dict
     Struct with "shapes [...]", ".name", ...   dicts whose names differ: see `Dicts`
+    The Structs of `times`                     date, timedelta, datetime
     Struct with the one field "pickle"         anything else
 
 A frame of pairs has the columns "key" and "value". In a frame of rows the keys, which read as `None`, have
@@ -27,6 +28,7 @@ from typing import Any, Literal
 
 import polars as pl
 
+from mr_magics.core.columns import times
 from mr_magics.core.pickling import freeze
 
 PLAIN: dict[type, pl.DataType] = {
@@ -92,10 +94,15 @@ def can_name_fields(names: Sequence[Any]) -> bool:
 
 
 def is_plain(dtype: Any) -> bool:
-    """Whether it holds only plain values, or tuples of them."""
+    """Whether it holds only plain values and times, or tuples of them."""
     if is_tuple(dtype):
         return all(is_plain(field.dtype) for field in dtype.fields)
-    return not dtype.is_nested()
+    return not dtype.is_nested() or times.is_time(dtype)
+
+
+def is_container(dtype: pl.DataType) -> bool:
+    """Whether it says that the values are tuples, lists or dicts."""
+    return dtype.is_nested() and dtype != PICKLED and not times.is_time(dtype)
 
 
 def tuples(items: Sequence[pl.Series]) -> pl.Series:
@@ -240,7 +247,8 @@ def encode(values: Sequence[Any]) -> pl.Series:
     if len(kinds) > 1:
         kinds.discard(type(None))
     if len(kinds) > 1 or not kinds <= PLAIN.keys():
-        return pickled(values)
+        column = times.encode(values, *kinds) if len(kinds) == 1 and kinds <= times.KINDS else None
+        return pickled(values) if column is None else column
     return of_type(values, kinds.pop() if kinds else type(None))
 
 
@@ -288,6 +296,8 @@ def decode(column: pl.Series) -> list[Any]:
         return [None if n is None else flat[end - n : end] for n, end in zip(counts, ends, strict=True)]
     if not isinstance(dtype, pl.Struct):
         return column.to_list()
+    if times.is_time(dtype):
+        return times.decode(column)
     if is_varied(dtype) and (found := Dicts.of(column)):
         return found.decoded()
     fields = [decode(field) for field in column.struct.unnest()]
