@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import ctypes
 import mmap
+import sys
 import tempfile
 import threading
 from collections.abc import Iterable, Iterator, Sequence
@@ -133,8 +134,9 @@ def _dropping_pages(mapped: mmap.mmap) -> Iterator[None]:
     ended = threading.Event()
 
     def drop() -> None:
-        while hasattr(mmap, "MADV_DONTNEED") and not ended.wait(_DROP_SECONDS):
-            mapped.madvise(mmap.MADV_DONTNEED)
+        if sys.platform != "win32":
+            while hasattr(mmap, "MADV_DONTNEED") and not ended.wait(_DROP_SECONDS):
+                mapped.madvise(mmap.MADV_DONTNEED)
 
     threading.Thread(target=drop, daemon=True).start()
     try:

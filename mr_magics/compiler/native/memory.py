@@ -33,7 +33,8 @@ class Buffer:
             self._map = mmap.mmap(-1, self.size + SLACK)
         else:
             self._map = mmap.mmap(-1, self.size + SLACK, mmap.MAP_PRIVATE)
-        if hasattr(mmap, "MADV_HUGEPAGE") and size > 2 * _HUGE_PAGE:  # the start stays cheap for small jobs
+        # The start stays cheap for small jobs.
+        if sys.platform != "win32" and hasattr(mmap, "MADV_HUGEPAGE") and size > 2 * _HUGE_PAGE:
             with contextlib.suppress(OSError):
                 self._map.madvise(mmap.MADV_HUGEPAGE, _HUGE_PAGE // 4)
         self.start = address_of(self._map)

@@ -1,34 +1,30 @@
-"""What the driver needs of any Dask cluster."""
+"""What the driver needs of any Dask cluster: slots to take turns in, and attempts to launch and stop."""
 
 from __future__ import annotations
 
 import asyncio
 import contextlib
 import pickle
-import random
-import sys
 import threading
 import uuid
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Coroutine, Iterator, Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass
-from functools import cache
-from types import SimpleNamespace
 from typing import Any, TypeVar
 
 from distributed import Client, KilledWorker, get_worker
 
 from mr_magics.core.settings import Settings
+from mr_magics.engine.cluster.distributed_internals import event_loop, spare_the_global_generator, worker_info
 from mr_magics.engine.worker import attempt, workspace
 from mr_magics.engine.worker.attempt import Host, run_attempt
 from mr_magics.engine.worker.messages import Heartbeat, Report
 from mr_magics.storage.location import Location
 
 Wake = Callable[[], None]
-
-
 T = TypeVar("T")
+
 ANSWER_SECONDS = 30
 
 
@@ -82,6 +78,8 @@ class WorkerStatus:
 
 
 class Cluster(ABC):
+    """Every call to Dask runs on its client's event loop; these methods serve any other thread."""
+
     is_ours: bool
     not_compiled = ""
     """After `check`: why some worker cannot run compiled code."""
@@ -141,7 +139,7 @@ class Cluster(ABC):
                 info["memory_limit"] or None,
                 info["metrics"].get("cpu", 0.0),
             )
-            for info in self._wait(self._worker_info()).values()
+            for info in self._wait(worker_info(self._client)).values()
         ]
 
     @contextlib.contextmanager
@@ -182,18 +180,13 @@ class Cluster(ABC):
         if listener := self._listeners.get(heartbeat.job_id):
             listener(heartbeat)
 
-    async def _worker_info(self) -> dict[str, dict[str, Any]]:
-        assert self._client.scheduler is not None
-        workers: dict[str, dict[str, Any]] = (await self._client.scheduler.identity(n_workers=-1))["workers"]
-        return workers
-
     async def _tell_workers(self, function: Callable[..., object], *arguments: object) -> None:
         # A worker that is gone or stuck holds nothing that we could free.
         with contextlib.suppress(Exception):
             await self._client.run(function, *arguments, on_error="ignore")
 
     def _start(self, coroutine: Coroutine[Any, Any, T]) -> Future[T]:
-        return asyncio.run_coroutine_threadsafe(coroutine, self._client.loop.asyncio_loop)  # type: ignore[union-attr]
+        return asyncio.run_coroutine_threadsafe(coroutine, event_loop(self._client))
 
     def _wait(self, coroutine: Coroutine[Any, Any, T]) -> T:
         return self._start(coroutine).result(ANSWER_SECONDS)
@@ -201,19 +194,6 @@ class Cluster(ABC):
 
 def task_key(launch_id: str) -> str:
     return f"mapreduce-{launch_id}"
-
-
-@cache
-def spare_the_global_generator() -> None:
-    """Dask draws from `random` at any time, as in sizing a message, and would shift the user's numbers."""
-    own = random.Random()
-    functions = {name: getattr(own, name) for name in random.__all__ if hasattr(own, name)}
-    stand_in = SimpleNamespace(**{**vars(random), **functions})
-    for name, module in sys.modules.copy().items():
-        if name.partition(".")[0] == "distributed" or name in ("dask.sizeof", "tornado.ioloop"):
-            for alias, value in vars(module).copy().items():
-                if value is random or (alias in functions and value is getattr(random, alias)):
-                    setattr(module, alias, stand_in if value is random else functions[alias])
 
 
 def run_on_worker(launch_id: str, payload: bytes, topic: str) -> bytes:

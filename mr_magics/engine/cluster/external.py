@@ -15,6 +15,7 @@ from mr_magics.core.errors import UsageError
 from mr_magics.core.settings import Settings
 from mr_magics.core.text import counted
 from mr_magics.engine.cluster.base import Cluster, ClusterError
+from mr_magics.engine.cluster.distributed_internals import worker_info
 from mr_magics.engine.worker.messages import UNLIKE_HASHING, Report
 from mr_magics.storage.location import Location
 from mr_magics.version import __version__
@@ -83,7 +84,7 @@ class ExternalCluster(Cluster):
             self._client.close()
 
     async def _recount(self) -> None:
-        self._workers = await self._worker_info()
+        self._workers = await worker_info(self._client)
         self.slots.wake_next()
 
     def _capacity(self) -> int:
@@ -111,8 +112,10 @@ def _probe(version: str, python: tuple[int, int], paths: bytes) -> Callable[[], 
         if found != version:
             has = f"mr-magics {found}" if found else "no mr-magics"
             return f"has {has}; install version {version} on every worker"
+        from mr_magics.storage.tree import stat
+
         for advice, location in pickle.loads(paths):
-            if not importlib.import_module("mr_magics.storage.tree").stat(location):
+            if not stat(location):
                 return f"cannot see {location}; {advice}"
         return None
 

@@ -9,35 +9,20 @@ import threading
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
-import dask
-from distributed import Client, Scheduler, SchedulerPlugin, Security
-from distributed.system import MEMORY_LIMIT
+from distributed import Client, Security
 
+from mr_magics.core.limits import machine_memory
 from mr_magics.core.settings import Settings
 from mr_magics.core.text import counted
 from mr_magics.engine.cluster.base import ANSWER_SECONDS, Cluster, ClusterError, WorkerStatus, task_key
+from mr_magics.engine.cluster.distributed_internals import PrivateScheduler
 from mr_magics.engine.cluster.processes import Loss, WorkerProcesses
 from mr_magics.engine.worker.messages import Report
 from mr_magics.storage.location import Location
 
 _THREAD = "mr-magics-scheduler"
 _MEMORY_SHARE = 0.6
-_DASK_SETTINGS = {
-    "distributed.scheduler.http.routes": [],
-    "distributed.scheduler.work-stealing": False,
-    "distributed.scheduler.active-memory-manager.start": False,
-    "distributed.scheduler.worker-ttl": None,  # the user's code may hold the GIL for long
-    "distributed.scheduler.idle-timeout": None,
-    "distributed.worker.profile.enabled": False,
-    "distributed.admin.system-monitor.gil.enabled": False,
-}
-
-
-def machine_memory() -> int:
-    """What the machine or container really has."""
-    return int(MEMORY_LIMIT)
 
 
 class LocalCluster(Cluster):
@@ -45,32 +30,19 @@ class LocalCluster(Cluster):
 
     def __init__(self, processes: WorkerProcesses, folder: Path) -> None:
         self._processes = processes
-        loop = asyncio.new_event_loop()
+        self._forgotten: set[str] = set()  # workers that were lost before a restart
+        loop = asyncio.SelectorEventLoop()  # which Dask needs, and is not the default on Windows
         threading.Thread(target=loop.run_forever, name=_THREAD, daemon=True).start()
         super().__init__(asyncio.run_coroutine_threadsafe(self._open(folder), loop).result(ANSWER_SECONDS))
 
     async def _open(self, folder: Path) -> Client:
         _silence_scheduler()
         security = Security.temporary()
-        with dask.config.set({**_DASK_SETTINGS, "temporary-directory": str(folder)}):
-            self._scheduler = Scheduler(
-                host="127.0.0.1",
-                port=0,
-                protocol="tls",
-                security=security,
-                dashboard=False,
-                dashboard_address="127.0.0.1:0",
-                allowed_failures=0,  # Dask's retries would multiply ours
-                plugins=[_Arrivals(self)],
-            )
+        self._scheduler = PrivateScheduler(str(folder), security, self._welcome)
         await self._scheduler
-        self._scheduler.http_server.stop()
         address = self._scheduler.address
         client: Client = await Client(address, security=security, asynchronous=True, set_as_default=False)
-        # Dask holds messages back for up to 10 ms to batch them. Our few tasks each pay that, several times.
-        assert client.scheduler_comm
-        for stream in (client.scheduler_comm, *self._scheduler.client_comms.values()):
-            stream.interval = 0
+        self._scheduler.stop_batching(client)
         keys = {
             name: getattr(security, name) for name in ("tls_ca_file", "tls_worker_key", "tls_worker_cert")
         }
@@ -83,7 +55,7 @@ class LocalCluster(Cluster):
         self._processes.try_again()
         self._processes.adjust()
 
-    def welcome(self, name: str) -> None:
+    def _welcome(self, name: str) -> None:
         self._processes.joined(name)
         self.slots.wake_next()
 
@@ -99,7 +71,11 @@ class LocalCluster(Cluster):
     def workers(self) -> list[WorkerStatus]:
         live = [replace(worker, memory_limit=self._processes.memory) for worker in super().workers()]
         losses = dict(self._processes.losses)
-        lost = [WorkerStatus(name, lost=loss.reason) for name, loss in losses.items()]
+        lost = [
+            WorkerStatus(name, lost=loss.reason)
+            for name, loss in losses.items()
+            if not loss.on_purpose and name not in self._forgotten
+        ]
         return [worker for worker in live if worker.name not in losses] + lost
 
     def check(self, paths: Sequence[tuple[str, Location]], *, hashes: bool) -> None:
@@ -112,13 +88,13 @@ class LocalCluster(Cluster):
     def restart(self) -> None:
         for name in self._processes.names():
             self._processes.end(name, Loss("restarted on request", on_purpose=True))
+        self._forgotten = set(self._processes.losses)
         self._processes.adjust()
 
     def force_stop(self, launch_ids: Sequence[str]) -> None:
         for launch_id in launch_ids:
-            task = self._scheduler.tasks.get(task_key(launch_id))
-            if worker := task and task.processing_on:
-                self._processes.end(str(worker.name), Loss("restarted to stop a job", on_purpose=True))
+            if worker := self._scheduler.worker_of(task_key(launch_id)):
+                self._processes.end(worker, Loss("restarted to stop a job", on_purpose=True))
 
     def close(self) -> None:
         self._processes.close()
@@ -130,7 +106,7 @@ class LocalCluster(Cluster):
         await self._scheduler.close()
 
     def _capacity(self) -> int:
-        return len(set(self._processes.names()) & {worker.name for worker in self._scheduler.running.copy()})
+        return len(self._scheduler.running_workers().intersection(self._processes.names()))
 
     def _report_death(self, launch_id: str, worker: str) -> Report:
         loss = self._processes.loss_of(worker)
@@ -143,12 +119,3 @@ def _silence_scheduler() -> None:
     for name in list(logging.root.manager.loggerDict):
         if name.partition(".")[0] in ("distributed", "tornado"):
             logging.getLogger(name).addFilter(lambda record: record.threadName != _THREAD)
-
-
-class _Arrivals(SchedulerPlugin):
-    def __init__(self, cluster: LocalCluster) -> None:
-        self._cluster = cluster
-
-    def add_worker(self, scheduler: Any, worker: str) -> None:
-        scheduler.stream_comms[worker].interval = 0
-        self._cluster.welcome(str(scheduler.workers[worker].name))

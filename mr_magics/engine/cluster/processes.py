@@ -50,9 +50,7 @@ class WorkerProcesses:
         self.losses: dict[str, Loss] = {}
         self.problem: str | None = None
         self._logs: dict[str, IO[bytes]] = {}  # nameless files, for what a worker prints outside its tasks
-        self._owners: dict[
-            int, int | None
-        ] = {}  # of every process on the machine, the worker that started it
+        self._owners: dict[int, int | None] = {}  # for each process of the machine, its worker if any
         self._processes: dict[str, subprocess.Popen[bytes]] = {}
         self._joined: set[str] = set()
         self._introduction: dict[str, Any] | None = None
@@ -66,7 +64,7 @@ class WorkerProcesses:
         with self._lock:
             self._introduction = introduction
             for name in self._processes:
-                self._greet(name)
+                self._send_config(name)
 
     def joined(self, name: str) -> None:
         self._joined.add(name)
@@ -82,7 +80,7 @@ class WorkerProcesses:
                 self.losses = dict([*self.losses.items(), (name, loss)][-_MOST_LOSSES:])
                 self._logs.pop(name).close()
                 kill_group(process, group=process.pid)
-                with contextlib.suppress(OSError):  # its last greeting may be unsent
+                with contextlib.suppress(OSError):  # its configuration may be unsent
                     if process.stdin:
                         process.stdin.close()
 
@@ -104,7 +102,7 @@ class WorkerProcesses:
                 if os.fstat(self._logs[name].fileno()).st_size > _LOG_BYTES:
                     self._logs[name].truncate(0)
                 if process.poll() is not None:
-                    self._bury(name, process.returncode)
+                    self._on_exit(name, process.returncode)
                 elif _exceeds([process.pid, *children[process.pid]], max(self.memory, _LEAST_LIMIT) * _SLACK):
                     who = "it and its child processes" if children[process.pid] else "it"
                     reason = f"{who} used more than worker_memory ({self.memory:,} bytes); raise that setting"
@@ -133,28 +131,29 @@ class WorkerProcesses:
         name = f"worker-{next(self._numbers)}"
         flags = ["-P", *["-O"] * sys.flags.optimize, "-X", f"utf8={sys.flags.utf8_mode}"]
         log = tempfile.TemporaryFile("a+b", buffering=0)  # noqa: SIM115
+        python, variables = _interpreter()
         self._processes[name] = subprocess.Popen(
-            [sys.executable, *flags, "-c", _ENTRY, str(Path(__file__).parents[3])],
+            [python, *flags, "-c", _ENTRY, str(Path(__file__).parents[3])],
             stdin=subprocess.PIPE,
             stdout=log,
             stderr=log,
             cwd=Path(sys.executable).anchor,  # any other folder may be removed
-            env=os.environ | WORKER_ENVIRONMENT,
+            env=os.environ | WORKER_ENVIRONMENT | variables,
             # A group of its own keeps Jupyter's interrupt away.
             start_new_session=True,
             creationflags=getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0),
         )
         self._logs[name] = log
-        self._greet(name)
+        self._send_config(name)
 
-    def _greet(self, name: str) -> None:
+    def _send_config(self, name: str) -> None:
         pipe = self._processes[name].stdin
         if self._introduction and pipe:
             with contextlib.suppress(OSError):  # it has died already, and will be replaced
                 pipe.write(json.dumps({**self._introduction, "name": name}).encode() + b"\n")
                 pipe.flush()
 
-    def _bury(self, name: str, code: int) -> None:
+    def _on_exit(self, name: str, code: int) -> None:
         self._logs[name].seek(0)
         log = self._logs[name].read(_LOG_BYTES).decode(errors="replace")
         self.end(name, Loss(f"it {how_it_ended(code)}", is_crash=code not in _KILLED))
@@ -180,8 +179,19 @@ class WorkerProcesses:
     def _owner_of(self, pid: int, workers: dict[int, int]) -> int | None:
         with contextlib.suppress(psutil.Error, OSError):
             session = os.getsid(pid) if hasattr(os, "getsid") else 0  # an orphan still has that
-            return workers.get(session) or self._owners.get(psutil.Process(pid).ppid())
+            process = psutil.Process(pid)
+            if (owner := workers.get(session)) or process.ppid() in self._owners:
+                return owner or self._owners[process.ppid()]
+            return next((parent.pid for parent in process.parents() if parent.pid in workers), None)
         return None
+
+
+def _interpreter() -> tuple[str, dict[str, str]]:
+    """In a venv on Windows, `sys.executable` only launches the real one. `multiprocessing` does the same."""
+    base = getattr(sys, "_base_executable", sys.executable)
+    if sys.platform == "win32" and os.path.normcase(base) != os.path.normcase(sys.executable):
+        return base, {"__PYVENV_LAUNCHER__": sys.executable}
+    return sys.executable, {}
 
 
 def _exceeds(pids: list[int], limit: float) -> bool:

@@ -14,7 +14,7 @@ from typing import Any
 
 from mr_magics.compiler import host
 
-_DASK_SETTINGS = {
+_DASK_SETTINGS = {  # of this process, which is ours
     "distributed.worker.http.routes": [],
     "distributed.worker.profile.enabled": False,
     "distributed.admin.system-monitor.gil.enabled": False,
@@ -34,7 +34,8 @@ def main() -> None:
     gc.set_threshold(200_000, 20, 20)
     gc.enable()
     host.warm_up()
-    asyncio.run(_serve(**introduction))
+    with asyncio.Runner(loop_factory=asyncio.SelectorEventLoop) as runner:  # not the default on Windows
+        runner.run(_serve(**introduction))
     os._exit(1)
 
 
@@ -61,6 +62,8 @@ async def _serve(address: str, name: str, folder: str, keys: dict[str, Any]) -> 
     import dask
     from distributed import Security, Worker
 
+    from mr_magics.engine.cluster.distributed_internals import make_private
+
     dask.config.set({**_DASK_SETTINGS, "temporary-directory": folder})
     worker = await Worker(
         address,
@@ -73,6 +76,5 @@ async def _serve(address: str, name: str, folder: str, keys: dict[str, Any]) -> 
         memory_limit=0,  # Dask would pause the worker; our supervisor watches its memory instead
         death_timeout=60,
     )
-    worker.http_server.stop()
-    worker.batched_stream.interval = 0
+    make_private(worker)
     await worker.finished()

@@ -196,7 +196,8 @@ def _set_zone(zone: tuple[list[str | None], Clock]) -> None:
         _set_variables(
             {**os.environ, "TZ": name} if name else {n: v for n, v in os.environ.items() if n != "TZ"}
         )
-        time.tzset()
+        if sys.platform != "win32":
+            time.tzset()
         if _clock() == zone[1]:
             return
     raise _lacks(f"time zone ({zone[1][0][0]})", "install it there, and name it in TZ for the notebook")

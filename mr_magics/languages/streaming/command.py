@@ -131,8 +131,10 @@ def locate_program(name: str, search_path: str | None) -> str:
 
 
 def _installed(name: str, search_path: str | None) -> str | None:
-    stand_in = sys.executable if name in ("python", "python3") else None
-    return shutil.which(name, path=search_path) or stand_in
+    found = shutil.which(name, path=search_path)
+    # On Windows, a Python in WindowsApps is mostly a stub that opens the Store.
+    is_missing = not found or Path(found).parent.name == "WindowsApps"
+    return sys.executable if name in ("python", "python3") and is_missing else found
 
 
 def arguments_for(words: Sequence[str], search_path: str | None, scratch: str) -> list[str]:

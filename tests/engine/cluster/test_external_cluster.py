@@ -15,6 +15,8 @@ import pytest
 from distributed import Client
 
 import mr_magics as mr
+from mr_magics.core.settings import Settings
+from mr_magics.engine.cluster.registry import cluster_for
 from tests.engine.leftovers import eventually
 from tests.engine.shipping.test_environment import time_zone
 from tests.oracle import pairs_of
@@ -48,6 +50,7 @@ def processes(tmp_path_factory):
     with Client(processes.address, set_as_default=False) as processes.client:
         processes.client.wait_for_workers(1, timeout=60)
         yield processes
+        cluster_for(Settings(scheduler=processes.address)).close()  # or it would keep reconnecting
     for process in processes.running:
         process.kill()
         process.wait()

@@ -15,6 +15,7 @@ import mr_magics as mr
 from mr_magics.core import settings
 from mr_magics.engine.cluster.registry import local_cluster
 from tests.engine.leftovers import eventually, is_alive, scratch_folders, worker_processes
+from tests.homes import new_home
 from tests.oracle import pairs_of
 
 
@@ -179,7 +180,7 @@ if sys.argv[1:]:
 
 def test_a_killed_kernel_leaves_no_workers_and_the_next_one_sweeps_up(tmp_path):
     Path("script.py").write_text(UNGUARDED_SCRIPT)
-    environment = os.environ | {"MR_MAGICS_HOME": str(tmp_path / "home"), "MR_MAGICS_WORKERS": "1"}
+    environment = os.environ | {"MR_MAGICS_HOME": new_home(tmp_path / "home"), "MR_MAGICS_WORKERS": "1"}
     kernel = subprocess.Popen([sys.executable, "script.py", "hang"], env=environment, stdout=subprocess.PIPE)
     eventually(Path("stuck").exists, 90)
     (worker,) = worker_processes(kernel.pid)
