@@ -6,9 +6,10 @@ A map's sorted runs and a result's parts are both kept this way.
 from __future__ import annotations
 
 import pickle
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from typing import NamedTuple
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from itertools import groupby
+from typing import Any, NamedTuple
 
 import polars as pl
 from xxhash import xxh3_64_intdigest
@@ -18,6 +19,8 @@ from mr_magics.core.task import TaskContext
 from mr_magics.storage.location import Location
 
 _READ_AHEAD = 4 << 20
+_LARGEST_REQUEST = 16 << 20
+_SMALL_INDEX = 4 << 10
 
 
 class DamagedFile(Exception):
@@ -52,13 +55,16 @@ class BlockFile:
     footer: Extent
     rows: int
     size: int  # in memory
+    small_index: bytes = field(
+        default=b"", repr=False
+    )  # a remote file's footer, to save each reader a request
 
     @property
     def stored_size(self) -> int:
         return self.footer.end
 
     def index(self) -> list[Block]:
-        index: list[Block] = pickle.loads(self._read([self.footer])[0])
+        index: list[Block] = pickle.loads(self.small_index or self._read([self.footer])[0])
         return index
 
     def frames(
@@ -77,6 +83,19 @@ class BlockFile:
             if extent.end - request[0].start >= read_ahead or extent is extents[-1]:
                 yield from self._read(request)
                 request = []
+
+    def fetching_ahead(self, is_wanted: Callable[[Block], bool], allowance: int) -> BlockFile:
+        """For a store, where a request costs far more than its bytes: the file, with its first reads done.
+
+        The runs of wanted blocks share the `allowance` of bytes, now and in each later request.
+        """
+        index, held = self.index(), dict[Extent, bytes]()
+        runs = [list(run) for _, run in groupby(filter(is_wanted, index), lambda block: block.run)]
+        share = min(allowance // max(1, len(runs)), _LARGEST_REQUEST)
+        for run in runs:
+            if first := [block.extent for block in run if block.extent.end - run[0].extent.start <= share]:
+                held.update(zip(first, self._read(first), strict=True))
+        return _FetchingAhead(self.location, self.footer, self.rows, self.size, b"", index, held, share)
 
     def is_intact(self, task: TaskContext) -> bool:
         try:
@@ -98,6 +117,26 @@ class BlockFile:
         return pieces
 
 
+@dataclass(frozen=True)
+class _FetchingAhead(BlockFile):
+    blocks: list[Block] = field(default_factory=list)
+    held: dict[Extent, bytes] = field(default_factory=dict)
+    share: int = 0
+
+    def index(self) -> list[Block]:
+        return self.blocks
+
+    def contents(
+        self, blocks: Sequence[Block] | None = None, read_ahead: int = _READ_AHEAD
+    ) -> Iterator[bytes]:
+        blocks = self.blocks if blocks is None else blocks
+        for place, block in enumerate(blocks):
+            if block.extent not in self.held:
+                yield from super().contents(blocks[place:], max(read_ahead, self.share))
+                return
+            yield self.held.pop(block.extent)
+
+
 class BlockWriter:
     """Use it in a `with` block, and call `finish` inside."""
 
@@ -110,8 +149,8 @@ class BlockWriter:
     def __enter__(self) -> BlockWriter:
         return self
 
-    def __exit__(self, *_: object) -> None:
-        self._stream.close()
+    def __exit__(self, *ending: Any) -> None:
+        self._stream.__exit__(*ending)  # after a fault, a remote file is not sent
 
     def add(self, frame: pl.DataFrame, run: int = 0, first_key: bytes = b"", last_key: bytes = b"") -> None:
         # A local disk takes the bytes faster than they can be compressed.
@@ -124,10 +163,12 @@ class BlockWriter:
         self._blocks.append(Block(self._write(data), rows, size, run, first_key, last_key))
 
     def finish(self) -> BlockFile:
-        footer = self._write(pickle.dumps(self._blocks))
+        index = pickle.dumps(self._blocks)
+        footer = self._write(index)
         self._stream.close()
         rows, size = sum(block.rows for block in self._blocks), sum(block.size for block in self._blocks)
-        return BlockFile(self.location, footer, rows, size)
+        is_small = len(index) <= _SMALL_INDEX and not self.location.is_local
+        return BlockFile(self.location, footer, rows, size, index if is_small else b"")
 
     def _write(self, data: bytes) -> Extent:
         self._stream.write(data)
@@ -137,7 +178,7 @@ class BlockWriter:
 
 def write_manifest(files: Sequence[BlockFile], location: Location) -> BlockFile:
     """The files lie beside it. Only their names are stored, as a location holds credentials."""
-    rows = [(file.location.name, *file.footer, file.rows, file.size) for file in files]
+    rows = [(file.location.name, *file.footer, file.rows, file.size, file.small_index) for file in files]
     with BlockWriter(location) as blocks:
         if rows:
             blocks.add(pl.DataFrame(rows, orient="row"))
@@ -147,7 +188,7 @@ def write_manifest(files: Sequence[BlockFile], location: Location) -> BlockFile:
 def read_manifest(manifest: BlockFile) -> list[BlockFile]:
     folder = manifest.location.parent
     return [
-        BlockFile(folder / name, Extent(*footer), rows, size)
+        BlockFile(folder / name, Extent(*footer), rows, size, index)
         for frame in manifest.frames()
-        for name, *footer, rows, size in frame.iter_rows()
+        for name, *footer, rows, size, index in frame.iter_rows()
     ]

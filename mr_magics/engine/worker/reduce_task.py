@@ -39,7 +39,7 @@ class Reduce:
         code.begin_split()
         programs, task = code.programs[self.shuffle.programs], attempt.task(self.shuffle.step)
         keys, size = self.ranges[number]
-        files = read_manifest(self.manifest)
+        files = _fetching_ahead(read_manifest(self.manifest), keys, task)
         if programs.grouping:
             batches, found = programs.grouping.groups(files, keys, self.is_folded, task)
         else:
@@ -51,6 +51,19 @@ class Reduce:
             return replace(output.finish(), records_in=reducer.rows, largest_group=reducer.largest)
 
 
+def _fetching_ahead(files: list[BlockFile], keys: KeyRange, task: TaskContext) -> list[BlockFile]:
+    """A merge reads one run at a time, so on a store the first reads are made beforehand, side by side."""
+    if not files or files[0].location.is_local:
+        return files
+    allowance = task.limits.buffer // (2 * len(files))
+
+    def fetch(file: BlockFile) -> BlockFile:
+        task.check()
+        return file.fetching_ahead(lambda block: keys.overlaps(block.first_key, block.last_key), allowance)
+
+    return concurrently(fetch, files)
+
+
 def _sorted_groups(
     files: list[BlockFile], keys: KeyRange, spec: ShuffleSpec, task: TaskContext
 ) -> tuple[Iterator[Any], int]:
@@ -58,8 +71,7 @@ def _sorted_groups(
         task.check()
         return runs_in_range(file, keys, spec, task.limits)
 
-    each = map if not files or files[0].location.is_local else concurrently
-    runs = [run for runs in each(runs_of, files) for run in runs]
+    runs = [run for file in files for run in runs_of(file)]
     return groups(merge(runs, spec.order, task), spec.grouping, task), sum(run.size for run in runs)
 
 
