@@ -37,6 +37,16 @@ _ABOUT_A_SECRET = re.compile(
     r"_(file|path|dir|folder|ur[il]|name|type|env|var|col|column|field|pattern|provider|class|helper)$"
 )
 _HOLDS_ONLY_SECRETS = re.compile(r"(credentials?|creds|secrets|token|cookies|passwords|keys)$")
+_NEVER_SECRET = (
+    "true",
+    "false",
+    "none",
+    "anon",
+    "browser",
+    "cache",
+    "cloud",
+    "google_default",
+)  # gcsfs's `token`
 _IPYTHONS = re.compile(r"In|Out|_+(i+|[io]h)?\d*")
 
 # A password may hold a slash; but except on S3, digits and a slash are a port and a path.
@@ -190,7 +200,7 @@ def _is_secret(name: str, value: str, is_configuration: bool) -> bool:
     is_certain = bool(_SECRET_NAME.search(words))
     if not (is_certain or _PERHAPS_SECRET_NAME.search(words)) or _ABOUT_A_SECRET.search(words):
         return False
-    if value.lower() in ("true", "false", "none") or (os.path.isabs(value) and os.path.exists(value)):
+    if value.lower() in _NEVER_SECRET or (os.path.isabs(value) and os.path.exists(value)):
         return False
     if is_certain or is_configuration:
         return True

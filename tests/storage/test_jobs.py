@@ -9,6 +9,7 @@ import pytest
 
 import mr_magics as mr
 from mr_magics.core.settings import state_folder
+from mr_magics.storage.commit.contents import SCHEMA
 from tests.storage import servers
 from tests.storage.places import Place, new_place
 
@@ -33,11 +34,15 @@ def counted(*contents):
     return b"".join(b"%s\t%d\n" % pair for pair in sorted(counts.items()))
 
 
+def data_in(place, folder=""):
+    return {name: content for name, content in place.files(folder).items() if not name.endswith(SCHEMA)}
+
+
 def test_input_scratch_and_output(place):
     place.write(BOOKS)
     mr.configure(default_fs=place.url, scratch=place / "scratch")
     job = count_words("/in", split_size=200).to("/out")
-    assert place.files("out") == {"part-00000": counted(*BOOKS.values()), "_SUCCESS": b""}
+    assert data_in(place, "out") == {"part-00000": counted(*BOOKS.values()), "_SUCCESS": b""}
     assert mr.read("/out", "word, count:long").values.tolist() == job.df.values.tolist()
     assert place.names() == ["in", "out", "scratch"]
 
@@ -48,7 +53,7 @@ def test_from_two_azure_accounts_into_a_third():
     second.write({"in/f": b"fig plum\n"})
     inputs = (first / "in").replace("wasb:", "asv:"), (second / "in").replace("wasb:", "abfss:")
     count_words(*inputs).to(third / "out")
-    assert third.files() == {"out/part-00000": b"fig\t2\npear\t1\nplum\t1\n", "out/_SUCCESS": b""}
+    assert data_in(third) == {"out/part-00000": b"fig\t2\npear\t1\nplum\t1\n", "out/_SUCCESS": b""}
 
 
 def test_a_file_that_another_client_rewrote_is_read_anew(remote):
@@ -105,7 +110,7 @@ def test_of_two_jobs_for_one_folder_one_wins(place, tmp_path):
             refusals.append(str(error))
     (winner,) = [word for word, job in jobs.items() if job.state == "succeeded"]
     assert len(refusals) == 1 and "another job" in refusals[0]
-    assert place.files() == {"out/part-00000": f"{winner}\t1\n".encode(), "out/_SUCCESS": b""}
+    assert data_in(place) == {"out/part-00000": f"{winner}\t1\n".encode(), "out/_SUCCESS": b""}
 
 
 def test_no_secret_shows_in_an_error_the_log_or_the_history(capsys):

@@ -88,10 +88,11 @@ def test_mask_hides_secrets_and_only_them(monkeypatch):
     monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "from/the+env")
     options = {
         "acc": {"connection_string": "AccountName=acc;AccountKey=a2V5+w==;", "account_name": "plain"},
+        "gs": {"token": "anon"},
         "s3": {"client_kwargs": {"aws_session_token": "session", "region_name": "eu-west-1"}},
     }
     text = "a2V5+w== a2V5%2Bw%3D%3D session from/the+env"
-    harmless = "plain eu-west-1 abfs://box@acc/x http://node:80/a@b key=1 ses... sessa… ...ion"
+    harmless = "plain anon eu-west-1 abfs://box@acc/x http://node:80/a@b key=1 ses... sessa… ...ion"
     assert mask(f"{text} {harmless}", Settings(storage_options=options)) == f"*** *** *** *** {harmless}"
 
 

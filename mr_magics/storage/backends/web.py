@@ -93,7 +93,7 @@ class WebStore(Store):
         """Asks for one byte, since a signed address allows no HEAD. A server that sends all is copied."""
         if copy := location.options.get(_COPY):
             return Entry(location, "file", copy.size)
-        if _PATTERN.search(location.path + location.query):
+        if _PATTERN.search(location.path):
             return None
         with (
             suppress(FileNotFoundError),

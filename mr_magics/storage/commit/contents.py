@@ -48,7 +48,10 @@ class Contents:
                 lasting = [
                     at for at in children if at.name != INNER_STAGING and not PASSING.fullmatch(at.name)
                 ]
-                found.exists = bool(lasting or not children)
+                # On an object store, another job's probe alone may have made it seem to exist.
+                found.exists = bool(
+                    lasting or (not children and stat(folder) and not Tree().children(folder))
+                )
                 found.is_busy = any(at.name.startswith((".claim-", INCOMPLETE)) for at in children)
                 if any(map(_is_partition, lasting)):
                     tree.fetch(folder)

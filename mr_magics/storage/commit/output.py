@@ -121,7 +121,7 @@ class OutputFolder:
     def _exists(self) -> FileExistsError:
         return FileExistsError(
             f"the output folder {self.location} already exists; choose another, "
-            "or replace it with --overwrite (overwrite=True)"
+            "replace it with --overwrite (overwrite=True), or add to it with --append"
         )
 
     def _refuse_inputs(self) -> None:

@@ -71,13 +71,13 @@ def test_a_format_goes_by_the_path_and_a_signature_is_sent_but_not_shown(manner)
     files = {"/t1.csv": b"n\n1\n", "/t2.csv": b"n\n2\n", "/all.zip": archive.getvalue()}
     with serving(files, manner) as server:
         urls = (
-            f"{server.url}/t{{1,2}}.csv?v=a/../b&X-Amz-Signature=topsecret",
+            f"{server.url}/t{{1,2}}.csv?v=a/../*&X-Amz-Signature=topsecret",
             f"{server.url}/all.zip/in/*.csv",
         )
         job = mr.from_(*urls, format="csv").map_reduce(mapper=lambda key, row: [(row["n"], 1)]).run()
         assert [str(key) for key in job.df.iloc[:, 0]] == ["1", "2", "3"]
         signed = [request.query for request in server.seen if request.path.startswith("/t")]
-        assert signed and all(query == {"v": "a/../b", "X-Amz-Signature": "topsecret"} for query in signed)
+        assert signed and all(query == {"v": "a/../*", "X-Amz-Signature": "topsecret"} for query in signed)
         (file, _) = list_inputs(urls[0], settings.current())
         assert file.path == "/t1.csv"
         assert "topsecret" not in f"{job.snapshot} {file.name} {file.url}"
