@@ -13,7 +13,6 @@ from mr_magics.core.counters import Counters
 
 State = Literal["running", "succeeded", "failed", "killed"]
 
-
 _kernel_id = f"{time.strftime('%Y%m%d%H%M')}{secrets.randbelow(10**6):06}"
 _job_numbers = itertools.count(1)
 
@@ -42,12 +41,24 @@ class Phase:
     started: float | None = None
     ended: float | None = None
     attempts: tuple[AttemptSnapshot, ...] = ()
+    is_queued: bool = False  # it has tasks to run, and no worker runs any
 
     @property
     def share(self) -> float:
         if self.ended is not None:
             return 1.0
         return min(1.0, self.bytes_done / self.bytes_total) if self.bytes_total else 0.0
+
+    def busy_seconds(self, now: float) -> float:
+        """The time in which some task ran, so without that in a queue."""
+        if not self.attempts:  # a Java job reports none
+            return now - self.started if self.started and self.bytes_done else 0.0
+        total = reached = 0.0
+        for attempt in sorted(self.attempts, key=lambda attempt: attempt.started):
+            if attempt.worker:
+                end = max(reached, attempt.ended or now)
+                total, reached = total + max(0.0, end - max(reached, attempt.started)), end
+        return total
 
     @property
     def durations(self) -> list[float]:
@@ -109,6 +120,12 @@ class Snapshot:
     log: str = ""
     error: str | None = None
 
+    @property
+    def status(self) -> str:
+        """Its state, or "queued" while it waits for workers."""
+        is_queued = any(phase.is_queued for step in self.steps for phase in step.phases)
+        return "queued" if is_queued and self.state == "running" else self.state
+
 
 Watcher = Callable[[Snapshot], None]
 """Gets a job's snapshots from its driver thread, a few times a second, and lastly the final one."""
@@ -123,6 +140,11 @@ renderers: dict[str, Callable[[Any], dict[str, str]]] = {}
 def new_job_id() -> str:
     """In Hadoop's form."""
     return f"job_{_kernel_id}_{next(_job_numbers):04}"
+
+
+def job_number(job_id: str) -> str:
+    """The end of an id, by which its own kernel knows the job."""
+    return job_id.rpartition("_")[2].lstrip("0")
 
 
 def is_of_this_kernel(job_id: str) -> bool:

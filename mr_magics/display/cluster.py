@@ -23,7 +23,7 @@ _MOST_LOST = 10
 
 
 class ClusterView(View):
-    refreshes = True
+    seconds = 1
 
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
@@ -62,9 +62,7 @@ class ClusterView(View):
         restart = self._cluster.is_ours and m.button("Restart", "restart")
         return m.joined(
             [
-                m.heading(
-                    [m.span("margin-right:10px", m.strong("Cluster")), m.muted(self._title())], [restart]
-                ),
+                m.heading([m.titled("Cluster", self._title())], [restart]),
                 m.table(_TITLES, map(_row, workers), "<<>>>"),
                 m.div("margin-top:8px", m.span("margin-right:10px", "Scratch"), m.muted(self._scratch())),
                 m.note(problem, m.RED) if problem else None,

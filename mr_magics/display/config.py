@@ -8,9 +8,9 @@ from collections.abc import Mapping, Sequence
 
 from mr_magics.core import settings
 from mr_magics.core.secrets import HIDDEN, mask
-from mr_magics.core.text import columns, printable, size
+from mr_magics.core.text import columns, size
 from mr_magics.display import markup as m
-from mr_magics.display import surface
+from mr_magics.display.view import bundle, show_static
 
 _TITLES = ("Setting", "Value", "Meaning")
 _HARMLESS = ("account_name", "account_host", "endpoint_url", "region_name", "profile", "user", "host", "port")
@@ -25,9 +25,8 @@ def show_settings(names: Sequence[str]) -> None:
     cells = [_cells(*row) for row in rows]
     hint = m.muted("%mr config NAME=VALUE changes one; the default is in brackets")
     text = columns([_TITLES, *((name, value or "default", meaning) for name, value, meaning in rows)], "<<<")
-    surface.show(
-        printable(text), m.frame(m.heading([m.strong("Settings")], [hint]), m.table(_TITLES, cells, "<<<"))
-    )
+    html = m.frame(m.heading([m.strong("Settings")], [hint]), m.table(_TITLES, cells, "<<<"))
+    show_static(bundle(text, html))
 
 
 def _cells(name: str, value: str, meaning: str) -> list[m.Html]:

@@ -7,14 +7,18 @@ own, translucent greys and a few mid-tones, so that one saved output suits light
 from __future__ import annotations
 
 import html
+import re
 from collections.abc import Iterable, Sequence
 
 from mr_magics.core.text import printable
 
 BLUE, GREEN, RED, AMBER, GREY = "#3d84e0", "#2e9e5b", "#e0524d", "#c98600", "#858c96"
-STATE_COLOURS = {"running": BLUE, "succeeded": GREEN, "failed": RED, "killed": GREY}
+STATE_COLOURS = {"queued": AMBER, "running": BLUE, "succeeded": GREEN, "failed": RED, "killed": GREY}
 RULE, TINT = "1px solid rgba(128,128,128,0.28)", "rgba(128,128,128,0.12)"
 MONOSPACE = "font-family:Menlo,Consolas,monospace;font-size:12px"
+
+_LINK = re.compile(r'<button class="mr-link"[^>]*>(.*?)</button>', re.DOTALL)
+_CONTROL = re.compile(r"<button[^>]*>.*?</button>|<input[^>]*>", re.DOTALL)
 
 
 class Html(str):
@@ -34,7 +38,7 @@ def _markup(child: object) -> str:
     return child if isinstance(child, Html) else html.escape(printable(str(child)))
 
 
-def tag(name: str, *children: object, **attributes: object) -> Html:
+def tag(name: str, /, *children: object, **attributes: object) -> Html:
     listed = "".join(
         f' {key.rstrip("_").replace("_", "-")}="{_markup("" if value is True else str(value))}"'
         for key, value in attributes.items()
@@ -59,6 +63,14 @@ def strong(*children: object) -> Html:
     return span("font-weight:600", *children)
 
 
+def small(*children: object) -> Html:
+    return span("opacity:0.6;font-size:11px;white-space:nowrap", *children)
+
+
+def titled(name: object, summary: object) -> Html:
+    return joined([span("margin-right:10px", strong(name)), muted(summary)])
+
+
 def frame(*children: object) -> Html:
     # An untrusted notebook drops `overflow-wrap`, and keeps the older `word-wrap`.
     style = (
@@ -74,11 +86,13 @@ def row(*children: object, style: str = "") -> Html:
 
 
 def heading(left: Sequence[object], right: Sequence[object] = ()) -> Html:
-    return row(div("flex:1", *left), *right, style="margin-bottom:6px")
+    """In a narrow output, the right side moves to a line of its own."""
+    sides = div("flex:1 1 auto", *left), row(*right)
+    return div("display:flex;flex-wrap:wrap;align-items:center;column-gap:10px;margin-bottom:6px", *sides)
 
 
-def state(name: str) -> Html:
-    return span(f"color:{STATE_COLOURS[name]};font-weight:600;white-space:nowrap", f"● {name}")
+def state(name: str, label: str = "") -> Html:
+    return span(f"color:{STATE_COLOURS[name]};font-weight:600;white-space:nowrap", f"● {label or name}")
 
 
 def bar(share: float, colour: str = BLUE, width: str = "100%") -> Html:
@@ -88,9 +102,9 @@ def bar(share: float, colour: str = BLUE, width: str = "100%") -> Html:
     return tag("div", fill, style=track, role="progressbar", aria_valuenow=f"{percent:.0f}")
 
 
-def code(text: str, edge: str = "") -> Html:
-    style = f"{MONOSPACE};white-space:pre-wrap;background-color:{TINT};border-radius:4px;padding:6px 10px;"
-    style += "margin:4px 0;max-height:360px;overflow:auto"
+def code(text: str, edge: str = "", *, wraps: bool = True) -> Html:
+    style = f"{MONOSPACE};white-space:{'pre-wrap' if wraps else 'pre'};background-color:{TINT};"
+    style += "border-radius:4px;padding:6px 10px;margin:4px 0;max-height:360px;overflow:auto"
     return div(style + (f";border-left:3px solid {edge}" if edge else ""), text.rstrip("\n"))
 
 
@@ -121,12 +135,17 @@ def table(
 
 
 def button(label: object, action: str, argument: object = None, *, enabled: bool = True) -> Html:
-    """Only a live panel answers it."""
+    """A click on it reaches `View.act`."""
     return tag("button", label, data_action=action, data_argument=_text(argument), disabled=not enabled)
 
 
 def link(label: object, action: str, argument: object) -> Html:
     return tag("button", label, class_="mr-link", data_action=action, data_argument=_text(argument))
+
+
+def without_controls(markup: Html) -> Html:
+    """Links become text. All text is escaped, so every tag that is found is one of ours."""
+    return Html(_CONTROL.sub("", _LINK.sub(r"\1", markup)))
 
 
 def pager(page: int, size: int, total: int) -> Html:

@@ -11,7 +11,7 @@ from mr_magics.core.errors import brief
 from mr_magics.core.secrets import mask
 from mr_magics.core.text import and_more, counted, dotted, printable, shortened
 from mr_magics.display import markup as m
-from mr_magics.display.surface import bundle
+from mr_magics.display.view import bundle
 from mr_magics.engine.tracer import Pair, TracedStep
 from mr_magics.trace import Trace
 

@@ -1,24 +1,32 @@
-"""A view of the console. It has a text form; in a notebook it answers clicks and may refresh itself."""
+"""What the console shows, and where: in a notebook, terminal IPython or a script. Asking imports nothing."""
 
 from __future__ import annotations
 
-import threading
+import sys
 import time
 from abc import ABC, abstractmethod
+from typing import Any
 
-from mr_magics.core import settings
-from mr_magics.core.errors import UsageError
-from mr_magics.core.secrets import mask
-from mr_magics.core.text import printable
+from mr_magics.core.text import moment, printable
 from mr_magics.display import markup as m
-from mr_magics.display import surface
 
-_TICK_SECONDS = 1
-_UNSEEN_SECONDS = 600  # after which an output that was cleared, closed or hidden stops refreshing
+Bundle = dict[str, Any]
+"""An output's forms, by MIME type."""
 
 
 class View(ABC):
-    refreshes = False
+    """Something that changes, or has buttons. `live.show` keeps it true, and brings it the clicks."""
+
+    seconds: float | None = None
+    """Between redraws. Without it, only a click changes the view."""
+
+    is_patched = True
+    """Whether `html` is drawn in place. If not, each redraw replaces the whole `bundle`, as for a chart."""
+
+    is_of_a_job = False
+    """If so, it is redrawn while nobody looks too, and shown again after a reload or a new run of its cell."""
+
+    blocks_cell = False
 
     @abstractmethod
     def text(self) -> str: ...
@@ -27,64 +35,50 @@ class View(ABC):
     def html(self) -> m.Html:
         """What its frame holds."""
 
-    @abstractmethod
-    def act(self, action: str, argument: str) -> None:
-        """Answers a click."""
+    def act(self, action: str, argument: Any) -> object:
+        """Answers a click, or a request of the browser's script, which gets what this returns."""
+        return None
 
     def is_final(self) -> bool:
         """Whether it will never change again."""
         return False
 
-    def show(self) -> None:
-        if not surface.is_notebook():
-            print(printable(self.text()))
-        elif self.is_final():
-            surface.show(printable(self.text()), m.frame(self.html()))
-        else:
-            _Live(self)
+    def still(self, html: m.Html, *, orphaned: bool) -> m.Html:
+        """Its `html` as it is saved: true whenever it is read. If `orphaned`, the kernel has gone."""
+        reason = ", before the kernel stopped" if orphaned else ""
+        stamp = f"As it was at {moment(time.time())}{reason}. Run the cell again for a live view."
+        return m.joined([m.without_controls(html), m.div("margin-top:6px;font-size:11px", m.muted(stamp))])
+
+    def bundle(self, framed: m.Html) -> Bundle:
+        return bundle(self.text(), framed)
+
+    def lose_cell(self, *, ran_again: bool) -> None:
+        """The cell has run again, or its page was reloaded. What else it had to show will not appear."""
+        return
+
+    def close(self) -> None:
+        """No more clicks will come."""
+        return
 
 
-class _Live:
-    def __init__(self, view: View) -> None:
-        from mr_magics.display.panel import Panel
+def shell() -> Any:
+    """IPython's shell, or `None` in a script."""
+    get_ipython = getattr(sys.modules.get("IPython"), "get_ipython", None)
+    return get_ipython and get_ipython()
 
-        self._view, self._lock = view, threading.RLock()
-        self._problem = ""
-        self._seen, self._ticking = 0.0, False
-        self._panel = Panel(printable(view.text()), m.frame(view.html()), self._act)
-        self._keep_fresh()
 
-    def _act(self, action: str, argument: str) -> None:
-        with self._lock:
-            if action != "seen":
-                try:
-                    self._view.act(action, argument)
-                    self._problem = ""
-                except (OSError, UsageError) as error:
-                    self._problem = mask(str(error), settings.current())
-                self._draw()
-            self._keep_fresh()
+def is_notebook() -> bool:
+    return getattr(shell(), "kernel", None) is not None
 
-    def _keep_fresh(self) -> None:
-        with self._lock:
-            self._seen = time.monotonic()
-            if self._view.refreshes and not self._ticking:
-                self._ticking = True
-                threading.Thread(target=self._tick, name="mr-magics-view", daemon=True).start()
 
-    def _tick(self) -> None:
-        while True:
-            time.sleep(_TICK_SECONDS)
-            with self._lock:
-                if not threading.main_thread().is_alive():
-                    return
-                if self._view.is_final():
-                    self._panel.freeze(printable(self._view.text()), m.frame(self._view.html()))
-                    return
-                self._draw()
-                if time.monotonic() > self._seen + _UNSEEN_SECONDS:
-                    self._ticking = False
-                    return
+def bundle(text: str, html: str) -> Bundle:
+    return {"text/plain": printable(text), "text/html": str(html)}
 
-    def _draw(self) -> None:
-        self._panel.html = m.frame(self._view.html(), m.note(self._problem, m.RED) if self._problem else None)
+
+def show_static(forms: Bundle) -> None:
+    if not is_notebook():
+        print(forms["text/plain"])
+        return
+    from IPython.display import display
+
+    display(forms, raw=True)

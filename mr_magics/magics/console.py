@@ -13,6 +13,7 @@ from mr_magics import history
 from mr_magics.core import settings
 from mr_magics.core.errors import JobFailed, TaskFailed, UsageError, describe, unknown_name
 from mr_magics.core.snapshot import is_of_this_kernel
+from mr_magics.display import live
 from mr_magics.display.config import show_settings
 from mr_magics.display.job.tracker import JobView, Tracker
 from mr_magics.job import Job, find_job, last_job
@@ -71,11 +72,11 @@ def _newest_job_id(any_kernel: bool) -> str:
 
 
 def _jobs(shell: InteractiveShell, words: list[Word]) -> None:
-    (JobView(_job_id(words)) if words else Tracker()).show()
+    live.show(JobView(_job_id(words)) if words else Tracker())
 
 
 def _job(shell: InteractiveShell, words: list[Word], whole_log: bool = False) -> None:
-    JobView(_job_id(words), whole_log=whole_log).show()
+    live.show(JobView(_job_id(words), whole_log=whole_log))
 
 
 def _kill(shell: InteractiveShell, words: list[Word]) -> None:
@@ -113,7 +114,7 @@ def _cluster(shell: InteractiveShell, words: list[Word]) -> None:
     if asked:
         view.restart()
     view.wait_for_workers()
-    view.show()
+    live.show(view)
 
 
 def _config(shell: InteractiveShell, words: list[Word]) -> None:

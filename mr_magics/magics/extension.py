@@ -2,8 +2,13 @@
 
 from __future__ import annotations
 
-from contextlib import suppress
+import linecache
+import re
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from itertools import pairwise
+from types import FrameType
 from typing import TYPE_CHECKING, Any
 
 from IPython.core.magic import Magics, line_cell_magic, line_magic, magics_class, no_var_expand
@@ -12,7 +17,7 @@ from mr_magics.core import settings
 from mr_magics.core.errors import UsageError
 from mr_magics.core.secrets import masked_command
 from mr_magics.engine.cluster.registry import warm_up
-from mr_magics.magics.completion import complete
+from mr_magics.magics.completion import add_completion
 from mr_magics.magics.line import (
     Word,
     first_line,
@@ -26,6 +31,7 @@ from mr_magics.magics.tracebacks import one_line_errors
 if TYPE_CHECKING:
     from IPython.core.interactiveshell import InteractiveShell
 
+_BRACED = re.compile(r"(?<!\$)\{([^\W\d]\w*)\}")
 _MAPREDUCE_HELP = f"""Run the cell's mapper and reducer over files, and give the result as a DataFrame.
 
     %%mapreduce books --schema "word, count:long" --order-by "count DESC" --take 15 --chart bar
@@ -73,7 +79,7 @@ class MapReduceMagics(Magics):
             body = "".join(lines[count:])
             source = f"%%mapreduce {masked_command(''.join(lines[:count]))}{body}"
             cell = "\n" * count + body  # so that its lines keep their numbers
-        with one_line_errors():
+        with self._errors(line):
             inputs, given = options.parse(words := self._split(line))
             if "overwrite" in given:
                 refuse_empty_variables(_output_words(words), "--overwrite could replace the wrong folder")
@@ -99,8 +105,8 @@ class MapReduceMagics(Magics):
         from mr_magics.magics.hdfs.command import run_hdfs
         from mr_magics.magics.hdfs.syntax import file_arguments
 
-        with one_line_errors():
-            return run_hdfs(file_arguments(self._split(line)))
+        with self._errors(line):
+            return run_hdfs(file_arguments(self._split(line)), shows=_is_a_statement())
 
     @no_var_expand
     @line_magic
@@ -114,7 +120,7 @@ class MapReduceMagics(Magics):
         """
         from mr_magics.magics.hadoop.command import run_hadoop
 
-        with one_line_errors():
+        with self._errors(line):
             return run_hadoop(self._split(line), line)
 
     @no_var_expand
@@ -135,8 +141,32 @@ class MapReduceMagics(Magics):
         with one_line_errors():
             run_console(self.shell, self._split(line))
 
+    @contextmanager
+    def _errors(self, line: str) -> Iterator[None]:
+        """IPython's other magics fill in `{day}`. Here it is a glob, which then finds nothing."""
+        with one_line_errors():
+            try:
+                yield
+            except FileNotFoundError as error:
+                names = [name for name in _BRACED.findall(line) if name in self.shell.user_ns]
+                if names:
+                    error.add_note(f"for the variable {names[0]}, write ${{{names[0]}}}")
+                    vars(error).pop("_render_traceback_", None)  # it was made without the note
+                raise
+
     def _split(self, line: str) -> list[Word]:
         return split(line, self.shell.user_ns)
+
+
+def _is_a_statement() -> bool:
+    """Whether the running magic has its line to itself, as opposed to `files = %hdfs ls`."""
+    frame: FrameType | None = sys._getframe()
+    while frame and frame.f_code.co_name != "run_line_magic":
+        frame = frame.f_back
+    if not (caller := frame and frame.f_back):
+        return False
+    line = linecache.getline(caller.f_code.co_filename, caller.f_lineno).strip()
+    return line.startswith("get_ipython().run_line_magic(") and line.endswith(("')", '")'))
 
 
 def _output_words(words: list[Word]) -> list[Word]:
@@ -157,5 +187,4 @@ def load(shell: Any) -> None:
     shell.register_magic_function(no_var_expand(_misplaced_cell_magic), "line", "%mapreduce")
     if join_continued_magics not in shell.input_transformers_cleanup:
         shell.input_transformers_cleanup.append(join_continued_magics)
-    if complete not in shell.Completer.custom_matchers:
-        shell.Completer.custom_matchers.append(complete)
+    add_completion(shell)

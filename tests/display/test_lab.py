@@ -1,14 +1,14 @@
-"""One JupyterLab, one browser and one kernel, used as a person would."""
+"""One server and one browser, used as a person would: a kernel in JupyterLab, and then one in Notebook 7."""
 
 import random
 import re
-import shutil
+from contextlib import contextmanager
 
 import nbformat
 import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
-from tests.display.lab import CHROMIUM_FLAGS, Notebook, jupyter_lab
+from tests.display.lab import Notebook, chromium, jupyter_server
 from tests.magics.shell import WORD_COUNT
 
 # One split, which crawls for as long as the file "hold" exists.
@@ -29,26 +29,35 @@ def reducer(word, counts):
 """
 
 
+# Until the file "busy" goes.
+BUSY = "import os, time\nprint('blocked')\nwhile os.path.exists('busy'): time.sleep(0.02)"
+WIDGET = "application/vnd.jupyter.widget-view+json"
+
+
 @pytest.fixture(scope="module")
-def notebook(tmp_path_factory):
-    chromium = shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")
-    if not chromium:
-        pytest.skip("Chromium is not installed")
+def site(tmp_path_factory):
     home = tmp_path_factory.mktemp("lab")
-    with jupyter_lab(home) as (address, token), sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=chromium, args=CHROMIUM_FLAGS)
-        page = browser.new_page(viewport={"width": 1100, "height": 900})
-        page.set_default_timeout(45_000)
-        expect.set_options(timeout=30_000)
-        notebook = Notebook(page, address, token, home / "work")
-        (notebook.folder / "words").write_text("fig\n<a href='x'>$a$</a>\n007\nfig\n" * 4000)
-        notebook.open("live.ipynb")
-        notebook.run("%load_ext mr_magics")
-        errors = []
-        page.on("pageerror", errors.append)
-        yield notebook
-        browser.close()
-        assert not [error for error in errors if "anywidget" in str(error)]
+    with chromium() as browser, jupyter_server(home) as server:
+        (home / "work" / "words").write_text("fig\n<a href='x'>$a$</a>\n007\nfig\n" * 8000)
+        yield browser, server, home / "work"
+
+
+@pytest.fixture(scope="module", params=["lab", "notebook"])
+def opened(site, request):
+    notebook = Notebook(*site, request.param)
+    notebook.run("%load_ext mr_magics\nimport mr_magics as mr")
+    yield notebook
+    notebook.close()
+    assert not [error for error in notebook.errors if "blob:" in error]  # of our script
+
+
+@pytest.fixture
+def notebook(opened):
+    opened.clear()
+    return opened
+
+
+in_lab_only = pytest.mark.parametrize("opened", ["lab"], indirect=True, scope="module")
 
 
 @pytest.fixture
@@ -57,129 +66,301 @@ def hold(notebook):
     file.touch()
     yield file
     file.unlink(missing_ok=True)
-    notebook.wait()
+
+
+@contextmanager
+def busy(notebook):
+    """Another cell runs. Neither the page nor the server may hear otherwise."""
+    (file := notebook.folder / "busy").touch()
+    try:
+        expect(notebook.start(BUSY)).to_contain_text("blocked")
+        notebook.kernel("window.heard = [], kernel.statusChanged.connect((_, now) => heard.push(now))")
+        yield
+        assert "idle" not in notebook.page.evaluate("heard") and notebook.state_on_server() == "busy"
+    finally:
+        file.unlink()
+        notebook.wait()
 
 
 def button(output, name):
     return output.get_by_role("button", name=name, exact=True).first
 
 
-def test_a_bar_is_seen_part_way_and_then_the_chart(notebook, hold):
-    output = notebook.start(
-        '%%mapreduce words --schema "word, n" --order-by "n DESC" --take 3 --chart bar' + HELD
+def moving(output):
+    expect(output.get_by_role("progressbar").first).to_have_attribute("aria-valuenow", re.compile(r"^[1-9]\d?$"))
+    expect(button(output, "Cancel")).to_be_visible()
+
+
+def choose(output, files):
+    given = [{"name": name, "mimeType": "text/plain", "buffer": data} for name, data in files.items()]
+    output.locator("input").first.set_input_files(given)
+
+
+def choose_large(output, name, megabytes):
+    """Made in the page, where each of its bytes is its place modulo 251."""
+    drop = """(zone, [name, size]) => {
+        const dataTransfer = new DataTransfer();
+        dataTransfer.items.add(new File([new Uint8Array(size).map((_, place) => place % 251)], name));
+        zone.dispatchEvent(new DragEvent("drop", {dataTransfer, bubbles: true}));
+    }"""
+    output.locator(".mr-drop").evaluate(drop, [name, size := megabytes * 2**20 + 5])
+    return (bytes(range(251)) * (size // 251 + 1))[:size]
+
+
+def after_the_second_chunk(notebook, script):
+    """Runs JavaScript in the midst of an upload, however fast that is."""
+    notebook.kernel(
+        "kernel.anyMessage.connect(window.once = (_, {msg}) => { if (msg.content.argument?.offset) {"
+        f" kernel.anyMessage.disconnect(once); {script} }} }})"
     )
-    expect(output.get_by_role("progressbar").first).to_have_attribute(
-        "aria-valuenow", re.compile(r"^[1-9]\d?$")
-    )
+
+
+def test_a_card_moves_and_keeps_its_open_sections_to_the_end(notebook, hold):
+    notebook.kernel("window.heard = [], kernel.statusChanged.connect((_, now) => heard.push(now))")
+    output = notebook.start('%%mapreduce words --schema "word, n" --order-by "n DESC" --take 3 --chart bar' + HELD)
+    moving(output)
     expect(output).to_contain_text(re.compile(r"0 of 1 task · .*B/s · .* left.* lines [1-9]"))
     expect(output).to_contain_text("<b>first</b> line")
     output.get_by_text("Counters", exact=True).click()
     counter = output.locator("tr", has_text="Map input records")
     expect(counter).not_to_have_text(counter.text_content())
-    expect(counter).to_be_visible()
+    heard = notebook.page.evaluate("heard")
+    assert "idle" not in heard[heard.index("busy") :]  # though our first widget was made meanwhile
     hold.unlink()
     expect(output.locator(".xtick")).to_have_text(["fig", "007", "<a href='x'>$a$</a>"])
-    expect(output).to_contain_text("succeeded")
+    expect(output).to_contain_text("● succeeded")
+    expect(counter).to_be_visible()
     expect(output.locator(".mr-live")).to_have_count(0)
 
 
-@pytest.mark.parametrize("option", ["", "--background"])
-def test_cancel(notebook, hold, option):
-    output = notebook.start(f"%%mapreduce words {option}" + HELD)
-    button(output, "Cancel").click()
-    expect(output).to_contain_text("● killed")
-    notebook.wait()
-    expect(output.locator("button")).to_have_count(0)
-    expect(output.get_by_text("KeyboardInterrupt")).to_have_count(0 if option else 1)
+def test_cancel_reaches_a_busy_kernel_and_spares_the_old_output(notebook, hold):
+    (part := notebook.folder / "out" / "part-00000").parent.mkdir(exist_ok=True)
+    part.write_text("old")
+    card = notebook.run("%%mapreduce words --background -o out --overwrite" + HELD)
+    with busy(notebook):
+        moving(card)
+        button(card, "Cancel").click()
+        expect(card).to_contain_text("● killed")
+    expect(card).not_to_contain_text("running")
+    expect(card.locator("button")).to_have_count(0)
+    assert part.read_text() == "old"
 
 
-def test_quick_jobs_leave_static_cards(notebook):
-    output = notebook.run("import mr_magics as mr\nfor n in range(5):\n    mr.from_records([n]).run()")
-    expect(output.get_by_text("● succeeded")).to_have_count(5)
-    expect(output.locator(".mr-live")).to_have_count(0)
-
-
-def test_the_tracker_opens_an_error_and_kills_a_job(notebook, hold):
-    notebook.run("%%mapreduce words --name broken\ndef mapper(key, line):\n    yield int(line), 1")
+def test_the_tracker_opens_and_kills_the_job_that_blocks_the_kernel(notebook, hold):
     tracker = notebook.run("%mr jobs")
-    card = notebook.run("%%mapreduce words --name slow --background" + HELD)
-    button(tracker, "Kill").click()
-    expect(tracker.locator("tr", has_text="slow")).to_contain_text("killed")
-    expect(card).to_contain_text("● killed")
-    button(tracker, "broken").click()
-    expect(tracker.get_by_text("the mapper failed")).to_contain_text("yield int(line), 1")
+    cell = notebook.start(f"%%mapreduce words --name {'slow-' * 11}" + HELD)
+    button(tracker, "slow-" * 11).click()
+    expect(tracker).to_contain_text("def reducer")
     button(tracker, "← All jobs").click()
-    expect(button(tracker, "slow")).to_be_visible()
+    kill, frame = button(tracker, "Kill").bounding_box(), tracker.bounding_box()
+    assert kill["x"] + kill["width"] <= frame["x"] + frame["width"]
+    button(tracker, "Kill").click()
+    expect(cell).to_contain_text(re.compile("● killed.*KeyboardInterrupt"))
+    expect(tracker.locator("tr", has_text="slow-").first).to_contain_text("killed")
+    saved = notebook.save().cells[-2].outputs[0].data
+    assert "slow-" in saved["text/html"] and "<button" not in saved["text/html"] and WIDGET not in saved
 
 
-def test_upload(notebook, tmp_path):
-    content = random.Random(1).randbytes(12 * 2**20 + 5)
-    folder = notebook.folder / "up"
-    output = notebook.run("%hdfs put --to up")
-
-    def choose(name, data):
-        (tmp_path / name).write_bytes(data)
-        output.locator("input").set_input_files(tmp_path / name)
-
-    choose("big é.bin", content)
-    expect(output).to_contain_text("12.6 MB uploaded")
-    choose("big é.bin", b"")
-    expect(output).to_contain_text("exists already")
-    assert (folder / "big é.bin").read_bytes() == content
-    button(output, "Replace").click()
-    expect(output).to_contain_text("✓ 0 B uploaded")
-    drop = """zone => {
-        const dataTransfer = new DataTransfer();
-        dataTransfer.items.add(new File(["fig"], "dropped.txt"));
-        zone.dispatchEvent(new DragEvent("drop", {dataTransfer}));
-    }"""
-    output.locator(".mr-drop").evaluate(drop)
-    expect(output).to_contain_text("✓ 3 B uploaded")
-    assert {file.name: file.read_bytes() for file in folder.iterdir()} == {
-        "big é.bin": b"",
-        "dropped.txt": b"fig",
-    }
+def test_a_card_survives_a_cut_connection(notebook, hold):
+    card = notebook.run("%%mapreduce words --background -o mended --overwrite" + HELD)
+    moving(card)
+    with notebook.cut_off():
+        expect(card).to_contain_text("no connection")
+        hold.unlink()
+        while not (notebook.folder / "mended" / "_SUCCESS").exists():
+            notebook.page.wait_for_timeout(50)
+    expect(card).to_contain_text("● succeeded")
+    expect(card).not_to_contain_text("no connection")
+    notebook.run("%hdfs rm -r -skipTrash mended")
 
 
-def test_browse_to_a_file(notebook):
-    (folder := notebook.folder / "data" / "logs").mkdir(parents=True)
+def test_cards_survive_a_reload_while_a_cell_blocks(notebook, hold):
+    saved = notebook.run("%%mapreduce words --background" + HELD)
+    unsaved = notebook.output(index := notebook.add("%%mapreduce words" + HELD))
+    moving(saved)
+    (stored,) = notebook.save().cells[-2].outputs
+    assert WIDGET not in stored.data and "was running at" in stored.data["text/html"]
+    moving(notebook.start(index))
+    notebook.load()
+    for card in (saved, unsaved):
+        moving(card)
+    assert notebook.state_on_server() == "busy"
+    button(saved, "Cancel").click()
+    expect(saved).to_contain_text("● killed")
+    hold.unlink()
+    expect(unsaved).to_contain_text("● succeeded")
+    texts = [output.data["text/plain"] for cell in notebook.save().cells[-2:] for output in cell.outputs]
+    assert [text.split()[1] for text in texts] == ["killed", "succeeded"]
+
+
+def test_browsing_and_uploading_go_on_while_a_cell_runs(notebook):
+    (folder := notebook.folder / notebook.name[:3] / "logs").mkdir(parents=True)
     for number in range(40):
         (folder / f"{number:02}.txt").write_text(f"<b>file {number}</b>")
-    output = notebook.run("%hdfs browse data")
-    for name in ("logs/", "Next", "17.txt"):
-        button(output, name).click()
-    expect(output).to_contain_text("<b>file 17</b>")
-    button(output, "logs").click()
-    expect(output).to_contain_text("16–30 of 40")
-    output.get_by_placeholder("Filter").press_sequentially("39")
-    expect(output.locator("td button")).to_have_text(["39.txt"])
-    expect(output.get_by_placeholder("Filter")).to_have_value("39")
+    browser = notebook.run(f"%hdfs browse {folder.parent.name}")
+    upload = notebook.run(f"%hdfs put --to {folder.parent.name}/logs")
+    with busy(notebook):
+        for name in ("logs/", "Next", "17.txt"):
+            button(browser, name).click()
+        expect(browser).to_contain_text("<b>file 17</b>")
+        button(browser, "logs").click()
+        expect(browser).to_contain_text("16–30 of 40")
+        browser.get_by_placeholder("Filter").press_sequentially("39")
+        expect(browser.locator("td button")).to_have_text(["39.txt"])
+        choose(upload, {"39 é.bin": (content := random.Random(1).randbytes(2**20 + 5)), "empty": b""})
+        expect(upload).to_contain_text("Uploaded 2 of 2 files")
+        button(browser, "Refresh").click()
+        expect(browser.locator("td button")).to_have_text(["39 é.bin", "39.txt"])
+        expect(browser.get_by_placeholder("Filter")).to_have_value("39")
+    assert (folder / "39 é.bin").read_bytes() == content and (folder / "empty").read_bytes() == b""
 
 
-def test_the_cluster_restarts(notebook):
-    output = notebook.run("%mr cluster")
-    button(output, "Restart").click()
-    expect(output.get_by_text("restarted on request")).to_have_count(2)
-    expect(output.get_by_text("● live")).to_have_count(2)
+def test_an_upload_resumes_after_a_cut(notebook):
+    upload = notebook.run("%hdfs put -f --to cut")
+    after_the_second_chunk(notebook, "kernel._ws.onmessage = null; kernel._ws.close(4000)")
+    content = choose_large(upload, "large", 12)
+    expect(upload).to_contain_text("✓ 12.6 MB uploaded")
+    assert {file.name: file.read_bytes() for file in (notebook.folder / "cut").iterdir()} == {"large": content}
 
 
-def test_a_saved_notebook_reopens_without_a_kernel(notebook):
-    """The copy has no signature, so it is also untrusted. This leaves the live notebook, so it is last."""
-    notebook.run('%%mapreduce words --name kept --schema "word, n" --chart bar' + WORD_COUNT)
-    notebook.command("docmanager:save")
-    saved = nbformat.read(notebook.folder / "live.ipynb", 4)
-    saved.cells = saved.cells[-1:]
-    nbformat.write(saved, notebook.folder / "saved.ipynb")
-    notebook.command(
-        "docmanager:open", path="saved.ipynb", kernelPreference={"shouldStart": False, "canStart": False}
+@in_lab_only
+def test_an_upload_asks_first_and_takes_a_folder_by_keyboard(notebook, tmp_path):
+    (folder := notebook.folder / "many").mkdir()
+    (folder / "095").write_text("old")
+    upload, files = notebook.run("%hdfs put --to many"), {f"{n:03}": b"new" for n in range(130)}
+    choose(upload, files)
+    expect(upload.locator(".mr-files .mr-file").first).to_contain_text("095exists already")
+    expect(upload).to_contain_text("Uploaded 129 of 130 files")
+    button(upload, "Skip all").click()
+    expect(upload).to_contain_text("1 skipped")
+    assert (folder / "095").read_text() == "old"
+    choose(upload, files)
+    expect(upload).to_contain_text("130 files exist already")
+    button(upload, "Replace all").click()
+    expect(upload).to_contain_text("Uploaded 130 of 130 files")
+    assert {file.name: file.read_bytes() for file in folder.iterdir()} == files
+
+    (inner := tmp_path / "top" / "inner").mkdir(parents=True)
+    (inner / "a").write_text("fig")
+    with notebook.page.expect_file_chooser() as chooser:
+        button(upload, "Choose a folder").press("Enter")
+    chooser.value.set_files(inner.parent)
+    expect(upload).to_contain_text("Uploaded 1 of 1 file")
+    assert (folder / "top" / "inner" / "a").read_text() == "fig"
+
+
+@in_lab_only
+def test_a_job_keeps_its_card_when_its_cell_runs_again_and_a_third_is_queued(notebook, hold):
+    index = notebook.add("%%mapreduce words --background" + HELD)
+    for count in (1, 2, 3):
+        expect(notebook.run(index).get_by_role("button", name="Cancel")).to_have_count(count)
+    cards = notebook.output(index)
+    expect(cards.get_by_text("An earlier run of this cell")).to_have_count(2)
+    expect(cards.get_by_text("● running")).to_have_count(2)
+    expect(cards.locator(".mr-magics").last).to_contain_text(re.compile("● queued.*waiting for a free worker"))
+    hold.unlink()
+    expect(cards.get_by_text("● succeeded")).to_have_count(3)
+
+
+@in_lab_only
+def test_cancel_on_a_users_cluster(notebook, hold):
+    notebook.run(
+        "from distributed import Client\n"
+        "client = Client(n_workers=1, threads_per_worker=1, host='127.0.0.1', dashboard_address=None)\n"
+        "mr.configure(scheduler=client)"
     )
-    notebook.page.wait_for_function("jupyterapp.shell.currentWidget.title.label === 'saved.ipynb'")
-    panel = notebook.page.evaluate("jupyterapp.shell.currentWidget.id")
-    output = notebook.page.locator(f"[id='{panel}'] .jp-OutputArea")
-    expect(output).to_have_count(1)
-    assert notebook.page.evaluate("jupyterapp.shell.currentWidget.sessionContext.session") is None
-    expect(output).to_contain_text("kept● succeeded")
-    expect(output.locator(".gtitle")).to_have_text("n by word")
-    output.get_by_text("Counters", exact=True).click()
-    expect(output.locator("tr", has_text="Map input records")).to_contain_text("16,000")
-    expect(output).not_to_contain_text("model not found")
+    try:
+        card = notebook.start("%%mapreduce words -o theirs" + HELD)
+        moving(card)
+        expect(card).to_contain_text("Dask cluster at")
+        button(card, "Cancel").click()
+        expect(card).to_contain_text(re.compile("● killed.*KeyboardInterrupt"))
+        assert not (notebook.folder / "theirs").exists()
+    finally:
+        hold.unlink()
+        notebook.run("mr.configure(scheduler=None)\nclient.shutdown()")
+
+
+@in_lab_only
+def test_in_another_front_end_a_button_says_what_holds_it_up(notebook, hold):
+    """As in one that has widgets, but gives a script no way to the kernel."""
+    notebook.kernel(
+        "kernel.sendControlMessage = null, kernel.requestExecute = (content, dispose) =>"
+        " Object.getPrototypeOf(kernel).requestExecute.call(kernel, content, dispose, {}),"
+        " window.held = [], kernel.sendShellMessage = (...given) => window.isBlocked && given[0].content.comm_id"
+        " ? (held.push(given), {}) : Object.getPrototypeOf(kernel).sendShellMessage.apply(kernel, given)"
+    )
+    try:
+        card = notebook.run("%%mapreduce words --background" + HELD)
+        moving(card)
+        notebook.kernel("window.isBlocked = true")
+        button(card, "Cancel").click()
+        expect(card).to_contain_text("To end that cell now, press Stop")
+        expect(card).to_contain_text("● running")
+        notebook.kernel("window.isBlocked = false, held.forEach((given) => kernel.sendShellMessage(...given))")
+        expect(card).to_contain_text("● killed")
+        assert WIDGET not in notebook.save().cells[-1].outputs[0].data
+    finally:
+        notebook.kernel("['sendControlMessage', 'requestExecute', 'sendShellMessage'].map((name) => delete kernel[name])")
+
+
+@in_lab_only
+def test_a_live_output_can_be_a_chart(notebook):
+    cell = """
+import pandas as pd
+from mr_magics.display import live, view
+
+class Words(view.View):
+    seconds, is_patched, words = 0.1, False, ["fig"]
+    text = html = lambda self: " ".join(self.words)
+    is_final = lambda self: len(self.words) == 3
+    bundle = lambda self, html: mr.chart.bar(pd.DataFrame({"word": self.words, "n": 1}))._bundle()
+
+live.show(Words())"""
+    output = notebook.run(cell)
+    for count, word in enumerate(["plum", "pear"], 2):
+        notebook.run(f"Words.words.append({word!r})")
+        expect(output.locator(".xtick")).to_have_count(count)
+
+
+@in_lab_only
+def test_quick_jobs_and_a_saved_notebook_that_reopens_without_a_kernel(notebook):
+    """The copy has no signature, so it is also untrusted."""
+    quick = notebook.run("for n in range(5):\n    mr.from_records([n]).run()")
+    expect(quick.get_by_text("● succeeded")).to_have_count(5)
+    notebook.run('%%mapreduce words --name kept --schema "word, n" --chart bar' + WORD_COUNT)
+    views = notebook.run("%mr jobs\n%mr cluster\n%hdfs browse\n%hdfs put\n%hdfs ls words")
+    button(views, "Restart").click()
+    expect(views.get_by_text("worker-3")).to_be_visible()
+    expect(views.get_by_text("● lost")).to_have_count(0)
+    nbformat.write(nbformat.v4.new_notebook(cells=notebook.save().cells[-2:]), notebook.folder / "saved.ipynb")
+    no_kernel = {"shouldStart": False, "canStart": False}
+    notebook.command("docmanager:open", path="saved.ipynb", kernelPreference=no_kernel)
+    try:
+        notebook.page.wait_for_function("jupyterapp.shell.currentWidget.title.label === 'saved.ipynb'")
+        panel = notebook.page.evaluate("jupyterapp.shell.currentWidget.id")
+        card, views = (notebook.page.locator(f"[id='{panel}'] .jp-OutputArea").nth(n) for n in (0, 1))
+        expect(card).to_contain_text("kept● succeeded")
+        expect(card.locator(".gtitle")).to_have_text("n by word")
+        card.get_by_text("Counters", exact=True).click()
+        expect(card.locator("tr", has_text="Map input records")).to_contain_text("32,000")
+        expect(views).to_contain_text(re.compile("Jobs.*kept.*Cluster.*words.*Upload.*1 path", re.DOTALL))
+        expect(views).not_to_contain_text("model not found")
+    finally:
+        notebook.page.evaluate("jupyterapp.shell.currentWidget.dispose()")
+        notebook.command("docmanager:open", path=notebook.name)
+
+
+def test_a_restart_ends_the_card_and_the_upload_can_be_retried(notebook, hold):
+    card = notebook.run("%%mapreduce words --background" + HELD)
+    moving(card)
+    upload = notebook.run(index := notebook.add("%load_ext mr_magics\n%hdfs put -f --to again"))
+    after_the_second_chunk(notebook, "window.restarted = kernel.restart()")
+    content = choose_large(upload, "large", 3)
+    expect(card).to_contain_text("● stopped with its kernel")
+    expect(upload).to_contain_text("broken off, with 1 file left")
+    notebook.kernel("window.restarted")
+    assert "stopped with its kernel" in notebook.save().cells[-2].outputs[0].data["text/html"]
+    button(notebook.run(index), "Retry").click()
+    expect(upload).to_contain_text("Uploaded 1 of 1 file")
+    assert (notebook.folder / "again" / "large").read_bytes() == content

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from contextlib import suppress
+from typing import Any
 
 from mr_magics.core import settings
 from mr_magics.core.errors import TaskFailed
 from mr_magics.core.limits import Limits
 from mr_magics.core.task import TaskContext
-from mr_magics.core.text import and_more, columns, counted, dotted, moment, size
+from mr_magics.core.text import and_more, columns, counted, dotted, moment, shortened, size
 from mr_magics.display import markup as m
 from mr_magics.display.view import View
 from mr_magics.formats.read.source import Source
@@ -24,17 +25,13 @@ from mr_magics.storage.versions import versions_of
 
 _PAGE, _MOST_AS_TEXT = 15, 100
 _TITLES = ("Name", "Size", "Modified")
-
-
-_BYTES, _ROWS = 8000, 20
-
-
-def browse(path: str) -> None:
-    Browser(path).show()
+_PREVIEW_BYTES, _PREVIEW_ROWS, _PREVIEW_COLUMNS = 8000, 20, 50
 
 
 class Browser(View):
     _file: Entry | None
+    _filter: str
+    _page: int
     _listed: list[int]  # the places of the entries that pass the filter
 
     def __init__(self, path: str) -> None:
@@ -63,8 +60,8 @@ class Browser(View):
     def html(self) -> m.Html:
         if self._file:
             top = m.heading([self._crumbs(), m.strong(self._file.name)], [m.muted(self._about_file())])
-            return m.joined([top, m.code(self._preview)])
-        key = f"at {self._visit}"
+            return m.joined([top, m.code(self._preview, wraps=not self._remark.startswith("Parquet"))])
+        key = self._path()  # another folder gets an empty field
         search = m.tag("input", placeholder="Filter", value=self._filter, data_action="filter", data_key=key)
         places = self._listed[self._page * _PAGE : (self._page + 1) * _PAGE]
         nothing = m.muted("No name matches." if self._entries else "This folder is empty.")
@@ -79,12 +76,13 @@ class Browser(View):
 
     def act(self, action: str, argument: str) -> None:
         if action == "page":
-            self._page = max(0, min(int(argument), (len(self._listed) - 1) // _PAGE))
+            self._list(self._filter, int(argument))
         elif action == "filter":
-            self._filter, self._page, wanted = argument, 0, argument.casefold()
-            self._listed = [place for place, one in enumerate(self._entries) if wanted in one.name.casefold()]
+            self._list(argument, 0)
         elif action == "refresh":
+            kept = self._filter, self._page
             self._enter(self._folder)
+            self._list(*kept)
         elif action == "up":
             folder = self._trail()[: int(argument) + 1][-1][1]
             self._file = None
@@ -99,9 +97,8 @@ class Browser(View):
 
     def _enter(self, folder: Location) -> None:
         self._entries = sorted(store_of(folder).children(folder), key=lambda entry: not entry.is_folder)
-        self._folder, self._listed = folder, list(range(len(self._entries)))
-        self._file = None
-        self._page, self._filter, self._visit = 0, "", self._visit + 1
+        self._folder, self._file, self._visit = folder, None, self._visit + 1
+        self._list("", 0)
         sizes = [entry.size for entry in self._entries if not entry.is_folder]
         folders = len(self._entries) - len(sizes)
         self._contents = dotted(
@@ -112,8 +109,13 @@ class Browser(View):
             with suppress(OSError):
                 self._space = space(folder)
 
+    def _list(self, wanted: str, page: int) -> None:
+        self._filter, wanted = wanted, wanted.casefold()
+        self._listed = [place for place, entry in enumerate(self._entries) if wanted in entry.name.casefold()]
+        self._page = max(0, min(page, (len(self._listed) - 1) // _PAGE))
+
     def _look_at(self, entry: Entry) -> None:
-        self._preview, self._remark = file_preview(Match(entry.name, entry))
+        self._preview, self._remark = _preview(Match(entry.name, entry))
         self._file = entry
 
     def _trail(self) -> list[tuple[str, Location]]:
@@ -160,36 +162,48 @@ def _facts(entry: Entry) -> tuple[str, str]:
     return "" if entry.is_folder else size(entry.size), moment(entry.modified)
 
 
-def file_preview(match: Match) -> tuple[str, str]:
+def _preview(match: Match) -> tuple[str, str]:
     """The text, and a remark on how it differs from the file."""
     require_file(match)
     location = match.entry.location
-    data, form = location.read_range(0, _BYTES + 1), ""
+    data, form = location.read_range(0, _PREVIEW_BYTES + 1), ""
     if data.startswith(b"PAR1") and (table := _parquet(location)):
         return table
     file = InputFile(location, match.entry.size, match.path, versions_of([match.entry])[0])
     try:
-        with Source(file, TaskContext(limits=Limits(buffer=8 * _BYTES))) as source:
+        with Source(file, TaskContext(limits=Limits(buffer=8 * _PREVIEW_BYTES))) as source:
             if source.is_packed:
-                blocks, data, form = source.content(0, file.size, _BYTES), b"", "expanded"
-                while len(data) <= _BYTES and (block := next(blocks, b"")):
+                blocks, data, form = source.content(0, file.size, _PREVIEW_BYTES), b"", "expanded"
+                while len(data) <= _PREVIEW_BYTES and (block := next(blocks, b"")):
                     data += block
     except TaskFailed as failed:
         form = failed.failure.reason
-    found = preview(data[:_BYTES], cut_short=len(data) > _BYTES)
+    found = preview(data[:_PREVIEW_BYTES], cut_short=len(data) > _PREVIEW_BYTES)
     part = found.shown < len(data) and f"the first {size(found.shown)}"
     return found.text, dotted(found.is_binary and "binary", form, part, found.remark, not data and "empty")
 
 
 def _parquet(location: Location) -> tuple[str, str] | None:
+    """Not through pandas, which would hide an index, and round integers that have a null among them."""
     import pyarrow
     import pyarrow.parquet
 
     try:
         with location.open() as stream:
             file = pyarrow.parquet.ParquetFile(stream, coerce_int96_timestamp_unit="us")
-            rows = next(file.iter_batches(_ROWS), file.schema_arrow.empty_table()).to_pandas()
+            rows = next(file.iter_batches(_PREVIEW_ROWS), file.schema_arrow.empty_table())
     except pyarrow.ArrowException:
         return None
-    text = rows.to_string(index=False, max_cols=12, max_colwidth=40)
-    return text, f"Parquet · {len(rows):,} of {file.metadata.num_rows:,} rows"
+    names = rows.schema.names[:_PREVIEW_COLUMNS]
+    cells = [[name, *map(_cell, rows.column(place))] for place, name in enumerate(names)]
+    some_columns = len(names) < rows.num_columns and f"{len(names)} of {rows.num_columns:,} columns"
+    remark = dotted("Parquet", f"{rows.num_rows:,} of {file.metadata.num_rows:,} rows", some_columns)
+    return columns(zip(*cells, strict=True), ">" * len(names)), remark
+
+
+def _cell(scalar: Any) -> str:
+    try:
+        value = scalar.as_py()
+    except (OverflowError, ValueError):  # a date beyond Python's
+        value = scalar.cast("string").as_py()
+    return "null" if value is None else shortened(str(value).replace("\n", "\\n"), 60)

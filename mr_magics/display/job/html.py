@@ -11,16 +11,14 @@ from mr_magics.core.snapshot import Phase, Snapshot, StepSnapshot
 from mr_magics.core.text import and_more, counted, dotted, duration, shortened
 from mr_magics.display import markup as m
 from mr_magics.display.job import text as facts
-from mr_magics.display.job.text import elapsed
 
 _MOST_COUNTERS = 25  # of each group, and groups, on a card
 _MOST_ERRORS = 5
-
+_MOST_LANES, _MOST_BLOCKS = 16, 120
+_STRAGGLER_FACTOR, _STRAGGLER_SECONDS = 3, 1.0
 
 _ARROW = m.muted("→")
 _BOX = "border-radius:5px;padding:2px 8px;max-width:230px;font-size:12px;line-height:1.4"
-
-
 _COLOURS = {
     "scan": "#7aa6c2",
     "map": m.BLUE,
@@ -30,17 +28,15 @@ _COLOURS = {
     "failed": m.RED,
     "killed": m.GREY,
 }
-_MOST_LANES, _MOST_BLOCKS = 16, 120
-_STRAGGLER_FACTOR, _STRAGGLER_SECONDS = 3, 1.0
 
 
-def card(job: Snapshot, *, with_error: bool, control: m.Html | None = None) -> m.Html:
-    error = with_error and job.error and m.code(job.error, m.RED)
-    return m.frame(_top(job, control), error or None, _sections(job, whole=False), _log(job, whole=False))
+def card(job: Snapshot, *, with_error: bool, state: str = "", control: m.Html | None = None) -> m.Html:
+    """`state` is what to call the job's, if not by its name."""
+    error = m.code(job.error, m.RED) if with_error and job.error else None
+    return m.joined([_top(job, control, state), error, _sections(job, whole=False), _log(job, whole=False)])
 
 
 def report(job: Snapshot, *, whole_log: bool, control: m.Html | None = None) -> m.Html:
-    """What a frame holds."""
     particulars = [m.row(m.div("width:76px;flex:none", m.muted(k)), v) for k, v in facts.particulars(job)]
     source = job.source.strip("\n")
     lines = counted(source.count("\n") + 1, "line")
@@ -56,16 +52,15 @@ def report(job: Snapshot, *, whole_log: bool, control: m.Html | None = None) -> 
     )
 
 
-def _top(job: Snapshot, control: m.Html | None) -> m.Html:
+def _top(job: Snapshot, control: m.Html | None, state: str = "") -> m.Html:
     name = m.span("font-weight:600;margin-right:10px", shortened(job.name, 80))
     outcome = m.span("margin-left:10px", m.muted(facts.outcome(job)))
-    job_id = m.span("opacity:0.55;font-size:11px;white-space:nowrap", job.id)
     step, several = facts.current_step(job), len(job.steps) > 1
     phases = step.phases if step and not (several and job.state == "succeeded") else ()
     return m.joined(
         [
-            m.heading([name, m.state(job.state), outcome], [job_id, control]),
-            several and step_graph(job),
+            m.heading([name, m.state(job.status, state), outcome], [m.small(job.id), control]),
+            several and _step_graph(job),
             m.div("margin-bottom:4px", [_phase(phase, job) for phase in phases]),
             job.state == "running" and not step and m.div("", m.muted(f"Starting on the {job.cluster}…")),
             [m.note(note) for note in job.notes],
@@ -76,9 +71,9 @@ def _top(job: Snapshot, control: m.Html | None) -> m.Html:
 def _phase(phase: Phase, job: Snapshot) -> m.Html:
     colour = m.GREEN if phase.ended else m.STATE_COLOURS[job.state]
     return m.row(
-        m.div("width:76px;flex:none", phase.name),
+        m.div("width:56px;flex:none", phase.name),
         m.div("flex:1;min-width:60px", m.bar(phase.share, colour)),
-        m.div("width:330px", m.muted(facts.progress(phase, job))),
+        m.div("width:55%;max-width:340px", m.muted(facts.progress(phase, job))),
     )
 
 
@@ -97,7 +92,7 @@ def _sections(job: Snapshot, *, whole: bool) -> m.Html:
             m.section(
                 "Counters", facts.main_counters(job), _counters(job, None if whole else _MOST_COUNTERS)
             ),
-            m.section("Tasks", task_summary(job), timeline(job), failures, more, is_open=whole),
+            m.section("Tasks", _task_summary(job), _timeline(job), failures, more, is_open=whole),
         ]
     )
 
@@ -136,7 +131,10 @@ def _log(job: Snapshot, *, whole: bool) -> m.Html | None:
     return m.section("Log", counted(job.log.count("\n"), "line"), m.code(text), is_open=True)
 
 
-def step_graph(job: Snapshot) -> m.Html:
+# The graph of the steps
+
+
+def _step_graph(job: Snapshot) -> m.Html:
     steps = {step.number: step for step in job.steps}
     drawn: set[int] = set()
 
@@ -177,6 +175,9 @@ def _box(step: StepSnapshot, host: StepSnapshot, job: Snapshot) -> m.Html:
     return m.div(f"{_BOX};border:{edge}", m.strong(f"{step.number} "), step.kind, title)
 
 
+# The timeline of the tasks
+
+
 @dataclass(frozen=True)
 class _Block:
     worker: str
@@ -187,7 +188,7 @@ class _Block:
     count: int = 1
 
 
-def task_summary(job: Snapshot) -> str:
+def _task_summary(job: Snapshot) -> str:
     tasks: Counter[str] = Counter()
     retries = 0
     for phase in (phase for step in job.steps for phase in step.phases if phase.tasks):
@@ -203,13 +204,13 @@ def task_summary(job: Snapshot) -> str:
     )
 
 
-def timeline(job: Snapshot) -> m.Html:
+def _timeline(job: Snapshot) -> m.Html:
     lanes: dict[str, list[_Block]] = {}
     for block in sorted(_blocks(job), key=lambda block: block.start):
         lanes.setdefault(block.worker, []).append(block)
     if not lanes:
         return m.muted("No task has started.")
-    total = max(elapsed(job), 1e-3)
+    total = max(facts.elapsed(job), 1e-3)
     workers = sorted(lanes, key=lambda name: (len(name), name))
     shown = workers[:_MOST_LANES]
     room = _MOST_BLOCKS // len(shown)
@@ -234,7 +235,7 @@ def timeline(job: Snapshot) -> m.Html:
 
 
 def _blocks(job: Snapshot) -> list[_Block]:
-    now = job.started + elapsed(job)
+    now = job.started + facts.elapsed(job)
     blocks = []
     for step in job.steps:
         for phase in step.phases:

@@ -4,19 +4,83 @@ from __future__ import annotations
 
 import shutil
 import sys
+import threading
+import time
+from dataclasses import replace
 
-from mr_magics.core.snapshot import Snapshot, Watcher
-from mr_magics.core.text import printable, shortened
-from mr_magics.display import surface
+from mr_magics.core.snapshot import Snapshot, Watcher, job_number
+from mr_magics.core.text import moment, printable, shortened
+from mr_magics.display import live
+from mr_magics.display import markup as m
+from mr_magics.display.job import html
 from mr_magics.display.job.text import card_text, status_line
+from mr_magics.display.job.tracker import Kills
+from mr_magics.display.view import View, is_notebook, shell
+from mr_magics.job import find_job
 
 
 def observe(first: Snapshot, waits: bool) -> Watcher | None:
-    if surface.is_notebook():
-        from mr_magics.display.job.card import Card
-
-        return Card(first, waits).watch
+    if is_notebook():
+        live.show(card := Card(first, waits))
+        return card.watch
     return _Line(waits).watch if sys.stderr else None
+
+
+class Card(View):
+    seconds = 0.25
+    is_of_a_job = True
+
+    def __init__(self, first: Snapshot, waits: bool) -> None:
+        self.blocks_cell = waits and threading.current_thread() is threading.main_thread()
+        self._job, self._kills = first, Kills()
+        self._shows_error = not waits  # else the cell raises it
+        self._remarks: tuple[str, ...] = ()
+        # As a cell's value, "<Job: running>" would stay for good. Until it ends, a job displays as its card.
+        if job := find_job(first.id):
+            vars(job)["_ipython_display_"] = self._show_again
+
+    def watch(self, job: Snapshot) -> None:
+        self._job = job
+        if self.is_final():
+            if ended := find_job(job.id):
+                vars(ended).pop("_ipython_display_", None)
+            live.redraw(self)
+
+    def text(self) -> str:
+        return card_text(self._job, with_error=self._shows_error)
+
+    def html(self) -> m.Html:
+        job = self._job
+        return self._card(job, control=self._kills.button(job, "Cancel"))
+
+    def still(self, html: m.Html, *, orphaned: bool) -> m.Html:
+        job, now = self._job, time.time()
+        if job.state != "running":
+            return self._card(job)
+        if orphaned:
+            return self._card(replace(job, state="killed", ended=now), state="stopped with its kernel")
+        way = "Stop (■)" if self.blocks_cell else f"%mr kill {job_number(job.id)}"
+        state = f"was {job.status} at {moment(now).partition(' ')[2]}"
+        return self._card(job, state=state, control=m.small(f"{way} cancels it"))
+
+    def act(self, action: str, argument: object) -> None:
+        self._kills.start(self._job.id)
+
+    def is_final(self) -> bool:
+        return self._job.state != "running"
+
+    def lose_cell(self, *, ran_again: bool) -> None:
+        self._shows_error = True
+        if ran_again:
+            self._remarks = ("An earlier run of this cell started this job.",)
+
+    def _card(self, job: Snapshot, state: str = "", control: m.Html | None = None) -> m.Html:
+        job = replace(job, notes=self._remarks + job.notes)
+        return html.card(job, with_error=self._shows_error, state=state, control=control)
+
+    def _show_again(self) -> None:
+        if not live.is_in_this_cell(self):
+            live.show(self)
 
 
 class _Line:
@@ -34,7 +98,7 @@ class _Line:
             self._shown = len(line)
 
     def _last_words(self, job: Snapshot) -> str:
-        if surface.shell():
+        if shell():
             return card_text(job, with_error=not self._waits)
         notes = [note for note in job.notes if not note.startswith("Skipped")]  # the line has that one
         error = [job.error] if job.error and not self._waits else []

@@ -53,15 +53,18 @@ def described(step: StepSnapshot) -> str:
 def progress(phase: Phase, job: Snapshot) -> str:
     if phase.started is None:
         return "waiting" if job.state == "running" else ""
-    seconds = (phase.ended or job.ended or time.time()) - phase.started
+    seconds = phase.busy_seconds(phase.ended or job.ended or time.time())
     tasks = counted(phase.tasks, "task")
     has_bytes = phase.name != "scan" and phase.bytes_total > 0
     rate = has_bytes and seconds > 0 and phase.bytes_done and f"{size(phase.bytes_done / seconds)}/s"
     if phase.ended is not None:
         return dotted(tasks, has_bytes and size(phase.bytes_total), rate)
+    done = f"{int(phase.share * 100)}%", f"{phase.tasks_done:,} of {tasks}"
+    if phase.is_queued and job.state == "running":
+        return dotted(*done, "waiting for a free worker")
     can_tell = job.state == "running" and seconds > 0.5 and 0 < phase.share < 1
     left = can_tell and f"{_roughly(seconds * (1 - phase.share) / phase.share)} left"
-    return dotted(f"{int(phase.share * 100)}%", f"{phase.tasks_done:,} of {tasks}", rate, left)
+    return dotted(*done, rate, left)
 
 
 def _roughly(seconds: float) -> str:
@@ -151,7 +154,7 @@ def status_line(job: Snapshot) -> str:
         phase = next((phase for phase in step.phases if phase.ended is None), step.phases[-1])
         place = len(job.steps) > 1 and f"step {step.number} of {len(job.steps)}"
         details = dotted(place, f"{phase.name} {progress(phase, job)}", details)
-    return printable(" ".join(f"{shortened(job.name, 60)}: {dotted(job.state, details, job.id)}".split()))
+    return printable(" ".join(f"{shortened(job.name, 60)}: {dotted(job.status, details, job.id)}".split()))
 
 
 def card_text(job: Snapshot, *, with_error: bool) -> str:
@@ -176,6 +179,6 @@ def report_text(job: Snapshot, *, whole_log: bool) -> str:
         "Counters": repr(job.counters),
         "Log": log,
     }
-    top = columns([("Name", job.name), ("Job", job.id), ("State", job.state), *particulars(job)], "<<")
+    top = columns([("Name", job.name), ("Job", job.id), ("State", job.status), *particulars(job)], "<<")
     rest = (f"{title}\n{textwrap.indent(text, '  ')}" for title, text in sections.items() if text)
     return printable("\n\n".join([top, *rest]))

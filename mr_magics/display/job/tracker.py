@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import threading
+import time
 
 from mr_magics import history
 from mr_magics.core.errors import UsageError
@@ -19,32 +20,44 @@ _TEXT_TITLES = ("Job", "Name", "State", "Started", "Time", "Result")
 _STATES = ("running", "succeeded", "failed", "killed")
 
 
-def kill_soon(job_id: str) -> None:
-    if job := find_job(job_id):
-        threading.Thread(target=job.kill, daemon=True).start()
-    else:
-        history.ask_to_kill(job_id)
+class Kills:
+    """The jobs that a view has been asked to kill. Its button says so only once the kernel has heard."""
+
+    def __init__(self) -> None:
+        self._asked: set[str] = set()
+
+    def start(self, job_id: str) -> None:
+        if job := find_job(job_id):
+            threading.Thread(target=job.kill, daemon=True).start()
+        else:
+            history.ask_to_kill(job_id)
+        self._asked.add(job_id)
+
+    def button(self, job: Snapshot | history.HistoryEntry, label: str = "Kill") -> m.Html | None:
+        if job.state != "running":
+            return None
+        is_asked = job.id in self._asked
+        return m.button("Stopping…" if is_asked else label, "kill", job.id, enabled=not is_asked)
 
 
 class JobView(View):
-    refreshes = True
+    seconds = 1
 
     def __init__(self, job_id: str, *, whole_log: bool = False) -> None:
         if not (job := history.find(job_id)):
             raise UsageError(f"{job_id} is no longer in the history")
         self._job: Snapshot = job
-        self._whole_log = whole_log
+        self._whole_log, self._kills = whole_log, Kills()
 
     def text(self) -> str:
         return report_text(self._latest(), whole_log=self._whole_log)
 
     def html(self) -> m.Html:
         job = self._latest()
-        control = m.button("Kill", "kill", job.id) if job.state == "running" else None
-        return job_html.report(job, whole_log=self._whole_log, control=control)
+        return job_html.report(job, whole_log=self._whole_log, control=self._kills.button(job))
 
     def act(self, action: str, argument: str) -> None:
-        kill_soon(self._job.id)
+        self._kills.start(self._job.id)
 
     def is_final(self) -> bool:
         return self._latest().state != "running"
@@ -56,11 +69,12 @@ class JobView(View):
 
 
 class Tracker(View):
-    refreshes = True
+    seconds = 1
 
     def __init__(self) -> None:
         self._page, self._state = 0, ""
         self._chosen: JobView | None = None
+        self._kills = Kills()
 
     def text(self) -> str:
         if not (entries := history.entries()):
@@ -76,8 +90,8 @@ class Tracker(View):
         entries = history.entries()
         listed = [entry for entry in entries if self._state in ("", entry.state)]
         page = max(0, min(self._page, (len(listed) - 1) // _PAGE))
-        rows = map(_row, listed[page * _PAGE : (page + 1) * _PAGE])
-        table = m.table(("Name", "State", "Started", "Time", "Result", "Job", ""), rows, "<<>>>>>")
+        rows = map(self._row, listed[page * _PAGE : (page + 1) * _PAGE])
+        table = m.table(("Name", "State", "Started", "Time", "Result", ""), rows, "<<>>>>")
         return m.joined(
             [
                 m.heading([m.strong("Jobs")], self._filters(entries)),
@@ -87,8 +101,10 @@ class Tracker(View):
         )
 
     def act(self, action: str, argument: str) -> None:
-        if action == "kill":
-            kill_soon(argument)
+        if action == "kill" and self._chosen:
+            self._chosen.act(action, argument)
+        elif action == "kill":
+            self._kills.start(argument)
         elif action == "page":
             self._page = int(argument)
         elif action == "state":
@@ -107,6 +123,23 @@ class Tracker(View):
             for state, label in labels.items()
         ]
 
+    def _row(self, entry: history.HistoryEntry) -> list[object]:
+        status, started = _status(entry), moment(entry.started)
+        progress = m.row(m.bar(entry.share, width="40px"), _done(entry), style="justify-content:flex-end")
+        return [
+            [m.link(shortened(entry.name, 60), "show", entry.id), m.div("line-height:1", m.small(entry.id))],
+            m.state(status),
+            started[11:] if started[:10] == moment(time.time())[:10] else started[:16],
+            duration(entry.seconds),
+            progress if status == "running" else _done(entry),
+            self._kills.button(entry),
+        ]
+
+
+def _status(entry: history.HistoryEntry) -> str:
+    job = history.find(entry.id) if entry.state == "running" else None
+    return job.status if job else entry.state
+
 
 def _done(entry: history.HistoryEntry) -> str:
     if entry.state == "running":
@@ -116,18 +149,4 @@ def _done(entry: history.HistoryEntry) -> str:
 
 def _text_row(entry: history.HistoryEntry) -> tuple[str, ...]:
     name, started = shortened(entry.name, 40), moment(entry.started)
-    return entry.id, name, entry.state, started, duration(entry.seconds), _done(entry)
-
-
-def _row(entry: history.HistoryEntry) -> list[object]:
-    is_running = entry.state == "running"
-    progress = m.row(m.bar(entry.share, width="48px"), _done(entry), style="justify-content:flex-end")
-    return [
-        m.link(shortened(entry.name, 60), "show", entry.id),
-        m.state(entry.state),
-        moment(entry.started),
-        duration(entry.seconds),
-        progress if is_running else _done(entry),
-        m.span("opacity:0.55;font-size:11px", entry.id),
-        is_running and m.button("Kill", "kill", entry.id),
-    ]
+    return entry.id, name, _status(entry), started, duration(entry.seconds), _done(entry)

@@ -12,6 +12,7 @@ from mr_magics.core import settings
 from mr_magics.core.errors import UsageError, shown_as, unknown_name
 from mr_magics.core.secrets import mask
 from mr_magics.core.text import and_more, printable
+from mr_magics.display import live
 from mr_magics.magics.hdfs import actions, syntax
 from mr_magics.magics.hdfs.completion import completions
 from mr_magics.magics.hdfs.layouts import permissions, size_text
@@ -24,7 +25,10 @@ if TYPE_CHECKING:
     import pandas as pd
 
 
+Column = tuple[Sequence[Any], str]  # the values and their dtype
+
 _MOST_LISTED = 20  # removed paths
+_LISTINGS = ("ls", "du", "count", "df")
 
 COMMANDS = {
     **syntax.COMMANDS,
@@ -46,19 +50,23 @@ A PATH is relative to default_fs (the notebook's folder, unless set with %mr con
 It may hold * ? [a-z] {a,b} and **. LOCAL ignores default_fs."""
 
 
-Column = tuple[Sequence[Any], str]  # the values and their dtype
+def run_hdfs(arguments: list[str], *, shows: bool = False) -> object:
+    """Runs one command, given as words. A failure is raised after the other paths have had their turn.
 
-
-def run_hdfs(arguments: list[str]) -> object:
-    """Runs one command, given as words. A failure is raised after the other paths have had their turn."""
+    With `shows`, a listing is displayed, and not only returned.
+    """
     shell = Shell(settings.current())
     try:
         call = _parse(arguments)
-        answer = None
+        answer: Any = None
         with shell.attempt(" ".join(call.paths)):
             answer = _HANDLERS[call.name](shell, call)
     except UsageError as error:
         raise UsageError(mask(str(error), shell.settings)) from None
+    if call.name in _LISTINGS and answer is not None:
+        from mr_magics.display.files.listing import as_listing
+
+        as_listing(answer, show_now=not answer.empty if shell.errors else shows)
     if shell.errors:
         raise _one_line(call.name, shell)
     return answer
@@ -113,16 +121,16 @@ def _put(shell: Shell, call: Call) -> object:
     if call.paths:
         paths = call.paths if folder is None else [*call.paths, folder and folder.rstrip("/") + "/"]
         return actions.ACTIONS["put"](shell, replace(call, paths=paths))
-    from mr_magics.display.files.upload import upload
+    from mr_magics.display.files.upload import UploadDialog
 
-    upload(folder or ".", "-f" in call)
+    live.show(UploadDialog(folder or ".", overwrite="-f" in call))
     return None
 
 
 def _browse(shell: Shell, call: Call) -> None:
-    from mr_magics.display.files.browser import browse
+    from mr_magics.display.files.browser import Browser
 
-    browse(call.paths[0] if call.paths else ".")
+    live.show(Browser(call.paths[0] if call.paths else "."))
 
 
 def _print(shell: Shell, call: Call) -> None:
@@ -132,10 +140,10 @@ def _print(shell: Shell, call: Call) -> None:
 _HANDLERS: dict[str, Callable[[Shell, Call], object]] = {
     **actions.ACTIONS,
     **dict.fromkeys(("cat", "text", "head", "tail"), _print),
-    "ls": lambda shell, call: of_listings(actions.ls(shell, call), "-h" in call, "-C" in call),
-    "du": lambda shell, call: of_sizes(actions.du(shell, call), "-h" in call),
-    "count": lambda shell, call: of_counts(actions.du(shell, call), "-h" in call),
-    "df": lambda shell, call: of_spaces(actions.df(shell, call), "-h" in call),
+    "ls": lambda shell, call: _of_listings(actions.ls(shell, call), "-h" in call, "-C" in call),
+    "du": lambda shell, call: _of_sizes(actions.du(shell, call), "-h" in call),
+    "count": lambda shell, call: _of_counts(actions.du(shell, call), "-h" in call),
+    "df": lambda shell, call: _of_spaces(actions.df(shell, call), "-h" in call),
     "test": actions.passes,
     "rm": _rm,
     "put": _put,
@@ -144,7 +152,10 @@ _HANDLERS: dict[str, Callable[[Shell, Call], object]] = {
 }
 
 
-def of_listings(listings: list[Listing], human: bool, paths_only: bool) -> pd.DataFrame:
+# Answers as DataFrames
+
+
+def _of_listings(listings: list[Listing], human: bool, paths_only: bool) -> pd.DataFrame:
     matches = [match for listing in listings for match in listing.items]
     entries, paths = [match.entry for match in matches], _text([match.path for match in matches])
     if paths_only:
@@ -161,11 +172,11 @@ def of_listings(listings: list[Listing], human: bool, paths_only: bool) -> pd.Da
     )
 
 
-def of_sizes(usages: list[Usage], human: bool) -> pd.DataFrame:
-    return of_counts(usages, human)[["path", "size"]]
+def _of_sizes(usages: list[Usage], human: bool) -> pd.DataFrame:
+    return _of_counts(usages, human)[["path", "size"]]
 
 
-def of_counts(usages: list[Usage], human: bool) -> pd.DataFrame:
+def _of_counts(usages: list[Usage], human: bool) -> pd.DataFrame:
     return _frame(
         path=_text([usage.path for usage in usages]),
         directories=([usage.folders for usage in usages], "int64"),
@@ -174,7 +185,7 @@ def of_counts(usages: list[Usage], human: bool) -> pd.DataFrame:
     )
 
 
-def of_spaces(spaces: list[Space], human: bool) -> pd.DataFrame:
+def _of_spaces(spaces: list[Space], human: bool) -> pd.DataFrame:
     return _frame(
         filesystem=_text([space.store for space in spaces]),
         size=_sizes([space.capacity for space in spaces], human),

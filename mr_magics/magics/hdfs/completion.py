@@ -5,15 +5,15 @@ from __future__ import annotations
 import re
 from collections.abc import Mapping
 from contextlib import suppress
-from itertools import dropwhile
+from itertools import dropwhile, islice
 
 from mr_magics.core import settings
 from mr_magics.core.errors import UsageError
 from mr_magics.magics.hdfs.syntax import FileCommand
 from mr_magics.storage.backends import store_of
-from mr_magics.storage.paths import locate, locate_outside
+from mr_magics.storage.commands.shell import Shell
 
-_MOST = 1000
+_MOST, _MOST_FOLDERS = 1000, 20
 _WORD = re.compile(r"""(?:"[^"]*"?|'[^']*'?|[^\s"'])+""")
 _PREFIXES = ("%hdfs", "hdfs", "%hadoop", "hadoop", "dfs", "fs")
 
@@ -36,15 +36,18 @@ def completions(line: str, commands: Mapping[str, FileCommand]) -> list[str]:
 
 
 def _paths(typed: str, *, local: bool) -> list[str]:
+    """A glob before the last name stays as it was typed."""
     folder, slash, start = typed.rpartition("/")
+    shell = Shell(settings.current())
     with suppress(OSError, UsageError):  # Tab is no place for an error
-        location = (locate_outside if local else locate)(folder + slash or ".", settings.current())
-        found = [
-            folder + slash + entry.listed_name
-            for entry in store_of(location).children(location)
+        folders = [match.entry for match in shell.glob(folder + slash or ".", outside=local)]
+        found = {
+            folder + slash + entry.listed_name: None
+            for place in [entry.location for entry in folders if entry.is_folder][:_MOST_FOLDERS]
+            for entry in store_of(place).children(place)
             if entry.name.startswith(start) and (start or not entry.name.startswith("."))
-        ]
-        return [_quoted(path) for path in found[:_MOST]]
+        }
+        return [_quoted(path) for path in islice(found, _MOST)]
     return []
 
 

@@ -19,11 +19,7 @@ from mr_magics.storage.location import InputFile
 from mr_magics.storage.versions import versions_of
 
 MOST_PRINTED = 500_000  # bytes, by one command
-
-_KILOBYTE = 1024
-
-
-_BLOCK = 2**16
+_KILOBYTE, _BLOCK = 2**10, 2**16
 _JAVA_CONSTANTS = {None: "(null)", True: "true", False: "false"}
 
 
