@@ -82,6 +82,13 @@ def unknown_name(kind: str, name: str, choices: Iterable[str]) -> UsageError:
     return UsageError(f"unknown {kind} {name!r}; {advice} from {', '.join(choices)}")
 
 
+def choice(kind: str, value: object, choices: Iterable[str]) -> str:
+    name = str(value).strip().lower()
+    if name not in choices:
+        raise unknown_name(kind, str(value), choices)
+    return name
+
+
 @contextmanager
 def about(name: str) -> Iterator[None]:
     """Puts the name of an option or a setting before any `UsageError`."""
@@ -145,6 +152,24 @@ class Failure:
         return key, record
 
 
+def describe(failure: Failure) -> str:
+    subject = f"the {failure.role}" if failure.role else "the job"
+    lines = [f"{subject} failed" + (f" in step {failure.step}" if failure.step else "")]
+    lines += (f"  {line}" for line in failure.whereabouts())
+    for frame in failure.frames:
+        lines.append(f"  {_place(frame)}, in {frame.function}")
+        if source := (frame.source or linecache.getline(frame.file, frame.line)).strip():
+            lines.append(f"    {source}")
+    return "\n".join([*lines, failure.reason])
+
+
+def _place(frame: Frame) -> str:
+    shell = "IPython" in sys.modules and sys.modules["IPython"].get_ipython()
+    if cell := shell and shell.compile.format_code_name(frame.file):
+        return f"{' '.join(cell)}, line {frame.line}"
+    return f'File "{frame.file.removeprefix(os.getcwd() + os.sep)}", line {frame.line}'
+
+
 class TaskAbort(BaseException):
     """Ends a task from inside. It is no `Exception`, so that a user's `except` lets it pass."""
 
@@ -173,31 +198,11 @@ class JobFailed(Exception):
 
     def _render_traceback_(self) -> list[str]:
         lines = f"JobFailed: {self}".splitlines()
-        if self.job and self.failure.role == "mapper" and self.failure.pair and self.failure.frames:
-            lines.append("%mr debug replays this record; --skip-bad-records N skips up to N bad ones.")
+        failure = self.failure
+        if self.job and failure.frames and failure.role in ("mapper", "combiner", "reducer"):
+            advice = f"%mr debug replays this {'record' if failure.role == 'mapper' else 'key'}"
+            may_skip = failure.role == "mapper" and failure.pair and "skip_bad_records=" not in failure.reason
+            lines.append(
+                f"{advice}; --skip-bad-records N skips up to N bad ones." if may_skip else f"{advice}."
+            )
         return lines
-
-
-def choice(kind: str, value: object, choices: Iterable[str]) -> str:
-    name = str(value).strip().lower()
-    if name not in choices:
-        raise unknown_name(kind, str(value), choices)
-    return name
-
-
-def describe(failure: Failure) -> str:
-    subject = f"the {failure.role}" if failure.role else "the job"
-    lines = [f"{subject} failed" + (f" in step {failure.step}" if failure.step else "")]
-    lines += (f"  {line}" for line in failure.whereabouts())
-    for frame in failure.frames:
-        lines.append(f"  {_place(frame)}, in {frame.function}")
-        if source := (frame.source or linecache.getline(frame.file, frame.line)).strip():
-            lines.append(f"    {source}")
-    return "\n".join([*lines, failure.reason])
-
-
-def _place(frame: Frame) -> str:
-    shell = "IPython" in sys.modules and sys.modules["IPython"].get_ipython()
-    if cell := shell and shell.compile.format_code_name(frame.file):
-        return f"{' '.join(cell)}, line {frame.line}"
-    return f'File "{frame.file.removeprefix(os.getcwd() + os.sep)}", line {frame.line}'

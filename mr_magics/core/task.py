@@ -20,35 +20,49 @@ from mr_magics.core import counters
 from mr_magics.core.errors import Failure, TaskCancelled, TaskFailed
 from mr_magics.core.limits import Limits
 
-LOG_LIMIT = 20_000
+LOG_LIMIT, LOG_END = 20_000, 5000  # the characters that are kept of a log's start, and of its end
 _BAD_BYTES_IN_MEMORY = 1 << 20
 _INTERPRETED = {"mapper": counters.MAP_INTERPRETED_RECORDS, "reducer": counters.REDUCE_INTERPRETED_GROUPS}
+_GAPS = "\n\r \t\"',"
 _LONGEST_WORD = 8000  # above any key, token or signed URL
 
 
 class Log:
-    """The start of what a task printed."""
+    """The start and the end of what a task printed."""
 
     def __init__(self) -> None:
-        self.text = ""
-        self.dropped = 0
+        self._start = self._end = ""
+        self._dropped = 0
+
+    @property
+    def is_full(self) -> bool:
+        return len(self._start) == LOG_LIMIT
 
     def write(self, text: str) -> None:
-        room = LOG_LIMIT - len(self.text)
-        self.text += text[:room]
-        self.dropped += max(0, len(text) - room)
+        room = LOG_LIMIT - len(self._start)
+        self._start += text[:room]
+        self._end += text[room:]
+        if len(self._end) > 2 * LOG_END:  # not at each write, which would copy it each time
+            self._dropped, self._end = self._dropped + len(self._end) - LOG_END, self._end[-LOG_END:]
+
+    def skip(self, count: int) -> None:
+        """Once it is full: counts characters that are not worth reading, as more follow."""
+        self._dropped, self._end = self._dropped + len(self._end) + count, ""
 
     def __str__(self) -> str:
-        if not self.dropped:
-            return self.text
-        # Half of a secret could not be masked, so the cut falls between words.
-        gap = max(self.text.rfind(mark, -_LONGEST_WORD) for mark in " \t\r\n\"',")
-        end = gap + 1 if gap >= 0 else len(self.text)
-        return cut_log(self.text[:end], self.dropped + len(self.text) - end)
+        start, end, dropped = self._start, self._end, self._dropped
+        if not dropped and len(end) <= LOG_END:
+            return start + end
+        # Half of a secret could not be masked, so the cuts fall between words.
+        head = start[: max(start.rfind(mark, -_LONGEST_WORD) for mark in _GAPS) + 1 or None]
+        tail = end[-LOG_END:]
+        gap = next((mark for mark in _GAPS if mark in tail[:-1]), None)
+        tail = tail.partition(gap)[2] if gap else ""
+        return cut_log(head, len(start) + dropped + len(end) - len(head) - len(tail), tail)
 
 
-def cut_log(kept: str, dropped: int) -> str:
-    return f"{kept}\n[{dropped:,} more characters not kept]\n" if dropped else kept
+def cut_log(start: str, dropped: int, end: str) -> str:
+    return f"{start}\n[{dropped:,} more characters not kept]\n{end}" if dropped else start + end
 
 
 class BadRecords:

@@ -1,6 +1,6 @@
-"""Runs a plan on a sample, in the kernel, and keeps what each step was given and what it emitted.
+"""Runs a plan in the kernel: all of it, or a sample, keeping what each step was given and what it emitted.
 
-The tasks are the workers' own: one map and one reduce for each stage. Only two things differ from a job.
+The tasks are the workers' own: one map and one reduce for each stage. Only two things differ in a trace.
 Inputs end after a sample (`_Sample`), and each program is wrapped in one that takes notes (`_TracedCode`).
 """
 
@@ -29,9 +29,10 @@ from mr_magics.engine.worker.map_task import Consume, MapInput, MapToPart, MapTo
 from mr_magics.engine.worker.reduce_task import Reduce
 from mr_magics.formats.read.files import Reading
 from mr_magics.formats.read.memory import RecordPlan
-from mr_magics.programs.program import Combiner, IdentityMapper, Mapper, Programs, Reducer
+from mr_magics.programs.program import Combiner, IdentityMapper, Mapper, Program, Programs, Reducer
 from mr_magics.programs.sink import Sink
 from mr_magics.shuffle.blocks import write_manifest
+from mr_magics.shuffle.merge import groups_by_key
 from mr_magics.storage.location import Location
 
 Pair = tuple[Any, Any]
@@ -50,15 +51,18 @@ class TracedStep:
     reduce_input: list[Pair] = field(default_factory=list)
     reduce_output: list[Pair] = field(default_factory=list)
     emitted: list[int] = field(default_factory=list)  # how many pairs each record of `map_input` gave
+    combine_input: list[Pair] = field(default_factory=list)  # as `reduce_input`
+    combine_output: list[Pair] = field(default_factory=list)
+    reducers: list[tuple[int, int]] = field(default_factory=list)  # how many keys each got, and pairs it gave
+    maps_by_command: bool = False  # which reads many lines before it answers, so `emitted` stays empty
 
 
-class Tracer:
+class KernelRun:
     """Run each stage in turn, inside `kernel.entered()`. The results last as long as `folder` does."""
 
-    def __init__(self, plan: Plan, kernel: KernelCode, records: int | None, folder: Location) -> None:
-        self.steps = [TracedStep(step.number, step.kind, step.title) for step in plan.steps]
+    def __init__(self, plan: Plan, kernel: KernelCode, folder: Location, *, combines: bool = True) -> None:
         self.results: dict[Stage, Rows] = {}
-        self._plan, self._kernel, self._records, self._folder = plan, kernel, records, folder
+        self._plan, self._kernel, self._folder, self._combines = plan, kernel, folder, combines
 
     def run(self, stage: Stage) -> None:
         maps = [self._map_input(stage_input) for stage_input in stage.inputs]
@@ -66,7 +70,9 @@ class Tracer:
         os.mkdir(folder.path)
         spec = PartSpec(folder, stage.schema, stage.limit)
         if stage.shuffle:
-            runs = MapToRuns(maps, stage.shuffle, folder, may_fold=False, always_combines=True).run(attempt)
+            runs = MapToRuns(maps, stage.shuffle, folder, may_fold=False, always_combines=self._combines).run(
+                attempt
+            )
             manifest = write_manifest(
                 [runs.file] if runs.file and runs.file.rows else [], folder / "manifest"
             )
@@ -79,6 +85,36 @@ class Tracer:
             parts = [best_of(parts, spec, TaskContext(step=stage.step))]
         self.results[stage] = spec.rows_of(parts)
 
+    def _map_input(self, stage_input: StageInput) -> MapInput:
+        source, steps = stage_input.source, stage_input.steps
+        if not isinstance(source, Input):
+            return MapInput([self.results[source]], steps)
+        task = self._kernel.task(steps[0].step)
+        splits = source.plan.splits(
+            source.split_size or WHOLE_FILES, lambda calls: [call(task) for call in calls]
+        )
+        return MapInput(splits, steps)
+
+    def _attempt(self, refs: Sequence[StepRef], phase: str) -> KernelAttempt:
+        return KernelAttempt(self._kernel, refs, phase)
+
+
+class Tracer(KernelRun):
+    def __init__(
+        self, plan: Plan, kernel: KernelCode, folder: Location, records: int | None, lines: int
+    ) -> None:
+        """Without `records`, a command gets this many `lines`: it cannot be watched for when it has enough."""
+        super().__init__(plan, kernel, folder)
+        self.steps = [TracedStep(step.number, step.kind, step.title) for step in plan.steps]
+        self._records, self._lines = records, lines
+        for number, built in plan.built.items():
+            self.steps[number - 1].maps_by_command = _is_command(built.programs.mapper)
+
+    @property
+    def wants_more_lines(self) -> bool:
+        starved = (s for s in self.steps if s.maps_by_command and len(s.map_input) == self._lines)
+        return not self._records and any(len(step.map_output) < EMITTING_RECORDS for step in starved)
+
     def totals(self) -> Counters:
         tasks = self._kernel.tasks.items()
         every = Counters(
@@ -90,14 +126,14 @@ class Tracer:
         )
 
     def _map_input(self, stage_input: StageInput) -> MapInput:
-        source, steps = stage_input.source, stage_input.steps
+        source = stage_input.source
         if not isinstance(source, Input):
-            return MapInput([self.results[source]], steps)
-        task = self._kernel.task(steps[0].step)
-        splits = source.plan.splits(WHOLE_FILES, lambda calls: [call(task) for call in calls])
+            return super()._map_input(stage_input)
+        whole = super()._map_input(replace(stage_input, source=replace(source, split_size=None)))
         if isinstance(source.plan, RecordPlan) and not self._records:
-            return MapInput(splits, steps)
-        return _Sample(splits, steps, self.steps[steps[0].step.number - 1].emitted, self._records)
+            return whole
+        step = self.steps[whole.steps[0].step.number - 1]
+        return _Sample(whole.splits, whole.steps, step, self._records or step.maps_by_command * self._lines)
 
     def _attempt(self, refs: Sequence[StepRef], phase: str) -> KernelAttempt:
         traced = {ref.programs: self.steps[ref.step.number - 1] for ref in refs}
@@ -108,11 +144,11 @@ class Tracer:
 class _Sample(MapInput):
     """Ends after `records`, or else when a few have emitted something."""
 
-    emitted: list[int]  # the first step's, which grows as its mapper takes the records
-    records: int | None
+    step: TracedStep  # the first, whose notes grow as its mapper takes the records
+    records: int
 
     def read(self, task: TaskContext) -> Iterator[Reading]:
-        first = len(self.emitted)
+        first = len(self.step.map_input)
         for split, batches in super().read(task):
             yield split, self._until_enough(batches, first)
             if self._has_enough(first):
@@ -125,10 +161,10 @@ class _Sample(MapInput):
                 return
 
     def _has_enough(self, first: int) -> bool:
-        read = len(self.emitted) - first
+        read = len(self.step.map_input) - first
         if self.records:
             return read >= self.records
-        return read - self.emitted[first:].count(0) >= EMITTING_RECORDS or read >= MOST_RECORDS
+        return read - self.step.emitted[first:].count(0) >= EMITTING_RECORDS or read >= MOST_RECORDS
 
 
 class _OneRecord(PairBatch):
@@ -161,44 +197,87 @@ class _TracedCode(TaskCode):
         programs = super().load_programs()
         for place, step in self._traced.items():
             own = programs[place]
+            notes = _Notes(any(map(_is_command, (own.mapper, own.combiner, own.reducer))))
             programs[place] = replace(
                 own,
-                mapper=_TracedMapper(own.mapper or IdentityMapper(), step),
-                combiner=_TracedCombiner(own.combiner, self) if own.combiner else None,
-                reducer=_TracedReducer(own.reducer, step) if own.reducer else None,
+                mapper=_TracedMapper(own.mapper or IdentityMapper(), step, notes),
+                combiner=_TracedCombiner(own.combiner, step, notes, self) if own.combiner else None,
+                reducer=_TracedReducer(own.reducer, step, notes) if own.reducer else None,
             )
         return programs
 
 
+def _is_command(program: Program | None) -> bool:
+    return bool(program and program.explain() == "command")
+
+
+@dataclass(frozen=True)
+class _Notes:
+    """Columns as the objects that a student expects. What commands pass on as bytes is text to them."""
+
+    as_text: bool
+
+    def values(self, column: pl.Series) -> list[Any]:
+        values = columns.decode(column)
+        return [_text(value) for value in values] if self.as_text else values
+
+    def pairs(self, frame: pl.DataFrame) -> list[Pair]:
+        return list(zip(self.values(frame["key"]), self.values(frame["value"]), strict=True))
+
+    def groups(self, batch: Groups) -> list[Pair]:
+        values = (value for frame in batch.frames for value in self.values(frame["value"]))
+        sized = zip(self.values(batch.keys), batch.sizes, strict=True)
+        return [(key, list(islice(values, size))) for key, size in sized]
+
+    def taken_before(self, consume: Consume, notes: list[Pair]) -> Consume:
+        def take(pairs: pl.DataFrame) -> None:
+            notes.extend(self.pairs(pairs))
+            consume(pairs)
+
+        return take
+
+
+def _text(value: object) -> object:
+    return value.decode(errors="backslashreplace") if isinstance(value, bytes) else value
+
+
 class _TracedMapper(Mapper):
-    def __init__(self, mapper: Mapper, step: TracedStep) -> None:
-        self._mapper, self._step, self.per_split = mapper, step, mapper.per_split
+    def __init__(self, mapper: Mapper, step: TracedStep, notes: _Notes) -> None:
+        self._mapper, self._step, self._notes, self.per_split = mapper, step, notes, mapper.per_split
 
     def explain(self) -> str:
         return self._mapper.explain()
 
     def new_sink(self, consume: Consume, task: TaskContext, grouped: bool = False) -> Sink:
-        return self._mapper.new_sink(partial(_note_pairs, self._step.map_output, consume), task, grouped)
+        return self._mapper.new_sink(self._notes.taken_before(consume, self._step.map_output), task, grouped)
 
     def run(self, batches: Iterable[Batch], sink: Sink, task: TaskContext) -> None:
         self._mapper.run(self._noted(batches, sink), sink, task)
 
     def _noted(self, batches: Iterable[Batch], sink: Sink) -> Iterator[Batch]:
         for record in _one_by_one(batches):
-            before = sink.count
-            self._step.map_input.append(record.pair(0))
+            before, (key, value) = sink.count, record.pair(0)
+            self._step.map_input.append((key, _text(value) if self._notes.as_text else value))
             yield record
-            self._step.emitted.append(sink.count - before)
+            if not self._step.maps_by_command:
+                self._step.emitted.append(sink.count - before)
 
 
 class _TracedCombiner(Combiner):
     """What it does to the user's variables is undone, as a job in order would not have called it."""
 
-    def __init__(self, combiner: Combiner, code: TaskCode) -> None:
-        self._combiner, self._code = combiner, code
+    def __init__(self, combiner: Combiner, step: TracedStep, notes: _Notes, code: TaskCode) -> None:
+        self._combiner, self._step, self._notes, self._code = combiner, step, notes, code
 
     def explain(self) -> str:
         return self._combiner.explain()
+
+    def combine(self, pairs: pl.DataFrame, task: TaskContext) -> list[pl.DataFrame]:
+        for batch in groups_by_key(pairs, task):
+            self._step.combine_input += self._notes.groups(batch)
+        frames = super().combine(pairs, task)
+        self._step.combine_output += [pair for frame in frames for pair in self._notes.pairs(frame)]
+        return frames
 
     def run(self, pairs: pl.DataFrame, sink: Sink, task: TaskContext) -> None:
         with self._code.trial():
@@ -206,24 +285,22 @@ class _TracedCombiner(Combiner):
 
 
 class _TracedReducer(Reducer):
-    def __init__(self, reducer: Reducer, step: TracedStep) -> None:
-        self._reducer, self._step = reducer, step
+    """It is run once for each reducer, in order."""
+
+    def __init__(self, reducer: Reducer, step: TracedStep, notes: _Notes) -> None:
+        self._reducer, self._step, self._notes = reducer, step, notes
 
     def explain(self) -> str:
         return self._reducer.explain()
 
     def new_sink(self, consume: Consume, task: TaskContext, grouped: bool = False) -> Sink:
-        return self._reducer.new_sink(partial(_note_pairs, self._step.reduce_output, consume), task, grouped)
+        return self._reducer.new_sink(
+            self._notes.taken_before(consume, self._step.reduce_output), task, grouped
+        )
 
     def run(self, batches: Iterable[Groups], sink: Sink, task: TaskContext) -> None:
-        batches = list(batches)  # the reducer may stop reading early
-        for batch in batches:
-            values = (value for frame in batch.frames for value in columns.decode(frame["value"]))
-            sized = zip(columns.decode(batch.keys), batch.sizes, strict=True)
-            self._step.reduce_input += [(key, list(islice(values, size))) for key, size in sized]
+        batches, before = list(batches), sink.count  # the reducer may stop reading early
+        groups = [group for batch in batches for group in self._notes.groups(batch)]
+        self._step.reduce_input += groups
         self._reducer.run(batches, sink, task)
-
-
-def _note_pairs(notes: list[Pair], consume: Consume, pairs: pl.DataFrame) -> None:
-    notes += columns.decode_pairs(pairs)
-    consume(pairs)
+        self._step.reducers.append((len(groups), sink.count - before))

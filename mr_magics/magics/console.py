@@ -16,14 +16,14 @@ from mr_magics.core.snapshot import is_of_this_kernel
 from mr_magics.display import live
 from mr_magics.display.config import show_settings
 from mr_magics.display.job.tracker import JobView, Tracker
+from mr_magics.display.view import is_notebook
 from mr_magics.job import Job, find_job, last_job
 from mr_magics.magics.line import Word, as_text, refuse_empty_variables, texts
 from mr_magics.magics.tracebacks import first_users_frame, users_frames_only
-from mr_magics.trace import can_replay, replay
+from mr_magics.trace import can_replay, failed_trace, is_same, replay, run_to_failure
 
 if TYPE_CHECKING:
     from IPython.core.interactiveshell import InteractiveShell
-
 
 _KILL_SECONDS = 15
 _WHOLE_ID = "to kill another kernel's, give its whole id, which %mr jobs lists"
@@ -101,7 +101,58 @@ def _kill(shell: InteractiveShell, words: list[Word]) -> None:
 
 
 def _debug(shell: InteractiveShell, words: list[Word]) -> None:
-    debug(shell, _job_id(words))
+    try:
+        with users_frames_only(shell):
+            if not words and (error := failed_trace(since=_newest_start())):
+                print("The last trace failed here")
+                raise error
+            _fail_again(_job_id(words))
+    except Exception as error:
+        if isinstance(error, UsageError) or not (
+            first_users_frame(error.__traceback__) and _takes_input(shell)
+        ):
+            raise
+        shell.showtraceback()
+        if not shell.call_pdb:  # else it has just run
+            shell.debugger(force=True)
+    else:
+        print(
+            "It did not fail here. The cause may be something on the worker, or a variable that has changed."
+        )
+
+
+def _newest_start() -> float:
+    try:
+        return last_job().snapshot.started
+    except UsageError:
+        return 0
+
+
+def _fail_again(job_id: str) -> None:
+    """Raises what the job failed with: from its record alone if that will do, which is quick."""
+    if not (job := find_job(job_id)):
+        raise UsageError(f"this kernel does not hold the code of {job_id}; run it again, and then %mr debug")
+    if not (failure := job.failure):
+        raise UsageError(
+            f"{job_id} has not failed, so there is nothing to replay; --trace shows how a job works"
+        )
+    if not job.failed_step or not job.failed_plan or not can_replay(failure):
+        raise UsageError(f"{job_id} has no record that a function failed on; %mr job shows its error")
+    print(f"Replaying the {failure.role} of {job_id}")
+    try:
+        replay(job.failed_step, failure)
+    except TaskFailed as failed:
+        if is_same(failed, failure):
+            raise JobFailed(describe(failed.failure), failed.failure, job) from None
+    except Exception as error:
+        if is_same(error, failure):
+            raise
+    print("The failure takes more than the job kept, so the job runs again here, up to it. Stop gives up.")
+    run_to_failure(job.failed_plan, failure)
+
+
+def _takes_input(shell: InteractiveShell) -> bool:
+    return live.Cell.current().has_user if is_notebook() else bool(sys.stdin and sys.stdin.isatty())
 
 
 def _cluster(shell: InteractiveShell, words: list[Word]) -> None:
@@ -150,33 +201,3 @@ COMMANDS: dict[str, Callable[[InteractiveShell, list[Word]], None]] = {
     "config": _config,
     "help": _help,
 }
-
-
-def debug(shell: InteractiveShell, job_id: str) -> None:
-    if not (job := find_job(job_id)):
-        raise UsageError(f"this kernel does not hold the code of {job_id}; run it again, and then %mr debug")
-    if not job.failure:
-        raise UsageError(
-            f"{job_id} has not failed, so there is nothing to replay; --trace shows how a job works"
-        )
-    if not job.failed_step or not can_replay(job.failure):
-        raise UsageError(f"{job_id} has no record that a function failed on; %mr job shows its error")
-    print(f"Replaying the {job.failure.role} of {job_id}")
-    try:
-        with users_frames_only(shell):
-            replay(job.failed_step, job.failure)
-    except TaskFailed as failed:
-        raise JobFailed(describe(failed.failure), failed.failure, job) from None
-    except Exception as error:
-        if not (first_users_frame(error.__traceback__) and _takes_input(shell)):
-            raise
-        shell.showtraceback()
-        if not shell.call_pdb:  # else it has just run
-            shell.debugger(force=True)
-    else:
-        print("It did not fail here. The cause may be an earlier record, or something on the worker.")
-
-
-def _takes_input(shell: InteractiveShell) -> bool:
-    kernel = getattr(shell, "kernel", None)
-    return bool(getattr(kernel, "_allow_stdin", False) if kernel else sys.stdin and sys.stdin.isatty())

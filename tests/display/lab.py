@@ -82,7 +82,7 @@ def chromium():
     path = shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")
     if not path:
         pytest.skip("Chromium is not installed")
-    expect.set_options(timeout=45_000)
+    expect.set_options(timeout=int(os.environ.get("T", 45000)))
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=path, args=CHROMIUM_FLAGS)
         yield browser
@@ -92,7 +92,11 @@ def chromium():
 class Notebook:
     def __init__(self, browser, server, folder, app):
         """The `app` is "lab" or "notebook"."""
-        self.page, self.folder, self.errors = browser.new_page(viewport={"width": 1024, "height": 900}), folder, []
+        self.page, self.folder, self.errors = (
+            browser.new_page(viewport={"width": 1024, "height": 900}),
+            folder,
+            [],
+        )
         self.page.set_default_timeout(60_000)
         self.page.on("dialog", lambda dialog: dialog.accept())  # "leave with unsaved changes?"
         self.page.on("pageerror", lambda error: self.errors.append(error.stack or ""))
@@ -157,7 +161,9 @@ class Notebook:
     @contextmanager
     def cut_off(self):
         """The socket breaks, and no new one can be opened."""
-        self.kernel("window.connect = kernel._createSocket, kernel._createSocket = () => {}, kernel._ws.close(4000)")
+        self.kernel(
+            "window.connect = kernel._createSocket, kernel._createSocket = () => {}, kernel._ws.close(4000)"
+        )
         try:
             yield
         finally:

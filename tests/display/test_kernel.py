@@ -60,27 +60,34 @@ def test_a_headless_run_is_small_exports_well_and_stops_at_a_failure():
     assert HTMLExporter(template_name="basic").from_notebook_node(notebook)[0].count("n by word") == 10
 
 
-def test_an_interrupt_and_then_the_debugger(tmp_path):
+def test_an_interrupt_a_card_without_a_browser_and_the_debugger(tmp_path):
     Path("words").write_text("fig plum fig\n")
     manager, client = start_new_kernel(env=os.environ | {"MR_MAGICS_SCRATCH": str(tmp_path / "scratch")})
 
-    def run(cell, on_message=lambda: None, **options):
+    def run(cell, on_message=lambda content: None, **options):
         messages = []
 
         def hear(message):
             messages.append(message["content"])
-            on_message()
+            on_message(message["content"])
 
         reply = client.execute_interactive(cell, output_hook=hear, timeout=120, **options)
         return reply["content"], messages
 
-    def interrupt_once_it_spins():
+    def interrupt_once_it_spins(content):
         if not spinning and Path("pid").exists() and (text := Path("pid").read_text()):
             spinning.append(psutil.Process(int(text)))
             manager.interrupt_kernel()
 
+    def go_after_three_cards(content):
+        if "was running at" in (html := content.get("data", {}).get("text/html", "")):
+            assert WIDGET not in content["data"]
+            cards.add(html)
+        if len(cards) == 3:
+            Path("go").touch()
+
     try:
-        spinning = []
+        spinning, cards = [], set()
         run("%load_ext mr_magics")
         endless = "import os, pathlib\ndef mapper(key, line):\n"
         endless += (
@@ -93,6 +100,10 @@ def test_an_interrupt_and_then_the_debugger(tmp_path):
         assert _comes_to_rest(spinning[0])
         assert sorted(os.listdir()) == ["pid", "scratch", "words"]
         assert [path for path in Path("scratch").glob("*/*") if path.is_dir()] == []
+
+        # No browser answers here, so display updates move the card. The job waits until they have.
+        held = f"import os, time\ndef mapper(key, line):\n    while not os.path.exists({str(tmp_path / 'go')!r}):\n"
+        run(f"%%mapreduce words\n{held}        time.sleep(0.01)", go_after_three_cards)
 
         _, messages = run("%%mapreduce words" + WORD_COUNT)
         assert re.search(r"fig +2\n1 +plum +1", messages[-2]["data"]["text/plain"])

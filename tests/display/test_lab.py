@@ -18,7 +18,7 @@ hold = os.path.abspath("hold")
 
 def mapper(key, line, context):
     if os.path.exists(hold):
-        time.sleep(0.005)
+        time.sleep(0.01)
     if key == 0:
         print("<b>first</b> line")
     context.count("Mine", "lines")
@@ -38,7 +38,7 @@ WIDGET = "application/vnd.jupyter.widget-view+json"
 def site(tmp_path_factory):
     home = tmp_path_factory.mktemp("lab")
     with chromium() as browser, jupyter_server(home) as server:
-        (home / "work" / "words").write_text("fig\n<a href='x'>$a$</a>\n007\nfig\n" * 8000)
+        (home / "work" / "words").write_text("fig\n<a href='x'>$a$</a>\n007\nfig\n" * 4000)
         yield browser, server, home / "work"
 
 
@@ -87,7 +87,7 @@ def button(output, name):
 
 
 def moving(output):
-    expect(output.get_by_role("progressbar").first).to_have_attribute("aria-valuenow", re.compile(r"^[1-9]\d?$"))
+    expect(output).to_contain_text(re.compile("● running.* lines [1-9]"))
     expect(button(output, "Cancel")).to_be_visible()
 
 
@@ -117,8 +117,11 @@ def after_the_second_chunk(notebook, script):
 
 def test_a_card_moves_and_keeps_its_open_sections_to_the_end(notebook, hold):
     notebook.kernel("window.heard = [], kernel.statusChanged.connect((_, now) => heard.push(now))")
-    output = notebook.start('%%mapreduce words --schema "word, n" --order-by "n DESC" --take 3 --chart bar' + HELD)
-    moving(output)
+    output = notebook.start(
+        '%%mapreduce words --schema "word, n" --order-by "n DESC" --take 3 --chart bar' + HELD
+    )
+    part_way = re.compile(r"^[1-9]\d?$")
+    expect(output.get_by_role("progressbar").first).to_have_attribute("aria-valuenow", part_way)
     expect(output).to_contain_text(re.compile(r"0 of 1 task · .*B/s · .* left.* lines [1-9]"))
     expect(output).to_contain_text("<b>first</b> line")
     output.get_by_text("Counters", exact=True).click()
@@ -220,7 +223,9 @@ def test_an_upload_resumes_after_a_cut(notebook):
     after_the_second_chunk(notebook, "kernel._ws.onmessage = null; kernel._ws.close(4000)")
     content = choose_large(upload, "large", 12)
     expect(upload).to_contain_text("✓ 12.6 MB uploaded")
-    assert {file.name: file.read_bytes() for file in (notebook.folder / "cut").iterdir()} == {"large": content}
+    assert {file.name: file.read_bytes() for file in (notebook.folder / "cut").iterdir()} == {
+        "large": content
+    }
 
 
 @in_lab_only
@@ -257,7 +262,9 @@ def test_a_job_keeps_its_card_when_its_cell_runs_again_and_a_third_is_queued(not
     cards = notebook.output(index)
     expect(cards.get_by_text("An earlier run of this cell")).to_have_count(2)
     expect(cards.get_by_text("● running")).to_have_count(2)
-    expect(cards.locator(".mr-magics").last).to_contain_text(re.compile("● queued.*waiting for a free worker"))
+    expect(cards.locator(".mr-magics").last).to_contain_text(
+        re.compile("● queued.*waiting for a free worker")
+    )
     hold.unlink()
     expect(cards.get_by_text("● succeeded")).to_have_count(3)
 
@@ -288,7 +295,7 @@ def test_in_another_front_end_a_button_says_what_holds_it_up(notebook, hold):
         "kernel.sendControlMessage = null, kernel.requestExecute = (content, dispose) =>"
         " Object.getPrototypeOf(kernel).requestExecute.call(kernel, content, dispose, {}),"
         " window.held = [], kernel.sendShellMessage = (...given) => window.isBlocked && given[0].content.comm_id"
-        " ? (held.push(given), {}) : Object.getPrototypeOf(kernel).sendShellMessage.apply(kernel, given)"
+        " ? (held.push(given), {msg: given[0]}) : Object.getPrototypeOf(kernel).sendShellMessage.apply(kernel, given)"
     )
     try:
         card = notebook.run("%%mapreduce words --background" + HELD)
@@ -297,11 +304,15 @@ def test_in_another_front_end_a_button_says_what_holds_it_up(notebook, hold):
         button(card, "Cancel").click()
         expect(card).to_contain_text("To end that cell now, press Stop")
         expect(card).to_contain_text("● running")
-        notebook.kernel("window.isBlocked = false, held.forEach((given) => kernel.sendShellMessage(...given))")
+        notebook.kernel(
+            "window.isBlocked = false, held.forEach((given) => kernel.sendShellMessage(...given))"
+        )
         expect(card).to_contain_text("● killed")
         assert WIDGET not in notebook.save().cells[-1].outputs[0].data
     finally:
-        notebook.kernel("['sendControlMessage', 'requestExecute', 'sendShellMessage'].map((name) => delete kernel[name])")
+        notebook.kernel(
+            "['sendControlMessage', 'requestExecute', 'sendShellMessage'].map((name) => delete kernel[name])"
+        )
 
 
 @in_lab_only
@@ -333,7 +344,9 @@ def test_quick_jobs_and_a_saved_notebook_that_reopens_without_a_kernel(notebook)
     button(views, "Restart").click()
     expect(views.get_by_text("worker-3")).to_be_visible()
     expect(views.get_by_text("● lost")).to_have_count(0)
-    nbformat.write(nbformat.v4.new_notebook(cells=notebook.save().cells[-2:]), notebook.folder / "saved.ipynb")
+    nbformat.write(
+        nbformat.v4.new_notebook(cells=notebook.save().cells[-2:]), notebook.folder / "saved.ipynb"
+    )
     no_kernel = {"shouldStart": False, "canStart": False}
     notebook.command("docmanager:open", path="saved.ipynb", kernelPreference=no_kernel)
     try:
@@ -343,7 +356,7 @@ def test_quick_jobs_and_a_saved_notebook_that_reopens_without_a_kernel(notebook)
         expect(card).to_contain_text("kept● succeeded")
         expect(card.locator(".gtitle")).to_have_text("n by word")
         card.get_by_text("Counters", exact=True).click()
-        expect(card.locator("tr", has_text="Map input records")).to_contain_text("32,000")
+        expect(card.locator("tr", has_text="Map input records")).to_contain_text("16,000")
         expect(views).to_contain_text(re.compile("Jobs.*kept.*Cluster.*words.*Upload.*1 path", re.DOTALL))
         expect(views).not_to_contain_text("model not found")
     finally:

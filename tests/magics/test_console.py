@@ -1,7 +1,11 @@
+import pickle
 import sys
+import traceback
 from pathlib import Path
 
+import pandas as pd
 import pytest
+from IPython.core.completer import provisionalcompleter
 
 import mr_magics as mr
 from mr_magics.core import settings
@@ -42,10 +46,7 @@ def test_debug_replays_the_record_in_the_kernel(shell):
     shell.error(FAILING)
     assert isinstance(shell.error("%mr debug"), KeyError)
     assert "saw pear fig plum" in shell.out and "saw fig" not in shell.out
-    traceback = sys.last_traceback
-    while traceback.tb_next:
-        traceback = traceback.tb_next
-    assert traceback.tb_frame.f_locals["first"] == "pear"
+    assert innermost_variables()["first"] == "pear"
     shell.value("%%mapreduce words" + WORD_COUNT)
     assert "has not failed" in str(shell.error("%mr debug"))
 
@@ -63,6 +64,91 @@ def test_debug_shows_none_of_our_frames(shell, cell, message):
     shell.error(f"%%mapreduce words {cell}")
     shell.error("%mr debug")
     assert message in shell.out and ".py" not in shell.out
+
+
+def innermost_variables():
+    *_, (frame, _) = traceback.walk_tb(sys.last_traceback)
+    return frame.f_locals
+
+
+ONE_KEY = "%%mapreduce numbers\ndef mapper(key, line):\n    yield 'all', int(line)\n"
+
+
+@pytest.mark.parametrize(
+    ("cell", "variable", "value"),
+    [
+        (
+            ONE_KEY + "def reducer(key, ns):\n    for n in ns:\n        yield key, 1 / (n - 12_345)",
+            "n",
+            12_345,
+        ),
+        (ONE_KEY + "def reducer(key, ns):\n    yield key, ns[15_000] / (ns[1] - 1)", "ns", [*range(20_000)]),
+        (ONE_KEY + "def reducer(key, ns):\n    yield key, 1 / (len(ns) - 20_000)", "ns", [*range(20_000)]),
+        ("%%mapreduce numbers\ndef mapper(key, line):\n    yield 1 / (int(line) - 3), 1", "key", 6),
+        (
+            "%%mapreduce numbers\nseen = []\ndef mapper(key, line):\n"
+            "    seen.append(line)\n    yield 1 / (len(seen) - 50), 1",
+            "line",
+            "49",
+        ),
+    ],
+    ids=["a late value", "another error on fewer values", "a fold", "an unread key", "state"],
+)
+def test_debug_opens_on_the_real_failure(shell, cell, variable, value):
+    Path("numbers").write_text("".join(f"{n}\n" for n in range(20_000)))
+    shell.error(cell)
+    assert isinstance(shell.error("%mr debug"), ZeroDivisionError)
+    assert innermost_variables()[variable] == value
+
+
+def test_debug_after_a_failed_trace_is_about_the_trace(shell):
+    job = shell.error(FAILING).job
+    shell.error("%%mapreduce words --trace\ndef mapper(key, line):\n    yield int(line), 1")
+    assert isinstance(shell.error("%mr debug"), ValueError)
+    assert innermost_variables()["line"] == "fig plum fig"
+    assert isinstance(shell.error(f"%mr debug {job.id}"), KeyError)
+
+
+def test_skipping_is_not_suggested_to_one_who_has_just_exceeded_it(shell):
+    cell = "%%mapreduce words {}\ndef mapper(key, line):\n    yield int(line), 1"
+    for option, is_suggested in (("", True), ("--skip-bad-records 1", False)):
+        shell.error(cell.format(option))
+        assert "%mr debug" in shell.out and ("--skip-bad-records N" in shell.out) == is_suggested
+
+
+def test_a_listing_shows_once_from_any_line_with_whole_names(shell):
+    Path(folder := "long/" * 15).mkdir(parents=True)
+    for number in range(1001):
+        Path(f"{folder}{number:04}").write_bytes(b"x" * 1500 * (number == 0))
+    for cell in ("%hdfs ls {}", "%hdfs du {}\nx = 1", "files = %hdfs ls {}\nfiles", "if 1:\n  %hdfs ls {}"):
+        text = shell.text(cell.format(folder))
+        assert text.count(f"{folder}0999") == 1 and "1.5 kB" in text
+        assert f"{folder}1000" not in text and "and 1 more" in text
+    assert shell.text(f"files = %hdfs ls {folder}") == ""
+    assert type(shell.value("%hdfs count words")) is type(shell.names["files"]) is pd.DataFrame
+    assert len(pickle.loads(pickle.dumps(shell.names["files"]))) == 1001
+    assert isinstance(shell.error("%hdfs ls nope words"), FileNotFoundError)
+    assert "words/a.txt" in shell.out
+
+
+@pytest.mark.parametrize("line", ["%hdfs cat {}", "%%mapreduce {}" + WORD_COUNT])
+def test_a_variable_in_bare_braces_gets_a_hint(shell, line):
+    shell.names["day"] = 1
+    shell.error(line.replace("{}", "access-{day}.log"))
+    assert "write ${day}" in shell.out
+
+
+def test_tab_keeps_a_glob_and_offers_no_python(shell):
+    def completed(line):
+        with provisionalcompleter():
+            return [
+                line[: one.start] + one.text for one in shell.ipython.Completer.completions(line, len(line))
+            ]
+
+    number = int(mr.from_records([1]).run().id.rpartition("_")[2])
+    assert completed("%hdfs cat w*/a") == ["%hdfs cat w*/a.txt"]
+    assert completed("%hdfs cat w*/ul") == completed("%mr job im") == []
+    assert completed("%mr job ")[0] == f"%mr job {number}"
 
 
 def test_debug_refuses_a_failure_that_has_no_record(shell):

@@ -74,6 +74,7 @@ def _roughly(seconds: float) -> str:
 def how_it_runs(job: Snapshot) -> str:
     """Such as "mapper compiled, reducer interpreted"; the steps have the reasons."""
     ways = [function.partition(": ") for step in job.steps for function in step.functions]
+    ways = [way for way in ways if way[2] != counters.PENDING]
     brief = [f"{role} {way.split()[0].rstrip(',;:')}" if way else role for role, _, way in ways]
     if len(job.steps) > 1 and len(brief) > 3:
         kinds = [way.split()[-1] for way in brief]

@@ -10,8 +10,10 @@ import logging
 import queue
 import threading
 import time
+from bisect import bisect_left
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import is_dataclass, replace
+from itertools import accumulate
 from typing import Any
 
 from mr_magics.core import counters
@@ -20,7 +22,7 @@ from mr_magics.core.errors import Failure, TaskCancelled
 from mr_magics.core.secrets import Secrets
 from mr_magics.core.settings import Settings
 from mr_magics.core.snapshot import AttemptSnapshot, Phase, Snapshot, State, StepSnapshot, Watcher
-from mr_magics.core.task import StopFlag, cut_log
+from mr_magics.core.task import LOG_END, StopFlag, cut_log
 from mr_magics.engine.driver.progress import Progress
 
 _PUBLISH_SECONDS = 0.25
@@ -62,6 +64,8 @@ class Monitor:
 
     def finish(self, state: State, error: str | None = None, rows: int | None = None) -> None:
         self._mask.learn(self._settings)
+        if state != "succeeded":
+            self._progress.halt()
         self._publish(replace(self._snapshot(error), state=state, ended=time.time(), rows=rows))
         self._watchers.clear()
 
@@ -80,16 +84,22 @@ class Monitor:
         return replace(masked, log=self._masked_log(self._progress.logs()))
 
     def _masked_log(self, logs: Sequence[str]) -> str:
-        """Only the logs that reach into the part that is kept are masked, but each of those whole."""
-        kept, size, dropped = [], 0, 0
-        for log in filter(None, logs):
-            if size < _LOG_LIMIT:
-                kept.append(log if log.endswith("\n") else f"{log}\n")
-                size += len(kept[-1])
-            else:
-                dropped += len(log)
-        text = self._mask.text("".join(kept))
-        return cut_log(text[:_LOG_LIMIT], dropped + len(text[_LOG_LIMIT:]))
+        """Only the logs that reach into the start or the end are masked, but each of those whole."""
+        logs = [log if log.endswith("\n") else f"{log}\n" for log in logs if log]
+        first, last = _how_many(logs, _LOG_LIMIT), len(logs) - _how_many(logs[::-1], LOG_END)
+        if first >= last:
+            whole = self._mask.text("".join(logs))
+            start, end, dropped = whole[:_LOG_LIMIT], whole[_LOG_LIMIT:], 0
+        else:
+            start, end = self._mask.text("".join(logs[:first])), self._mask.text("".join(logs[last:]))
+            dropped = sum(map(len, logs[first:last])) + len(start[_LOG_LIMIT:])
+        kept = end[-LOG_END:].partition("\n")[2] if len(end) > LOG_END else end
+        return cut_log(start[:_LOG_LIMIT], dropped + len(end) - len(kept), kept)
+
+
+def _how_many(logs: Sequence[str], size: int) -> int:
+    """Of the first logs, to make up that size."""
+    return min(len(logs), bisect_left(list(accumulate(map(len, logs))), size) + 1)
 
 
 class _Mask:

@@ -16,7 +16,7 @@ def skew_notes(parts: Sequence[Part], counts: counters.Counters, step: int) -> l
     groups = [part.largest_group for part in parts if part.largest_group]
     key, records = max(groups, key=lambda group: group[1], default=("", 0))
     total, keys = counts[counters.REDUCE_INPUT_RECORDS], counts[counters.REDUCE_INPUT_GROUPS]
-    is_even = keys > 1 and records * keys < total * _EVEN
+    is_even = records * keys < total * _EVEN
     if is_even or records < max(_HOT_LEAST, total * _HOT_SHARE):
         return []
     return [f"Step {step}: the key {key} holds {records / total:.0%} of the shuffled records"]

@@ -24,6 +24,7 @@ from mr_magics.engine.worker.messages import Heartbeat, Report, Skipped
 from mr_magics.storage.location import Location
 
 _USER_STEPS = ("map/reduce", "map only")
+_QUEUED_SECONDS = 1  # a task that has not been heard from for longer is waiting its turn
 
 
 class Progress:
@@ -39,6 +40,9 @@ class Progress:
     def runs_on(self, cluster: str) -> None:
         self._cluster = cluster
 
+    def halt(self) -> None:
+        """The job has failed or been killed."""
+
     def steps(self) -> Sequence[StepSnapshot]:
         return self._first.steps
 
@@ -53,7 +57,7 @@ class Progress:
         steps, notes = tuple(self.steps()), tuple(self._notes)
         totals = counters.Counters(*(share_of_job(step.kind, step.counters) for step in steps))
         if skipped := totals.get(counters.SKIPPED_RECORDS):
-            notes += (f"Skipped {counted(skipped, 'bad record')}; see job.bad_records",)
+            notes += (f"Skipped {counted(skipped, 'bad record')}; mr_magics.last_job().bad_records has them",)
         return replace(self._first, cluster=self._cluster, steps=steps, counters=totals, notes=notes, log="")
 
 
@@ -83,6 +87,8 @@ class PhaseProgress:
         self._attempts: list[AttemptSnapshot] = []
         self._places: dict[int, int] = {}  # of each task's accepted attempt
         self._running: dict[str, _Running] = {}
+        self._cut_short: dict[int, Heartbeat] = {}  # by task, how far its last attempt came
+        self._is_halted = False
         self._totals: defaultdict[int, Counter[counters.Name]] = defaultdict(Counter)
         self._started: float | None = None
         self._ended: float | None = None
@@ -92,6 +98,10 @@ class PhaseProgress:
 
     def end(self) -> None:
         self._ended = time.time()
+
+    def halt(self) -> None:
+        """No attempt will take the place of those that were cut short, so what they did stands."""
+        self._is_halted = self._ended is None
 
     def launched(self, launch_id: str, task: int) -> None:
         self._running[launch_id] = _Running(len(self._attempts))
@@ -112,13 +122,16 @@ class PhaseProgress:
         place = self._close(report, "succeeded")
         task = self._attempts[place].task
         self.accepted[task], self._places[task] = report, place
+        self._cut_short.pop(task, None)
         for step, counts in report.counters.items():
             self._totals[step].update(counts)
 
     def reject(self, report: Report, state: State, error: str | None) -> None:
         heard = self.last_heard(report.launch_id)
         self._failed_logs.append(report.log or (heard.log if heard else ""))
-        self._close(report, state, error)
+        task = self._attempts[self._close(report, state, error)].task
+        last = heard or Heartbeat("", report.launch_id, report.worker, 0, {}, "", None)
+        self._cut_short[task] = replace(last, counters=report.counters or last.counters, log="")
         self._totals[self.step][counters.failed_tasks(self.name)] += state == "failed"
 
     def charge(self, task: int, report: Report) -> int:
@@ -148,6 +161,7 @@ class PhaseProgress:
         self._totals[self.step][counters.failed_tasks(self.name)] = 0
         self.failures.clear()
         self._failed_logs.clear()
+        self._cut_short.clear()
 
     def reports(self) -> list[Report]:
         return [self.accepted[task] for task in sorted(self.accepted)]
@@ -156,23 +170,36 @@ class PhaseProgress:
         return [report.output for report in self.reports()]
 
     def counts(self, step: int) -> counters.Counters:
-        live = (heartbeat.counters.get(step, {}) for heartbeat in self._heartbeats())
+        live = (heartbeat.counters.get(step, {}) for heartbeat in self._heartbeats().values())
         return counters.Counters(self._totals.get(step, {}), *live)
 
     def logs(self) -> list[str]:
-        return [*(r.log for r in self.reports()), *self._failed_logs, *(h.log for h in self._heartbeats())]
+        return [
+            *(r.log for r in self.reports()),
+            *self._failed_logs,
+            *(h.log for h in self._heartbeats().values()),
+        ]
 
     def snapshot(self) -> Phase:
         done = sum(self.sizes[task] for task in self.accepted)
-        for running in self._running.values():
-            if running.heartbeat:
-                done += min(running.heartbeat.bytes_done, self.sizes[self._attempts[running.place].task])
-        tasks, total = len(self.sizes), sum(self.sizes)
-        attempts = tuple(self._attempts)
-        return Phase(self.name, tasks, len(self.accepted), total, done, self._started, self._ended, attempts)
+        done += sum(min(heard.bytes_done, self.sizes[task]) for task, heard in self._heartbeats().items())
+        amounts = len(self.sizes), len(self.accepted), sum(self.sizes), done
+        return Phase(
+            self.name, *amounts, self._started, self._ended, tuple(self._attempts), self._is_queued()
+        )
 
-    def _heartbeats(self) -> list[Heartbeat]:
-        return [running.heartbeat for running in self._running.values() if running.heartbeat]
+    def _is_queued(self) -> bool:
+        if not self._started or self._ended or self._is_halted or self._heartbeats():
+            return False
+        latest = max((attempt.ended or attempt.started for attempt in self._attempts), default=0)
+        return time.time() > latest + _QUEUED_SECONDS
+
+    def _heartbeats(self) -> dict[int, Heartbeat]:
+        """By task."""
+        if self._is_halted:
+            return self._cut_short
+        running = self._running.values()
+        return {self._attempts[one.place].task: one.heartbeat for one in running if one.heartbeat}
 
     def _close(self, report: Report, state: State, error: str | None = None) -> int:
         place = self._running.pop(report.launch_id).place
@@ -201,6 +228,10 @@ class JobProgress(Progress):
         phase = PhaseProgress(name, step)
         self._phases.insert(self._phases.index(before) if before else len(self._phases), phase)
         return phase
+
+    def halt(self) -> None:
+        for phase in self._phases:
+            phase.halt()
 
     def steps(self) -> list[StepSnapshot]:
         return list(map(self._step, self._first.steps))

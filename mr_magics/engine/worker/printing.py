@@ -15,9 +15,10 @@ from collections.abc import Iterable, Iterator
 from functools import cache, partial
 from typing import Any
 
-from mr_magics.core.task import LOG_LIMIT, Log
+from mr_magics.core.task import LOG_END, LOG_LIMIT, Log
 
 _DRAIN_SECONDS = 0.05
+_MOST_ON_DISK = 1 << 19
 _STREAMS = {"stdout": 1, "stderr": 2}
 
 _current = threading.local()
@@ -29,7 +30,7 @@ class _Spill:
     def __init__(self) -> None:
         self.logs: list[Log] = []  # of the running tasks; nothing tells whose output it is, so the first's
         self.file = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
-        self._owner, self._taken = os.getpid(), 0
+        self._owner, self._taken, self._emptied = os.getpid(), 0, 0
         self._decode = codecs.getincrementaldecoder("utf-8")("replace").decode
         self._lock = threading.Lock()
         threading.Thread(target=self._keep_small, name="mr-magics-output", daemon=True).start()
@@ -39,15 +40,24 @@ class _Spill:
             return
         with self._lock:
             start, self._taken = self._taken, self.file.tell()
-            log, size = next(iter(self.logs), None), self._taken - start
-            if log and not log.dropped:
-                data = os.pread(self.file.fileno(), min(size, 4 * LOG_LIMIT), start)
-                log.write(self._decode(data))
-                size -= len(data)
-            if log:
-                log.dropped += size
-            if not log or log.dropped:  # writers keep their place, so the count goes on
+            if log := next(iter(self.logs), None):
+                self._copy(start, self._taken, log)
+            # Seldom, as a line that is being written just then is lost. Writers keep their place.
+            if not log or self._taken > self._emptied + _MOST_ON_DISK:
+                self._emptied = self._taken
                 self.file.truncate(0)
+
+    def _copy(self, start: int, stop: int, log: Log) -> None:
+        """Of a flood, only what the log will keep. A character has up to four bytes."""
+        first = start if log.is_full else min(stop, start + 4 * LOG_LIMIT)
+        last = max(first, stop - 4 * LOG_END)
+        log.write(self._read(start, first))
+        if first < last:
+            log.skip(last - first)
+        log.write(self._read(last, stop))
+
+    def _read(self, start: int, stop: int) -> str:
+        return self._decode(os.pread(self.file.fileno(), stop - start, start)).lstrip("\0")
 
     def _keep_small(self) -> None:
         while True:
@@ -70,7 +80,7 @@ class _Switch:
         if not isinstance(text, str):
             raise TypeError(f"write() argument must be str, not {type(text).__name__}")
         if log := getattr(_current, "log", None):
-            if not log.dropped and (spill := _spill()):
+            if not log.is_full and (spill := _spill()):
                 spill.drain()
             log.write(text)
         else:

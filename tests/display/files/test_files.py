@@ -12,7 +12,6 @@ import pytest
 import mr_magics as mr
 from mr_magics.display.files import upload
 from mr_magics.display.files.browser import Browser
-from mr_magics.storage.location import Location
 
 
 def click(browser, label):
@@ -65,39 +64,51 @@ def test_previews(name, write, shown):
     assert shown in Browser(name).text() and "<b>" not in Browser(name).html()
 
 
+def test_a_parquet_preview_has_the_index_and_every_digit():
+    ids = pd.array([1234567890123456789, None], dtype="Int64")
+    pd.DataFrame({"id": ids}, index=pd.Index(["fig", "plum"], name="word")).to_parquet("indexed")
+    pyarrow.parquet.write_table(pyarrow.table({"id": [1234567890123456789, None]}), "plain")
+    assert Browser("indexed").text().split()[-6:] == ["id", "word", str(ids[0]), "fig", "null", "plum"]
+    assert Browser("plain").text().split()[-2:] == [str(ids[0]), "null"]
+
+
 @pytest.fixture
-def send(tmp_path):
-    receiver = upload.Receiver(Location(tmp_path.as_posix()), overwrite=False)
-    return lambda step, *buffers, **facts: receiver.answer({"step": step, "file": 1, **facts}, buffers)
+def dialog():
+    return upload.UploadDialog(".", overwrite=False)
 
 
-def test_an_existing_file_is_replaced_only_when_asked_and_only_at_the_end(send):
+def send(dialog, data, offset=0, **facts):
+    chunk = {"upload": "1", "name": "a", "size": 6, "replace": False, "offset": offset, "data": data}
+    return dialog.act("chunk", chunk | facts)
+
+
+def test_an_existing_file_is_replaced_only_when_asked_and_only_at_the_end(dialog):
     Path("a").write_text("old")
-    assert send("begin", name="a", size=3) == {"exists": True}
-    assert send("begin", name="a", size=3, replace=True) == send("chunk", b"new", offset=0) == {}
+    assert dialog.act("check", ["b", "a", "c/a"]) == {"existing": ["a"]}
+    assert send(dialog, b"new") == {"exists": True}
+    assert send(dialog, b"new", replace=True) == {"offset": 3}
     assert Path("a").read_text() == "old"
-    assert send("end", offset=3) == {}
-    assert (os.listdir(), Path("a").read_text()) == (["a"], "new")
+    assert send(dialog, b"est", 3) == {"done": True}
+    assert (os.listdir(), Path("a").read_text()) == (["a"], "newest")
 
 
 @pytest.mark.timeout(30)
-@pytest.mark.parametrize("way", ["abort", "short", "gap", "silence"])
-def test_a_broken_upload_leaves_nothing(send, way, monkeypatch):
-    send("begin", name="a", size=6)
+@pytest.mark.parametrize("way", ["abort", "shrunk", "silence"])
+def test_a_broken_upload_leaves_nothing_and_starts_again(dialog, way, monkeypatch):
+    send(dialog, b"ab")
     assert os.listdir()
     monkeypatch.setattr(upload, "SILENT_SECONDS", 0.01 if way == "silence" else 60)
-    send("chunk", b"abc", offset=0)
+    send(dialog, b"c", 2)
     if way == "abort":
-        send("abort")
-    elif way == "short":
-        assert "lost" in send("end", offset=3)["error"]
-    elif way == "gap":
-        assert "lost" in send("chunk", b"f", offset=5)["error"]
+        dialog.act("abort", None)
+    elif way == "shrunk":
+        assert "changed" in send(dialog, b"", 3)["error"]
     while os.listdir():
         time.sleep(0.01)
-    assert "broken off" in send("end", offset=6)["error"]
+    assert send(dialog, b"def", 3) == {"offset": 0}
+    assert send(dialog, b"abcdef") == {"done": True} and Path("a").read_text() == "abcdef"
 
 
 @pytest.mark.parametrize("name", ["../a", "/a", "a/../../b", "..\\a", ""])
-def test_a_name_cannot_leave_the_folder(send, name):
-    assert "not a name inside" in send("begin", name=name, size=0)["error"]
+def test_a_name_cannot_leave_the_folder(dialog, name):
+    assert "not a name inside" in send(dialog, b"", name=name, size=0)["error"]

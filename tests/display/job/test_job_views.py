@@ -1,3 +1,4 @@
+import contextlib
 import io
 import re
 import subprocess
@@ -5,6 +6,9 @@ import sys
 import time
 from dataclasses import replace
 from html import unescape
+from pathlib import Path
+
+import pytest
 
 import mr_magics as mr
 from mr_magics.core.counters import Counters
@@ -34,6 +38,41 @@ def test_a_running_card_tells_progress_rate_and_time_left():
     html = job_html.card(half_done(), with_error=False)
     assert 'aria-valuenow="50"' in html
     assert re.search(r"map only .* 50% · 1 of 4 tasks · \d+ kB/s · 16 min \d+ s left", words(html))
+
+
+def test_time_in_a_queue_is_not_counted_as_work():
+    now, size = time.time(), 400_000_000
+    queued = snapshot(Phase("map", 4, 0, size, 0, now - 1000, is_queued=True))
+    assert re.search("● queued .* waiting for a free worker", words(job_html.card(queued, with_error=False)))
+    attempts = (AttemptSnapshot(0, "worker-1", "succeeded", now - 10, now - 5),)
+    late = snapshot(Phase("map", 4, 2, size, size // 2, now - 1000, attempts=attempts))
+    assert "40.0 MB/s · 5 s left" in words(job_html.card(late, with_error=False))
+
+
+@pytest.mark.parametrize("ending", ["killed", "failed"])
+def test_a_job_that_ends_early_keeps_its_counters(ending, tmp_path):
+    def mapper(key, n, context):
+        context.count("mine", "seen")
+        while n == 99 and not (tmp_path / "fail").exists():
+            time.sleep(0.01)
+        yield 1 / (99 - n), 1
+
+    job = mr.from_records(range(100)).map_reduce(mapper=mapper).run(wait=False)
+    while job.counters.get("seen") != 100:
+        time.sleep(0.01)
+    if ending == "killed":
+        job.kill()
+    (tmp_path / "fail").touch()
+    with contextlib.suppress(mr.JobFailed):
+        job.wait()
+    assert (job.state, job.counters["seen"]) == (ending, 100)
+
+
+def test_a_global_total_is_no_hot_key():
+    total = mr.from_records(range(5000)).map_reduce(
+        mapper=lambda _, n: [(0, n)], reducer=lambda k, v: [(k, v[0])]
+    )
+    assert total.run().snapshot.notes == ()
 
 
 def test_the_users_text_stays_text():
@@ -91,6 +130,29 @@ def test_a_trace_shows_the_records_that_emitted():
         assert re.search(
             r"\(39, 39\) → \(1949, 39\) .*38 emitted nothing.* \(1949, \[19, 39\]\).* \(1949, 39\)", text
         )
+
+
+def test_a_trace_shows_the_combiner_and_each_reducers_keys():
+    def total(word, counts):
+        yield word, sum(counts)
+
+    step = mr.Step(mapper=lambda _, word: [(word, 1)], combiner=total, reducer=total, reducers=2)
+    trace = mr.from_records(["fig", "plum", "fig"]).map_reduce(step).trace()
+    for text in map(words, trace._repr_mimebundle_().values()):
+        assert "3 pairs → 2 pairs ('fig', [1, 1]) → ('fig', 2)" in text
+        assert "to reducer 0 ('fig', [2]) to reducer 1 ('plum', [1])" in text
+        assert "from reducer 0 ('fig', 2) from reducer 1 ('plum', 1)" in text
+
+
+@pytest.mark.parametrize(("silent", "read"), [(0, 5), (20, 50)])
+def test_a_trace_of_commands_shows_lines_as_text(silent, read):
+    Path("in.txt").write_text("-\n" * silent + "the fig\n" * 100)
+    step = mr.Streaming(mapper="""awk '/the/ {print $1 "\\t1"}'""", reducer="uniq")
+    trace = mr.from_("in.txt").map_reduce(step).trace()
+    assert len(trace.steps[0].map_input) == read
+    for text in map(words, trace._repr_mimebundle_().values()):
+        assert "prints, as keys and values → ('the', '1')" in text and "('the', ['1', '1'," in text
+        assert "nothing" not in text and "b'" not in text
 
 
 def test_a_terminal_has_one_line_that_is_rewritten(monkeypatch):

@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 
 import mr_magics as mr
-from mr_magics.core.task import LOG_LIMIT
+from mr_magics.core.task import LOG_END, LOG_LIMIT
 from tests.oracle import pairs_of
 
 
@@ -69,6 +69,7 @@ def test_prints_reach_the_log_and_are_capped():
     job = mr.from_records(range(50_000)).map_reduce(mapper=lambda _, n: print("record", n)).run()
     assert job.log.startswith("record 0\nrecord 1\n")
     assert len(job.log) < 110_000 and "more characters not kept" in job.log
+    assert job.log.endswith("record 49998\nrecord 49999\n")
 
 
 def test_counters_and_bars_move_inside_one_split(tmp_path):
@@ -92,9 +93,10 @@ def test_counters_and_bars_move_inside_one_split(tmp_path):
 @pytest.mark.parametrize("text", ["hunter2hunter2hunter2", "s3://id:swordfishswordfish@bucket"])
 def test_a_log_is_not_cut_inside_a_secret(text):
     mr.configure(storage_options={"s3": {"secret": "hunter2hunter2hunter2"}})
-    printed = "." * (LOG_LIMIT - 21) + f" {text}"
+    start, end = "." * (LOG_LIMIT - 21) + " ", "." * (LOG_END - 12)
+    printed = f"{start}{text} {'.' * 50} {text} {end}"
     log = mr.from_records([1]).map_reduce(mapper=lambda key, value: print(printed)).run().log
-    assert log == f"{printed.removesuffix(text)}\n[{len(text) + 1} more characters not kept]\n"
+    assert log == f"{start}\n[{2 * len(text) + 53} more characters not kept]\n{end}\n"
 
 
 @pytest.mark.parametrize(("before", "after"), [(80, 300), (300, 80), (1970, 300)])

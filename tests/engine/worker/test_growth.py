@@ -41,9 +41,10 @@ def test_a_flood_from_a_child_is_counted_and_not_kept():
     def flood(_):
         subprocess.run("yes word | head -c 100000000", shell=True, check=True)
         eventually(lambda: os.fstat(1).st_blocks * 512 < 10**6)
+        os.write(1, b"last\n")
 
-    log = run(flood).log
-    assert log == "word\n" * 4000 + "\n[99,980,000 more characters not kept]\n"
+    start, end = run(flood).log.split(" more characters not kept]\n")
+    assert start.startswith("word\n" * 4000 + "\n[99,9") and end.endswith("last\n") and len(end) <= 5000
 
 
 def test_logging_reaches_the_log_as_the_notebook_has_set_it_up(monkeypatch):
