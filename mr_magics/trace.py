@@ -132,7 +132,7 @@ def run_to_failure(plan: Plan, failure: Failure) -> None:
         with contextlib.redirect_stdout(nowhere), contextlib.redirect_stderr(nowhere):  # the log has it
             for stage in plan.stages:
                 run.run(stage)
-                if failure.step in (ref.step.number for ref in stage.map_steps):
+                if failure.step in [ref.step.number for ref in stage.map_steps]:
                     return
 
 

@@ -25,7 +25,6 @@ from mr_magics.display.view import Bundle, shell
 Message = Mapping[str, Any]
 
 _CONTROL_MESSAGE = "mr_magics_request"
-_WIDGET_VIEW = "application/vnd.jupyter.widget-view+json"
 _SILENT_SECONDS = 2  # with no word about our last message, the page may have been reloaded or closed
 _CALLING_SECONDS = 60  # how long after our last message a new page is still looked for
 _LINGER_SECONDS = 10
@@ -57,16 +56,16 @@ class Channel:
         self._receive, self._id = receive, uuid.uuid4().hex
         self._about = {"channel": self._id, "control": _open_control_channel(), "output": output}
         self._widgets: list[_Loader] = []
-        self._is_greeted = self._gets_receipts = False
+        self._is_greeted = False
+        self.is_direct = False  # whether a page has reached the control channel
         self._sent, self._unanswered_since = 0.0, math.inf
         _channels[self._id] = self
         self._load_script()
 
-    @property
-    def view(self) -> Bundle:
-        return {
-            _WIDGET_VIEW: {"version_major": 2, "version_minor": 0, "model_id": self._widgets[-1].model_id}
-        }
+    def as_view(self, forms: Bundle, metadata: Bundle) -> tuple[Bundle, Bundle]:
+        """An output with the widget added, for the front ends that prefer it."""
+        own_forms, own_metadata = self._widgets[-1]._repr_mimebundle_() or ({}, {})
+        return own_forms | forms, own_metadata | metadata
 
     @property
     def is_heard(self) -> bool:
@@ -76,7 +75,7 @@ class Channel:
     def send(self, message: Message, *, expects_receipt: bool = False) -> None:
         if not self._is_greeted:
             return
-        if expects_receipt and self._gets_receipts:
+        if expects_receipt and self.is_direct:
             self._sent = time.monotonic()
             self._unanswered_since = min(self._unanswered_since, self._sent)
         self._widgets[-1].send({**message, "channel": self._id})
@@ -103,8 +102,8 @@ class Channel:
         self._unanswered_since = math.inf
         if message["action"] == "hello":
             self._is_greeted = True
-            if self.is_for_page and message["argument"]["direct"] and not self._gets_receipts:
-                self._gets_receipts = True
+            if self.is_for_page and message["argument"]["direct"] and not self.is_direct:
+                self.is_direct = True
                 threading.Thread(target=self._look_for_page, name="mr-magics-page", daemon=True).start()
         if buffers:
             message = {**message, "argument": {**message["argument"], "data": bytes(buffers[0])}}

@@ -2,11 +2,9 @@
 
 The notebook itself holds only a static form, which says when it was true. So it can be saved at any moment.
 
-| Front end                | What moves it                                                                  |
-|--------------------------|--------------------------------------------------------------------------------|
-| JupyterLab, Notebook 7   | The page's script lays the live form over the static one.                      |
-| Another that has widgets | The same script, in a widget that takes the static form's place while it lives. |
-| Any, while no script answers | Display updates of the static form, once a second.                         |
+- In JupyterLab and Notebook 7, the page's script lays the live form over the static one.
+- In another front end, the same script runs in a widget, which takes the static form's place until the end.
+- While no script answers, display updates renew the static form once a second.
 """
 
 from __future__ import annotations
@@ -39,9 +37,9 @@ _outputs: dict[str, LiveOutput] = {}  # also ended ones, for a page that was awa
 
 def show(view: View) -> None:
     """Call it in the cell's own thread."""
-    if not is_notebook() or view.is_final() or not (Cell.current().has_user or view.is_of_a_job):
-        html = view.html()
-        show_static(view.bundle(m.frame(html if view.is_final() else view.still(html, orphaned=False))))
+    if not is_notebook() or view.is_final() or not (CellRun.current().has_user or view.is_of_a_job):
+        text, html = _last_form(view, view.html())
+        show_static(view.bundle(text, m.frame(html)))
         return
     _watch_cells()
     spare = [one for one in _outputs.copy().values() if not (one.view and one.view.is_of_a_job)]
@@ -58,7 +56,11 @@ def redraw(view: View) -> None:
 
 
 def is_in_this_cell(view: View) -> bool:
-    return any(output.cell.run == Cell.current().run for output in _outputs_of(view))
+    return any(output.cell.run == CellRun.current().run for output in _outputs_of(view))
+
+
+def _last_form(view: View, html: m.Html) -> tuple[str, m.Html]:
+    return (view.text(), view.html()) if view.is_final() else view.still(html, orphaned=False)
 
 
 def _outputs_of(view: View) -> list[LiveOutput]:
@@ -66,7 +68,7 @@ def _outputs_of(view: View) -> list[LiveOutput]:
 
 
 @dataclass(frozen=True)
-class Cell:
+class CellRun:
     """One run of a cell, as the front end asked for it."""
 
     id: str | None
@@ -76,7 +78,7 @@ class Cell:
     is_in_jupyterlab: bool  # or in Notebook 7
 
     @classmethod
-    def current(cls) -> Cell:
+    def current(cls) -> CellRun:
         request = shell().get_parent() or {}
         header, metadata, content = (request.get(part) or {} for part in ("header", "metadata", "content"))
         return cls(
@@ -92,7 +94,7 @@ class LiveOutput:
     """It has a thread of its own, so that a slow listing in one view holds up no Cancel in another."""
 
     def __init__(self, view: View) -> None:
-        self.id, self.cell = uuid.uuid4().hex, Cell.current()
+        self.id, self.cell = uuid.uuid4().hex, CellRun.current()
         self.view: View | None = view  # until the end
         self._requests: queue.SimpleQueue[Message | None] = queue.SimpleQueue()
         self._answers: OrderedDict[str, object] = OrderedDict()
@@ -111,7 +113,7 @@ class LiveOutput:
     def _begin(self, view: View, html: m.Html) -> None:
         from IPython.display import display
 
-        still = self._static(view, view.still(html, orphaned=False))
+        still, metadata = self._still(view, html), self._metadata
         if self.cell.is_in_jupyterlab:
             self._channel = _page()
         elif self.cell.has_user and view.is_patched and not view.blocks_cell:  # else it could not answer
@@ -119,10 +121,10 @@ class LiveOutput:
 
             self._channel = Channel(_receive, {"id": self.id, "html": still["text/html"]})
             self._shows_widget = True
-            still |= self._channel.view
+            still, metadata = self._channel.as_view(still, metadata)
         _outputs[self.id] = self
         self._paint(view, html, whole=True)  # first, so that the static form never flashes up
-        display(still, metadata=self._metadata, raw=True, display_id=self.id)
+        display(still, metadata=metadata, raw=True, display_id=self.id)
 
     def redraw(self) -> None:
         with self._lock:
@@ -137,7 +139,7 @@ class LiveOutput:
             due = self._born + _WIDGET_SECONDS if self._shows_widget else self._updated + _UPDATE_SECONDS
             if html != self._displayed and now >= due and not (self._channel and self._channel.is_heard):
                 self._displayed, self._updated, self._shows_widget = html, now, False
-                self._update(self._static(view, view.still(html, orphaned=False)), self._metadata)
+                self._update(self._still(view, html), self._metadata)
 
     def end(self) -> None:
         with self._lock:
@@ -146,8 +148,8 @@ class LiveOutput:
             self.view = None
             self._requests.put(None)
             view.close()
-            html = view.html() if view.is_final() else view.still(self._painted, orphaned=False)
-            saved = self._static(view, html)
+            text, html = _last_form(view, self._painted)
+            saved = self._static(view, text, html)
             self._last_words = {"html": view.is_patched and m.frame(html), "saved": saved, "final": True}
             self._end_was_seen = not view.is_of_a_job
             self._send(self._last_words)
@@ -180,8 +182,7 @@ class LiveOutput:
                 request = self._requests.get(timeout=view.seconds)
             except queue.Empty:
                 request = None
-            # While a cell runs, word that the view is seen may be waiting behind it.
-            if request or view.is_of_a_job or shell().displayhook.exec_result:
+            if request or view.is_of_a_job or self._may_be_blocked():
                 self._seen = time.monotonic()
             if request and request["action"] == "hello":
                 self._paint_afresh(view, is_new_page=request["argument"])
@@ -189,6 +190,10 @@ class LiveOutput:
                 self._act(view, request)
             elif time.monotonic() < self._seen + _UNSEEN_SECONDS:
                 self.redraw()
+
+    def _may_be_blocked(self) -> bool:
+        """Word that the view is seen could be waiting behind a running cell."""
+        return not (self._channel and self._channel.is_direct) and shell().displayhook.exec_result is not None
 
     def _paint_afresh(self, view: View, *, is_new_page: bool) -> None:
         assert self._channel
@@ -200,8 +205,7 @@ class LiveOutput:
             html = self._html(view)
             if not self._channel.is_for_page and not self._shows_widget:
                 self._shows_widget = True
-                still = self._static(view, view.still(html, orphaned=False))
-                self._update(still | self._channel.view, self._metadata)
+                self._update(*self._channel.as_view(self._still(view, html), self._metadata))
             self._paint(view, html, whole=True, cell=is_new_page and view.is_of_a_job and self.cell.id)
 
     def _act(self, view: View, request: Message) -> None:
@@ -228,9 +232,12 @@ class LiveOutput:
         """By which the script finds an output that has not ended, in the notebook."""
         return {"mr_magics": self.id}
 
-    def _static(self, view: View, html: m.Html) -> Bundle:
+    def _still(self, view: View, html: m.Html, *, orphaned: bool = False) -> Bundle:
+        return self._static(view, *view.still(html, orphaned=orphaned))
+
+    def _static(self, view: View, text: str, html: m.Html) -> Bundle:
         """By its class, the script finds it on the page."""
-        return view.bundle(m.tag("div", m.frame(html), class_=f"mr-static mr-output-{self.id}"))
+        return view.bundle(text, m.tag("div", m.frame(html), class_=f"mr-static mr-output-{self.id}"))
 
     def _paint(self, view: View, html: m.Html, *, whole: bool, **more: Any) -> None:
         """The `whole` has the static forms too, for the script to keep when the kernel cannot."""
@@ -239,9 +246,7 @@ class LiveOutput:
             return
         if whole or not view.is_patched:
             self._saved_at = time.monotonic()
-            more["saved"], more["orphaned"] = (
-                self._static(view, view.still(html, orphaned=orphaned)) for orphaned in (False, True)
-            )
+            more |= {"saved": self._still(view, html), "orphaned": self._still(view, html, orphaned=True)}
         self._send({"html": view.is_patched and m.frame(html), **more})
 
     def _send(self, message: Message) -> None:
@@ -278,7 +283,7 @@ def _watch_cells() -> None:
 
 def _before_cell(_: object = None) -> None:
     """Running a cell clears its outputs. A job that goes on must not lose its card with them."""
-    cell = Cell.current()
+    cell = CellRun.current()
     for output in _outputs.copy().values():
         if (view := output.view) and cell.id and output.cell.id == cell.id and output.cell.run != cell.run:
             with suppress(OSError):  # its store may be gone by now

@@ -24,7 +24,7 @@ class View(ABC):
     """Whether `html` is drawn in place. If not, each redraw replaces the whole `bundle`, as for a chart."""
 
     is_of_a_job = False
-    """If so, it is redrawn while nobody looks too, and shown again after a reload or a new run of its cell."""
+    """If so, it is redrawn even if unseen, and shown again after a reload or a new run of its cell."""
 
     blocks_cell = False
 
@@ -43,14 +43,19 @@ class View(ABC):
         """Whether it will never change again."""
         return False
 
-    def still(self, html: m.Html, *, orphaned: bool) -> m.Html:
-        """Its `html` as it is saved: true whenever it is read. If `orphaned`, the kernel has gone."""
+    def still(self, html: m.Html, *, orphaned: bool) -> tuple[str, m.Html]:
+        """Its text and its `html` as they are saved: true whenever they are read.
+
+        The `orphaned` form is for when the kernel has gone.
+        """
         reason = ", before the kernel stopped" if orphaned else ""
         stamp = f"As it was at {moment(time.time())}{reason}. Run the cell again for a live view."
-        return m.joined([m.without_controls(html), m.div("margin-top:6px;font-size:11px", m.muted(stamp))])
+        return self.text(), m.joined(
+            [m.without_controls(html), m.div("margin-top:6px;font-size:11px", m.muted(stamp))]
+        )
 
-    def bundle(self, framed: m.Html) -> Bundle:
-        return bundle(self.text(), framed)
+    def bundle(self, text: str, framed: m.Html) -> Bundle:
+        return bundle(text, framed)
 
     def lose_cell(self, *, ran_again: bool) -> None:
         """The cell has run again, or its page was reloaded. What else it had to show will not appear."""

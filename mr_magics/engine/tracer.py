@@ -103,7 +103,7 @@ class Tracer(KernelRun):
     def __init__(
         self, plan: Plan, kernel: KernelCode, folder: Location, records: int | None, lines: int
     ) -> None:
-        """Without `records`, a command gets this many `lines`: it cannot be watched for when it has enough."""
+        """Without `records`, a command gets this many `lines`: nothing tells when it has had enough."""
         super().__init__(plan, kernel, folder)
         self.steps = [TracedStep(step.number, step.kind, step.title) for step in plan.steps]
         self._records, self._lines = records, lines

@@ -20,6 +20,7 @@ from mr_magics.display.view import is_notebook
 from mr_magics.job import Job, find_job, last_job
 from mr_magics.magics.line import Word, as_text, refuse_empty_variables, texts
 from mr_magics.magics.tracebacks import first_users_frame, users_frames_only
+from mr_magics.programs.failures import VALUES_KEPT
 from mr_magics.trace import can_replay, failed_trace, is_same, replay, run_to_failure
 
 if TYPE_CHECKING:
@@ -146,13 +147,15 @@ def _fail_again(job_id: str) -> None:
             raise JobFailed(describe(failed.failure), failed.failure, job) from None
     except Exception as error:
         if is_same(error, failure):
+            if failure.role in ("combiner", "reducer") and len(failure.load_pair()[1] or ()) == VALUES_KEPT:
+                print(f"It fails within the key's first {VALUES_KEPT:,} values; the rest are left out")
             raise
     print("The failure takes more than the job kept, so the job runs again here, up to it. Stop gives up.")
     run_to_failure(job.failed_plan, failure)
 
 
 def _takes_input(shell: InteractiveShell) -> bool:
-    return live.Cell.current().has_user if is_notebook() else bool(sys.stdin and sys.stdin.isatty())
+    return live.CellRun.current().has_user if is_notebook() else bool(sys.stdin and sys.stdin.isatty())
 
 
 def _cluster(shell: InteractiveShell, words: list[Word]) -> None:

@@ -102,8 +102,8 @@ def test_an_interrupt_a_card_without_a_browser_and_the_debugger(tmp_path):
         assert [path for path in Path("scratch").glob("*/*") if path.is_dir()] == []
 
         # No browser answers here, so display updates move the card. The job waits until they have.
-        held = f"import os, time\ndef mapper(key, line):\n    while not os.path.exists({str(tmp_path / 'go')!r}):\n"
-        run(f"%%mapreduce words\n{held}        time.sleep(0.01)", go_after_three_cards)
+        held = f"while not os.path.exists({str(tmp_path / 'go')!r}): time.sleep(0.01)"
+        run(f"%%mapreduce words\nimport os, time\ndef mapper(key, line):\n    {held}", go_after_three_cards)
 
         _, messages = run("%%mapreduce words" + WORD_COUNT)
         assert re.search(r"fig +2\n1 +plum +1", messages[-2]["data"]["text/plain"])

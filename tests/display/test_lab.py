@@ -291,12 +291,14 @@ def test_cancel_on_a_users_cluster(notebook, hold):
 @in_lab_only
 def test_in_another_front_end_a_button_says_what_holds_it_up(notebook, hold):
     """As in one that has widgets, but gives a script no way to the kernel."""
-    notebook.kernel(
-        "kernel.sendControlMessage = null, kernel.requestExecute = (content, dispose) =>"
-        " Object.getPrototypeOf(kernel).requestExecute.call(kernel, content, dispose, {}),"
-        " window.held = [], kernel.sendShellMessage = (...given) => window.isBlocked && given[0].content.comm_id"
-        " ? (held.push(given), {msg: given[0]}) : Object.getPrototypeOf(kernel).sendShellMessage.apply(kernel, given)"
-    )
+    notebook.kernel("""(() => {
+        const real = Object.getPrototypeOf(kernel);
+        window.held = [];
+        kernel.sendControlMessage = null;
+        kernel.requestExecute = (content, dispose) => real.requestExecute.call(kernel, content, dispose, {});
+        kernel.sendShellMessage = (...given) => window.isBlocked && given[0].content.comm_id
+            ? (held.push(given), {msg: given[0]}) : real.sendShellMessage.apply(kernel, given);
+    })()""")
     try:
         card = notebook.run("%%mapreduce words --background" + HELD)
         moving(card)
@@ -325,7 +327,7 @@ class Words(view.View):
     seconds, is_patched, words = 0.1, False, ["fig"]
     text = html = lambda self: " ".join(self.words)
     is_final = lambda self: len(self.words) == 3
-    bundle = lambda self, html: mr.chart.bar(pd.DataFrame({"word": self.words, "n": 1}))._bundle()
+    bundle = lambda self, text, html: mr.chart.bar(pd.DataFrame({"word": self.words, "n": 1}))._bundle()
 
 live.show(Words())"""
     output = notebook.run(cell)

@@ -179,7 +179,7 @@ class Page extends Link {
     if (message.cell) this.#restore(output, message.cell);
     if (message.final || !message.html) this.#store(output);
     this.#mount();
-    if (!this.isBlockable) this.tell({ action: "seen", output: output.id, argument: message.final });
+    if (message.final || !this.isBlockable) this.tell({ action: "seen", output: output.id, argument: message.final });
   }
 
   close(sawTheEnd) {
@@ -224,12 +224,11 @@ class Page extends Link {
     }
   }
 
-  // The page was reloaded before the notebook was saved, so the cell holds what an earlier run left.
+  // The page was reloaded, and the notebook may not have been saved since the job began.
   #restore(output, cellId) {
     const cell = [...(this.context?.model?.cells ?? [])].find(({ id }) => id === cellId);
-    if (!cell?.outputs || output.covered || this.known().includes(output.id)) return;
-    if (![...this.outputs.values()].some((other) => other.restoredTo === cell)) cell.outputs.clear();
-    output.restoredTo = cell;
+    if (!cell?.outputs || JSON.stringify(cell.outputs.toJSON()).includes(output.id)) return;
+    if (cell.executionCount !== null) cell.clearExecution(); // what it holds is of an earlier run
     cell.outputs.add(output.toJSON());
   }
 }

@@ -144,6 +144,7 @@ def _frame_layout(data: ChartData) -> Options:
         "legend": {
             "title": {"text": _literal(shortened(legend_title, _LEGEND_LABEL))},
             "traceorder": "normal",
+            "itemsizing": "constant",
         },
     }
 
@@ -160,7 +161,8 @@ def _axes_layout(data: ChartData, shown: list[str], places: list[Any], is_level:
     )
     layout: Options = {"barmode": "relative" if is_stacked else "group"}
     least_height = 150 + 20 * len(data.series)  # for the legend
-    numbers = _axis(data.y_name) | _number_ticks(fallback.all_values(data))
+    values = fallback.all_values(data)
+    numbers = _axis(data.y_name) | (_long_tail(data, data.y_name, values) or _number_ticks(values))
     labels = _axis(data.x_name) | {"showgrid": data.kind == "scatter", "zeroline": False}
     if data.scale:
         labels |= _scale_ticks(data, data.scale, places)
@@ -180,7 +182,7 @@ def _axes_layout(data: ChartData, shown: list[str], places: list[Any], is_level:
     longest = max(map(width_of, shown), default=0)
     if _fit_abreast(shown):
         angle = 0
-    elif data.are_in_sequence and longest <= 5 and len(shown) > _MOST_UPRIGHT:
+    elif data.are_in_sequence and longest <= 5 and (len(shown) > _MOST_UPRIGHT or "".join(shown).isdigit()):
         least = len(shown) * (longest + 2) * _LETTER / _PLOT_WIDTH
         every, angle = (
             next(step for power in range(9) for digit in (1, 2, 5) if (step := digit * 10**power) >= least),
@@ -212,6 +214,15 @@ def _number_ticks(numbers: Sequence[float]) -> Options:
     return ticks
 
 
+def _long_tail(data: ChartData, name: str, numbers: Sequence[float]) -> Options:
+    """A log scale, where a few large numbers would crowd most dots against the axis."""
+    if data.kind != "scatter" or not numbers or min(numbers) <= 0 or np.median(numbers) * 30 > max(numbers):
+        return {}
+    decades = math.log10(max(numbers)) - math.log10(min(numbers))
+    title = _axis(f"{name} (log scale)")["title"]
+    return _number_ticks(numbers) | {"type": "log", "dtick": math.ceil(decades / 6), "title": title}
+
+
 def _scale_ticks(data: ChartData, scale: Scale, places: list[Any]) -> Options:
     distinct = np.unique(scale.places)
     if scale.is_time:
@@ -221,7 +232,11 @@ def _scale_ticks(data: ChartData, scale: Scale, places: list[Any]) -> Options:
         if scale.time_format and not data.bin_width and _are_few_steps(distinct, 6):  # no ticks between days
             ticks["tickvals"] = [time_text(place) for place in distinct]
         return ticks
-    ticks = {"type": "linear", "nticks": 8} | _number_ticks(places)
+    if ticks := _long_tail(data, data.x_name, places):
+        return ticks
+    ticks = {"type": "linear", "nticks": 8 if max(map(abs, places), default=0) < 1e6 else 5} | _number_ticks(
+        places
+    )
     if data.kind == "line" and len(distinct) >= 5 and distinct[0] > 0:
         ratios = distinct[1:] / distinct[:-1]
         if ratios.min() >= 1.5 and ratios.prod() >= 100:

@@ -65,8 +65,8 @@ class UploadDialog(View):
         )
         return m.joined([self._title(), zone])
 
-    def still(self, html: m.Html, *, orphaned: bool) -> m.Html:
-        return m.joined([self._title(), self.text()])
+    def still(self, html: m.Html, *, orphaned: bool) -> tuple[str, m.Html]:
+        return self.text(), m.joined([self._title(), self.text()])
 
     def act(self, action: str, argument: Any) -> dict[str, Any]:
         with self._lock:

@@ -22,6 +22,7 @@ from mr_magics.job import find_job
 def observe(first: Snapshot, waits: bool) -> Watcher | None:
     if is_notebook():
         live.show(card := Card(first, waits))
+        card.stand_for_job()
         return card.watch
     return _Line(waits).watch if sys.stderr else None
 
@@ -35,9 +36,11 @@ class Card(View):
         self._job, self._kills = first, Kills()
         self._shows_error = not waits  # else the cell raises it
         self._remarks: tuple[str, ...] = ()
-        # As a cell's value, "<Job: running>" would stay for good. Until it ends, a job displays as its card.
-        if job := find_job(first.id):
-            vars(job)["_ipython_display_"] = self._show_again
+
+    def stand_for_job(self) -> None:
+        """Until it ends, a job displays as its card: as a cell's value, "<Job: running>" would stay for good."""
+        if job := find_job(self._job.id):
+            vars(job)["_ipython_display_"] = lambda: live.is_in_this_cell(self) or live.show(self)
 
     def watch(self, job: Snapshot) -> None:
         self._job = job
@@ -53,15 +56,14 @@ class Card(View):
         job = self._job
         return self._card(job, control=self._kills.button(job, "Cancel"))
 
-    def still(self, html: m.Html, *, orphaned: bool) -> m.Html:
-        job, now = self._job, time.time()
-        if job.state != "running":
-            return self._card(job)
-        if orphaned:
-            return self._card(replace(job, state="killed", ended=now), state="stopped with its kernel")
-        way = "Stop (■)" if self.blocks_cell else f"%mr kill {job_number(job.id)}"
-        state = f"was {job.status} at {moment(now).partition(' ')[2]}"
-        return self._card(job, state=state, control=m.small(f"{way} cancels it"))
+    def still(self, html: m.Html, *, orphaned: bool) -> tuple[str, m.Html]:
+        job, now, state, hint = self._job, time.time(), "", None
+        if job.state == "running" and orphaned:
+            job, state = replace(job, state="killed", ended=now), "stopped with its kernel"
+        elif job.state == "running":
+            way = "Stop (■)" if self.blocks_cell else f"%mr kill {job_number(job.id)}"
+            state, hint = f"was {job.status} at {moment(now).partition(' ')[2]}", m.small(f"{way} cancels it")
+        return card_text(job, with_error=self._shows_error, state=state), self._card(job, state, hint)
 
     def act(self, action: str, argument: object) -> None:
         self._kills.start(self._job.id)
@@ -77,10 +79,6 @@ class Card(View):
     def _card(self, job: Snapshot, state: str = "", control: m.Html | None = None) -> m.Html:
         job = replace(job, notes=self._remarks + job.notes)
         return html.card(job, with_error=self._shows_error, state=state, control=control)
-
-    def _show_again(self) -> None:
-        if not live.is_in_this_cell(self):
-            live.show(self)
 
 
 class _Line:

@@ -147,7 +147,7 @@ def log_excerpt(job: Snapshot) -> str:
     return "\n".join(shortened(line, _EXCERPT_WIDTH) for line in lines)
 
 
-def status_line(job: Snapshot) -> str:
+def status_line(job: Snapshot, state: str = "") -> str:
     step = current_step(job)
     skipped = job.counters.get(counters.SKIPPED_RECORDS)
     details = dotted(outcome(job), skipped and f"{counted(skipped, 'bad record')} skipped")
@@ -155,12 +155,14 @@ def status_line(job: Snapshot) -> str:
         phase = next((phase for phase in step.phases if phase.ended is None), step.phases[-1])
         place = len(job.steps) > 1 and f"step {step.number} of {len(job.steps)}"
         details = dotted(place, f"{phase.name} {progress(phase, job)}", details)
-    return printable(" ".join(f"{shortened(job.name, 60)}: {dotted(job.status, details, job.id)}".split()))
+    return printable(
+        " ".join(f"{shortened(job.name, 60)}: {dotted(state or job.status, details, job.id)}".split())
+    )
 
 
-def card_text(job: Snapshot, *, with_error: bool) -> str:
+def card_text(job: Snapshot, *, with_error: bool, state: str = "") -> str:
     how = dotted(how_it_runs(job), job.cluster)
-    parts = [status_line(job), how, *job.notes, log_excerpt(job), with_error and job.error]
+    parts = [status_line(job, state), how, *job.notes, log_excerpt(job), with_error and job.error]
     return printable("\n".join(part for part in parts if part))
 
 
