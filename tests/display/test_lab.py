@@ -155,7 +155,7 @@ def test_the_tracker_opens_and_kills_the_job_that_blocks_the_kernel(notebook, ho
     button(tracker, "slow-" * 11).click()
     expect(tracker).to_contain_text("def reducer")
     button(tracker, "← All jobs").click()
-    kill, frame = button(tracker, "Kill").bounding_box(), tracker.bounding_box()
+    kill, frame = button(tracker, "Kill").bounding_box(), tracker.locator(".mr-magics").bounding_box()
     assert kill["x"] + kill["width"] <= frame["x"] + frame["width"]
     button(tracker, "Kill").click()
     expect(cell).to_contain_text(re.compile("● killed.*KeyboardInterrupt"))

@@ -39,14 +39,19 @@ def listing(frame: pd.DataFrame) -> Bundle:
         paths, sizes = (zip(cells[name], are_folders, strict=True) for name in ("path", "size"))
         cells["path"] = [path.removesuffix("/") + "/" if is_folder else path for path, is_folder in paths]
         cells["size"] = ["" if is_folder else amount for amount, is_folder in sizes]
+    shared_access = ""
     if cells.keys() >= set(_ACCESS):
-        cells["access"] = [
-            " ".join(filter(None, parts)) for parts in zip(*map(cells.pop, _ACCESS), strict=True)
-        ]
+        access = [" ".join(filter(None, parts)) for parts in zip(*map(cells.pop, _ACCESS), strict=True)]
+        if len(set(access)) > len({line[:1] for line in access}):
+            cells["access"] = access
+        else:  # all files are alike, and all folders, so the names get the room
+            shared_access = ", ".join(dict.fromkeys(access))
     cells = {name: texts for name, texts in cells.items() if any(texts)}
     rows = list(zip(*cells.values(), strict=True))
     align = "".join("<" if name in ("path", "filesystem", "access") else ">" for name in cells)
-    summary = dotted(_total(frame), and_more(len(frame) - len(rows), "more, which the DataFrame has"))
+    summary = dotted(
+        _total(frame), and_more(len(frame) - len(rows), "more, which the DataFrame has"), shared_access
+    )
     if not rows:
         return bundle(summary, m.frame(m.muted(summary)))
     shown = [[_marked(name, text) for name, text in zip(cells, row, strict=True)] for row in rows]
@@ -63,10 +68,12 @@ def _cell(name: object, value: Any) -> str:
     return f"{value:%Y-%m-%d %H:%M}" if isinstance(value, pd.Timestamp) else str(value)
 
 
-def _marked(name: str, text: str) -> object:
-    if name == "path":
-        return m.span("white-space:pre-wrap", text) if text != " ".join(text.split()) else text
-    return m.muted(text) if name in ("modified", "access") else text
+def _marked(column: str, text: str) -> object:
+    if column == "path":
+        name = text.removesuffix("/").rpartition("/")[2] + "/" * text.endswith("/")
+        folder = text.removesuffix(name)  # a long path breaks before the name
+        return [folder and m.muted(folder), m.span("display:inline-block;white-space:pre-wrap", name)]
+    return m.muted(text) if column in ("modified", "access") else text
 
 
 def _total(frame: pd.DataFrame) -> str:

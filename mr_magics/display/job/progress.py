@@ -38,9 +38,14 @@ class Card(View):
         self._remarks: tuple[str, ...] = ()
 
     def stand_for_job(self) -> None:
-        """Until it ends, a job displays as its card: as a cell's value, "<Job: running>" would stay for good."""
+        """Until it ends, a job displays as its card. As a cell's value, "<Job: running>" would stay."""
+
+        def display() -> None:
+            if not live.is_in_this_cell(self):
+                live.show(self)
+
         if job := find_job(self._job.id):
-            vars(job)["_ipython_display_"] = lambda: live.is_in_this_cell(self) or live.show(self)
+            vars(job)["_ipython_display_"] = display
 
     def watch(self, job: Snapshot) -> None:
         self._job = job

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import threading
 import time
+from itertools import starmap
 
 from mr_magics import history
 from mr_magics.core.errors import UsageError
@@ -17,7 +18,7 @@ from mr_magics.job import find_job
 
 _PAGE, _MOST_AS_TEXT = 10, 50
 _TEXT_TITLES = ("Job", "Name", "State", "Started", "Time", "Result")
-_STATES = ("running", "succeeded", "failed", "killed")
+_STATES = ("queued", "running", "succeeded", "failed", "killed")
 
 
 class Kills:
@@ -87,14 +88,14 @@ class Tracker(View):
         if self._chosen:
             back = m.div("margin-bottom:6px", m.link("← All jobs", "show", ""))
             return m.tag("div", back, self._chosen.html(), data_key="job")
-        entries = history.entries()
-        listed = [entry for entry in entries if self._state in ("", entry.state)]
+        entries = [(entry, _status(entry)) for entry in history.entries()]
+        listed = [(entry, status) for entry, status in entries if self._state in ("", status)]
         page = max(0, min(self._page, (len(listed) - 1) // _PAGE))
-        rows = map(self._row, listed[page * _PAGE : (page + 1) * _PAGE])
-        table = m.table(("Name", "State", "Started", "Time", "Result", ""), rows, "<<>>>>")
+        rows = starmap(self._row, listed[page * _PAGE : (page + 1) * _PAGE])
+        table = m.table(("Name", "State", "Time", "Result"), rows, "<<>>")
         return m.joined(
             [
-                m.heading([m.strong("Jobs")], self._filters(entries)),
+                m.heading([m.strong("Jobs")], self._filters([status for _, status in entries])),
                 table if listed else m.muted("None." if entries else "No job has run yet."),
                 m.pager(page, _PAGE, len(listed)),
             ]
@@ -112,28 +113,38 @@ class Tracker(View):
         else:
             self._chosen = JobView(argument, whole_log=True) if argument else None
 
-    def _filters(self, entries: list[history.HistoryEntry]) -> list[m.Html]:
-        states: list[str] = [entry.state for entry in entries]
+    def _filters(self, states: list[str]) -> list[m.Html]:
         labels = {
             "": f"all {len(states):,}",
-            **{state: f"{states.count(state):,} {state}" for state in _STATES},
+            **{
+                state: f"{states.count(state):,} {state}"
+                for state in _STATES
+                if state in (*states, self._state)
+            },
         }
         return [
             m.strong(label) if state == self._state else m.link(label, "state", state)
             for state, label in labels.items()
         ]
 
-    def _row(self, entry: history.HistoryEntry) -> list[object]:
-        status, started = _status(entry), moment(entry.started)
-        progress = m.row(m.bar(entry.share, width="40px"), _done(entry), style="justify-content:flex-end")
+    def _row(self, entry: history.HistoryEntry, status: str) -> list[object]:
+        """Two lines, so that it fits a narrow window."""
+        started = moment(entry.started)
+        is_of_today = started[:10] == moment(time.time())[:10]
+        progress = [m.bar(entry.share, width="36px"), _done(entry)] if status == "running" else None
+        kill = self._kills.button(entry)
         return [
-            [m.link(shortened(entry.name, 60), "show", entry.id), m.div("line-height:1", m.small(entry.id))],
+            [m.link(shortened(entry.name, 60), "show", entry.id), _under(entry.id)],
             m.state(status),
-            started[11:] if started[:10] == moment(time.time())[:10] else started[:16],
-            duration(entry.seconds),
-            progress if status == "running" else _done(entry),
-            self._kills.button(entry),
+            [duration(entry.seconds), _under(f"from {started[11:]}" if is_of_today else started[:16])],
+            m.row(progress, kill, style="justify-content:flex-end;flex-wrap:wrap;row-gap:0")
+            if kill
+            else _done(entry),
         ]
+
+
+def _under(text: str) -> m.Html:
+    return m.div("opacity:0.6;font-size:11px;line-height:1.2", text)
 
 
 def _status(entry: history.HistoryEntry) -> str:
