@@ -43,6 +43,7 @@ class _Loader(anywidget.AnyWidget):
     _esm = _asset("upload.js", "live.js")
     _css = _asset("controls.css")
     about = traitlets.Dict().tag(sync=True)
+    layout = None  # it would be a second widget, with no use here
 
 
 class Channel:
@@ -121,7 +122,7 @@ class Channel:
     def _load_script(self) -> None:
         widget = _Loader(about=self._about)
         widget.on_msg(lambda _, message, buffers: self.hear(message, buffers))
-        _comms.update((widget.model_id, widget.layout.model_id))
+        _comms.add(widget.model_id)
         self._widgets.append(widget)
         self._close_widgets(keep=_MOST_WIDGETS)
 
@@ -129,8 +130,7 @@ class Channel:
         while len(self._widgets) > keep:
             widget = self._widgets.pop(0)
             self._is_greeted &= bool(self._widgets)
-            _comms.difference_update((widget.model_id, widget.layout.model_id))
-            widget.layout.close()
+            _comms.remove(widget.model_id)
             widget.close()
 
 

@@ -49,7 +49,7 @@ class View(ABC):
         The `orphaned` form is for when the kernel has gone.
         """
         reason = ", before the kernel stopped" if orphaned else ""
-        stamp = f"As it was at {moment(time.time())}{reason}. Run the cell again for a live view."
+        stamp = f"As it was at {moment(time.time())}{reason}. Run the cell again to renew it."
         return self.text(), m.joined(
             [m.without_controls(html), m.div("margin-top:6px;font-size:11px", m.muted(stamp))]
         )
