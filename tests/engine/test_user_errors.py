@@ -134,7 +134,10 @@ def test_skipping_drops_what_bad_records_emitted(numbers):
     ]
     assert (list(bad["record"][:2]), bad["key"][3]) == (["five", "seven"], "lines")
     assert (job.counters["Map output records"], job.counters["Reduce output records"]) == (12, 1)
-    assert "Skipped 4 bad records; mr_magics.last_job().bad_records has them" in job.snapshot.notes
+    assert (
+        "Skipped 4 bad records; to see them: import mr_magics as mr; mr.last_job().bad_records"
+        in job.snapshot.notes
+    )
 
 
 def test_the_allowance_of_bad_records_is_for_all_tasks_together(numbers):
