@@ -86,6 +86,10 @@ def test_an_interrupt_a_card_without_a_browser_and_the_debugger(tmp_path):
         if len(cards) == 3:
             Path("go").touch()
 
+    def go_once_it_is_tracked(content):
+        if re.search(r"job_\w+ +tracked +running", content.get("data", {}).get("text/plain", "")):
+            Path("go").touch()
+
     try:
         spinning, cards = [], set()
         run("%load_ext mr_magics")
@@ -105,8 +109,16 @@ def test_an_interrupt_a_card_without_a_browser_and_the_debugger(tmp_path):
         held = f"while not os.path.exists({str(tmp_path / 'go')!r}): time.sleep(0.01)"
         run(f"%%mapreduce words\nimport os, time\ndef mapper(key, line):\n    {held}", go_after_three_cards)
 
+        # However long a cell blocks, the tracker does not take the browser's silence for absence.
+        Path("go").unlink()
+        run(
+            "from mr_magics.display import live\nlive._UNSEEN_SECONDS, live._WIDGET_SECONDS = 0.5, 0\n%mr jobs"
+        )
+        run(f"%%mapreduce words --name tracked\ndef mapper(key, line):\n    {held}", go_once_it_is_tracked)
+
         _, messages = run("%%mapreduce words" + WORD_COUNT)
-        assert re.search(r"fig +2\n1 +plum +1", messages[-2]["data"]["text/plain"])
+        (table,) = (message for message in messages if "execution_count" in message and "data" in message)
+        assert re.search(r"fig +2\n1 +plum +1", table["data"]["text/plain"])
 
         run("%%mapreduce words\ndef mapper(key, line):\n    yield int(line), 1")
         answers = iter(["p line.upper()", "q"])

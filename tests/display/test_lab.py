@@ -270,6 +270,18 @@ def test_a_job_keeps_its_card_when_its_cell_runs_again_and_a_third_is_queued(not
 
 
 @in_lab_only
+def test_a_card_survives_closing_its_notebook(notebook, hold):
+    card = notebook.run("%%mapreduce words --background" + HELD)
+    moving(card)
+    notebook.save()
+    notebook.page.evaluate("jupyterapp.shell.currentWidget.dispose()")
+    notebook.command("docmanager:open", path=notebook.name)
+    moving(card)
+    hold.unlink()
+    expect(card).to_contain_text("● succeeded")
+
+
+@in_lab_only
 def test_cancel_on_a_users_cluster(notebook, hold):
     notebook.run(
         "from distributed import Client\n"

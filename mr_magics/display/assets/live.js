@@ -57,8 +57,14 @@ class Link {
       for (const output of this.outputs.values()) output.draw();
     });
     this.on(this.kernel?.disposed, () => this.close(false));
-    const timer = setInterval(() => this.#tellWhatIsSeen(), SEEN_EVERY_MS);
-    this.atClose(() => clearInterval(timer));
+    // The kernel lets a view rest that nobody has seen for a while.
+    const tellWhatIsSeen = () => this.outputs.forEach((output) => output.tellIfSeen());
+    const timer = setInterval(tellWhatIsSeen, SEEN_EVERY_MS);
+    document.addEventListener("visibilitychange", tellWhatIsSeen);
+    this.atClose(() => {
+      clearInterval(timer);
+      document.removeEventListener("visibilitychange", tellWhatIsSeen);
+    });
   }
 
   get isOnline() {
@@ -137,12 +143,6 @@ class Link {
   get #canGoDirect() {
     return Boolean(this.about.control && this.kernel?.sendControlMessage);
   }
-
-  #tellWhatIsSeen() {
-    for (const { id, el, isFinal } of this.outputs.values()) {
-      if (!isFinal && el.offsetParent && !document.hidden) this.tell({ action: "seen", output: id });
-    }
-  }
 }
 
 // The link of a whole notebook. It lays each live output over the static one that the notebook holds.
@@ -179,7 +179,8 @@ class Page extends Link {
     if (message.cell) this.#restore(output, message.cell);
     if (message.final || !message.html) this.#store(output);
     this.#mount();
-    if (message.final || !this.isBlockable) this.tell({ action: "seen", output: output.id, argument: message.final });
+    if (message.final || !this.isBlockable)
+      this.tell({ action: "seen", output: output.id, argument: message.final });
   }
 
   close(sawTheEnd) {
@@ -238,8 +239,13 @@ class Output {
   #unanswered = new Set();
 
   constructor(id, link) {
-    Object.assign(this, { id, link, el: Object.assign(document.createElement("div"), { className: "mr-live" }) });
+    Object.assign(this, {
+      id,
+      link,
+      el: Object.assign(document.createElement("div"), { className: "mr-live" }),
+    });
     this.el.dataset.lmSuppressShortcuts = "true"; // or the notebook would take Enter and Space for its own
+    new IntersectionObserver(() => this.tellIfSeen()).observe(this.el);
     this.el.addEventListener("click", ({ target }) => {
       const { action, argument } = target.closest("button")?.dataset ?? {};
       if (action) this.ask(action, argument);
@@ -247,6 +253,11 @@ class Output {
     this.el.addEventListener("input", ({ target }) => {
       if (target.dataset.action) this.ask(target.dataset.action, target.value);
     });
+  }
+
+  tellIfSeen() {
+    if (!this.isFinal && this.el.offsetParent && !document.hidden)
+      this.link.tell({ action: "seen", output: this.id });
   }
 
   async ask(action, argument, buffers) {
@@ -292,7 +303,11 @@ class Output {
   }
 
   toJSON() {
-    return { output_type: "display_data", data: this.saved, metadata: this.isFinal ? {} : { mr_magics: this.id } };
+    return {
+      output_type: "display_data",
+      data: this.saved,
+      metadata: this.isFinal ? {} : { mr_magics: this.id },
+    };
   }
 }
 

@@ -30,7 +30,7 @@ async function* filesIn(entry) {
   }
   const reader = entry.createReader();
   const next = () => new Promise((found, failed) => reader.readEntries(found, failed));
-  for (let batch; (batch = await next()).length; ) for (const inner of batch) yield* filesIn(inner);
+  for (let batch; (batch = await next()).length;) for (const inner of batch) yield* filesIn(inner);
 }
 
 async function dropped({ items }) {
@@ -78,7 +78,11 @@ class Uploader {
   strand() {
     const left = this.#having(...UNDER_WAY, "exists", "failed");
     for (const file of left) Object.assign(file, { state: "failed", error: "the upload was broken off" });
-    if (left.length) stranded.set(this.folder, left.map((file) => ({ ...file })));
+    if (left.length)
+      stranded.set(
+        this.folder,
+        left.map((file) => ({ ...file })),
+      );
   }
 
   render() {
@@ -108,7 +112,10 @@ class Uploader {
   #summary() {
     const [asked, failed, done] = ["exists", "failed", "done"].map((state) => this.#having(state).length);
     const wanted = this.#having(...UNDER_WAY, "exists", "failed", "done");
-    const [sent, total] = [sum(wanted, (file) => (file.state === "failed" ? 0 : file.sent)), sum(wanted, (file) => file.content.size)];
+    const [sent, total] = [
+      sum(wanted, (file) => (file.state === "failed" ? 0 : file.sent)),
+      sum(wanted, (file) => file.content.size),
+    ];
     const others = ["skipped", "cancelled"].map((state) => [this.#having(state).length, state]);
     const facts = [
       `Uploaded ${done.toLocaleString("en")} of ${counted(wanted.length, "file")}`,
@@ -120,16 +127,24 @@ class Uploader {
     return [
       asked && line("question", exist, button("Replace all", "replace"), button("Skip all", "skip")),
       failed && line("failures", `${counted(failed, "file")} failed`, button("Retry", "retry")),
-      this.#files.length && line("total", facts.join(" · "), isBusy && bar(sent, total), isBusy && button("Cancel", "cancel")),
+      this.#files.length &&
+        line("total", facts.join(" · "), isBusy && bar(sent, total), isBusy && button("Cancel", "cancel")),
     ];
   }
 
   #row(file, place) {
     const status = (text) => element("span", { className: "mr-status" }, text);
     const parts = {
-      exists: () => [status("exists already"), button("Replace", "replace", place), button("Skip", "skip", place)],
+      exists: () => [
+        status("exists already"),
+        button("Replace", "replace", place),
+        button("Skip", "skip", place),
+      ],
       failed: () => [status(file.error)],
-      sending: () => [bar(file.sent, file.content.size), status(`${size(file.sent)} of ${size(file.content.size)}`)],
+      sending: () => [
+        bar(file.sent, file.content.size),
+        status(`${size(file.sent)} of ${size(file.content.size)}`),
+      ],
       done: () => [status(`✓ ${size(file.content.size)} uploaded`)],
     }[file.state]?.() ?? [status(file.state)];
     const row = element("div", { className: "mr-file" }, element("span", {}, file.name), ...parts);
@@ -144,7 +159,8 @@ class Uploader {
   #obey(command, files) {
     const having = (...states) => files.filter((file) => states.includes(file.state));
     if (command.startsWith("choose")) this.output.el.querySelector(`input[name=${command}]`).click();
-    if (command === "replace") this.#enqueue(having("exists").map((file) => Object.assign(file, { replace: true })));
+    if (command === "replace")
+      this.#enqueue(having("exists").map((file) => Object.assign(file, { replace: true })));
     if (command === "skip") this.#set(having("exists"), { state: "skipped" });
     if (command === "retry") this.#check(having("failed"));
     if (command === "cancel") {
@@ -155,10 +171,13 @@ class Uploader {
 
   #set(files, facts) {
     for (const file of files) Object.assign(file, facts);
-    this.#redraw ??= setTimeout(() => {
-      this.#redraw = null;
-      this.output.draw();
-    }, 50 + this.#files.length / 100);
+    this.#redraw ??= setTimeout(
+      () => {
+        this.#redraw = null;
+        this.output.draw();
+      },
+      50 + this.#files.length / 100,
+    );
   }
 
   async #drop(transfer) {
@@ -174,7 +193,8 @@ class Uploader {
   #add(chosen) {
     const names = new Set(chosen.map(([, name]) => name));
     const isBusy = this.#having(...UNDER_WAY, "exists").length;
-    const stays = (file) => (names.has(file.name) ? UNDER_WAY.includes(file.state) : isBusy || file.state === "failed");
+    const stays = (file) =>
+      names.has(file.name) ? UNDER_WAY.includes(file.state) : isBusy || file.state === "failed";
     const files = chosen.map(([content, name]) => ({ content, name, replace: false }));
     this.#files = this.#files.filter(stays).concat(files);
     this.#unreadable = "";
@@ -184,7 +204,11 @@ class Uploader {
   // Every question is asked before the first byte goes.
   async #check(files) {
     this.#set(files, { state: "checking", sent: 0 });
-    const { error, existing } = (await this.output.ask("check", files.map((file) => file.name))) ?? {};
+    const { error, existing } =
+      (await this.output.ask(
+        "check",
+        files.map((file) => file.name),
+      )) ?? {};
     const unchanged = files.filter((file) => file.state === "checking");
     if (!existing) return this.#set(unchanged, { state: "failed", error });
     const taken = new Set(existing);
@@ -198,7 +222,7 @@ class Uploader {
     this.#queue = this.#queue.concat(files);
     if (this.#isSending) return;
     this.#isSending = true;
-    for (let file; (file = this.#queue.shift()); ) {
+    for (let file; (file = this.#queue.shift());) {
       if (file.state !== "waiting") continue;
       await this.#send(file).catch((error) => {
         if (file.state === "sending") this.#set([file], { state: "failed", error: error.message });
@@ -217,9 +241,12 @@ class Uploader {
       const data = await content.slice(offset, offset + CHUNK).arrayBuffer();
       if (file.state !== "sending") return;
       const about = { upload, name, size: content.size, replace, offset };
-      const answer = (await this.output.ask("chunk", about, data.byteLength ? [data] : [])) ?? { error: "the upload was broken off" };
+      const answer = (await this.output.ask("chunk", about, data.byteLength ? [data] : [])) ?? {
+        error: "the upload was broken off",
+      };
       if (answer.error) throw new Error(answer.error);
-      if (answer.done) this.#set([file], { state: "done", sent: content.size }); // even if Cancel came too late
+      if (answer.done)
+        this.#set([file], { state: "done", sent: content.size }); // even if Cancel came too late
       else if (answer.exists) this.#set([file], { state: "exists", sent: 0 });
       else this.#set([file], { sent: answer.offset });
     }

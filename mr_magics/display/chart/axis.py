@@ -42,6 +42,10 @@ def is_numeric(column: pd.Series[Any]) -> bool:
     return pd.api.types.is_numeric_dtype(column) and not pd.api.types.is_complex_dtype(column)
 
 
+def is_beyond_floats(numbers: pd.Series[Any]) -> bool:
+    return numbers.dtype == object and any(isinstance(n, int) and n.bit_length() > 1023 for n in numbers)
+
+
 def scale_of(column: pd.Series[Any]) -> Scale | None:
     """Text is a label unless it is a date, so that 404 and 007 stay as they are. A null has no place."""
     known = column.dropna()
@@ -51,7 +55,7 @@ def scale_of(column: pd.Series[Any]) -> Scale | None:
         places = np.full(len(column), np.nan)
         places[column.notna().to_numpy()] = scale.places
         return replace(scale, places=places)
-    if not is_numeric(known):
+    if not is_numeric(known) or is_beyond_floats(known):
         return None
     places = column.to_numpy(dtype=float, na_value=np.nan)
     is_rounded = pd.api.types.infer_dtype(known) == "integer" and np.nanmax(np.abs(places)) >= 2**53

@@ -15,7 +15,7 @@ import pandas as pd
 
 from mr_magics.core.errors import UsageError, brief
 from mr_magics.core.text import counted, dotted, printable
-from mr_magics.display.chart.axis import Scale, is_numeric, labels_of, scale_of, time_text
+from mr_magics.display.chart.axis import Scale, is_beyond_floats, is_numeric, labels_of, scale_of, time_text
 from mr_magics.job import Job
 
 Array = np.ndarray[Any, Any]
@@ -204,6 +204,10 @@ def _numbers(column: pd.Series[Any]) -> Array:
     if not is_numeric(column) and not column.empty:
         odd = next((value for value in column.dropna() if not isinstance(value, Real | Decimal)), None)
         raise UsageError(f"the chart column {column.name!r} must hold numbers, but has {brief(odd)}")
+    if is_beyond_floats(column):
+        raise UsageError(
+            f"the chart column {column.name!r} has a number too large to draw; chart its logarithm"
+        )
     return column.to_numpy(dtype=float, na_value=np.nan)
 
 

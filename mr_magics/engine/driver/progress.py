@@ -57,9 +57,8 @@ class Progress:
         steps, notes = tuple(self.steps()), tuple(self._notes)
         totals = counters.Counters(*(share_of_job(step.kind, step.counters) for step in steps))
         if skipped := totals.get(counters.SKIPPED_RECORDS):
-            notes += (
-                f"Skipped {counted(skipped, 'bad record')}; to see them: import mr_magics as mr; mr.last_job().bad_records",
-            )
+            way = "import mr_magics as mr; mr.last_job().bad_records"  # a cell has neither `job` nor `mr`
+            notes += (f"Skipped {counted(skipped, 'bad record')}; to see them: {way}",)
         return replace(self._first, cluster=self._cluster, steps=steps, counters=totals, notes=notes, log="")
 
 
