@@ -111,9 +111,8 @@ def test_an_interrupt_a_card_without_a_browser_and_the_debugger(tmp_path):
 
         # However long a cell blocks, the tracker does not take the browser's silence for absence.
         Path("go").unlink()
-        run(
-            "from mr_magics.display import live\nlive._UNSEEN_SECONDS, live._WIDGET_SECONDS = 0.5, 0\n%mr jobs"
-        )
+        run("from mr_magics.display import live\nlive._UNSEEN_SECONDS, live._WIDGET_SECONDS = 0.5, 0")
+        run("%mr jobs")
         run(f"%%mapreduce words --name tracked\ndef mapper(key, line):\n    {held}", go_once_it_is_tracked)
 
         _, messages = run("%%mapreduce words" + WORD_COUNT)

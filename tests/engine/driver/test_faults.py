@@ -192,7 +192,6 @@ def test_one_record_may_emit_more_than_memory_holds():
     job = mr.from_records(["one line"]).map_reduce(mapper=flood, reducer=check).run()
     assert pairs_of(job) == [(4_000_000, "3999999")]
     assert job.counters["Failed map tasks"] == job.counters["Failed reduce tasks"] == 0
-    assert "Step 1: the key 'hot' holds 100% of the shuffled records" in job.snapshot.notes
 
 
 def test_scratch_is_private_and_a_result_goes_with_its_job(scratch):

@@ -5,10 +5,8 @@ import errno
 import gzip
 import lzma
 import os
-import sys
 import threading
 from pathlib import Path
-from types import SimpleNamespace
 
 import pytest
 
@@ -214,14 +212,9 @@ def test_an_interrupted_copy_leaves_nothing(disk, monkeypatch):
     assert disk.names() == ["d"]
 
 
-def test_browse_and_upload_open_their_views(monkeypatch):
-    opened = []
-    views = SimpleNamespace(browse=opened.append, upload=lambda *arguments: opened.append(arguments))
-    for module in ("browser", "upload"):
-        monkeypatch.setitem(sys.modules, f"mr_magics.display.files.{module}", views)
-    for line in ("browse", "browse d", "put", "put -f --to d"):
-        hdfs(line)
-    assert opened == [".", "d", (".", False), ("d", True)]
+def test_browse_and_upload_open_their_views(disk, printed):
+    assert "d/" in printed("browse") and "a.txt" in printed("browse d")
+    assert "into the notebook's folder" in printed("put") and "into d " in printed("put -f --to d")
 
 
 def test_completion(disk):
