@@ -56,7 +56,10 @@ class Link {
       if (this.isOnline) this.greet();
       for (const output of this.outputs.values()) output.draw();
     });
-    this.on(this.kernel?.disposed, () => this.close(false));
+    this.on(this.kernel?.disposed, () => {
+      this.close(false);
+      if (this.kernel.status !== "dead") this.outputs.clear(); // when the notebook is reopened, they go on
+    });
     // The kernel lets a view rest that nobody has seen for a while.
     const tellWhatIsSeen = () => this.outputs.forEach((output) => output.tellIfSeen());
     const timer = setInterval(tellWhatIsSeen, SEEN_EVERY_MS);
