@@ -77,7 +77,7 @@ class StepSnapshot:
     """One step. Steps are numbered from 1, and `after` holds the numbers of those that feed this one."""
 
     number: int
-    kind: str  # "map/reduce", "map only", "join", "order by" or "copy"
+    kind: str  # "map/reduce", "map only", or a built-in one, such as "join" or "order by"
     title: str  # such as "mapper → reducer; order by count DESC, take 15"
     after: tuple[int, ...] = ()
     inputs: tuple[str, ...] = ()

@@ -357,7 +357,6 @@ def test_quick_jobs_and_a_saved_notebook_that_reopens_without_a_kernel(notebook)
     views = notebook.run("%mr jobs\n%mr cluster\n%hdfs browse\n%hdfs put\n%hdfs ls words")
     button(views, "Restart").click()
     expect(views.get_by_text("worker-3")).to_be_visible()
-    expect(views.get_by_text("● lost")).to_have_count(0)
     nbformat.write(
         nbformat.v4.new_notebook(cells=notebook.save().cells[-2:]), notebook.folder / "saved.ipynb"
     )

@@ -39,7 +39,7 @@ def outcome(job: Snapshot) -> str:
 
 def is_map_only(job: Snapshot) -> bool:
     kinds = {step.kind for step in job.steps}
-    return "map only" in kinds and not kinds & {"map/reduce", "join"}
+    return "map only" in kinds and not kinds & {"map/reduce", "join", "distinct"}
 
 
 def current_step(job: Snapshot) -> StepSnapshot | None:
@@ -91,9 +91,12 @@ def main_counters(job: Snapshot) -> str:
         for name in (counters.UNMATCHED_LEFT, counters.UNMATCHED_RIGHT)
         if name in job.counters
     ]
+    has_mappers = any(step.kind in ("map/reduce", "map only") for step in job.steps)
+    first = next((step.records_in for step in job.steps), 0)  # built-in steps add nothing to the job's count
+    read = job.counters.get(counters.MAP_INPUT_RECORDS, 0) if has_mappers else first
     return dotted(
-        f"{counted(job.counters.get(counters.MAP_INPUT_RECORDS, 0), 'record')} read",
-        f"{counted(job.counters.get(counters.MAP_OUTPUT_RECORDS, 0), 'pair')} mapped",
+        f"{counted(read, 'record')} read",
+        has_mappers and f"{counted(job.counters.get(counters.MAP_OUTPUT_RECORDS, 0), 'record')} mapped",
         *unmatched,
         *(shortened(counter, 60) for counter in own[:3]),
         own[3:] and f"{len(own) - 3:,} more",

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import time
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Container, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import chain
 from typing import Any
@@ -229,6 +229,15 @@ class JobProgress(Progress):
         phase = PhaseProgress(name, step)
         self._phases.insert(self._phases.index(before) if before else len(self._phases), phase)
         return phase
+
+    def start_over(self, steps: Container[int], why: str) -> None:
+        """These steps run again, and add their scans and writes anew."""
+        again = [phase for phase in self._phases if phase.step in steps]
+        for phase in again:
+            phase.start_over(why)
+        self._phases = [
+            phase for phase in self._phases if phase not in again or phase.name in ("map", "reduce")
+        ]
 
     def halt(self) -> None:
         for phase in self._phases:

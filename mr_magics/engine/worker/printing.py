@@ -57,6 +57,7 @@ class _Spill:
         log.write(self._read(last, stop))
 
     def _read(self, start: int, stop: int) -> str:
+        assert sys.platform != "win32"
         return self._decode(os.pread(self.file.fileno(), stop - start, start)).lstrip("\0")
 
     def _keep_small(self) -> None:
@@ -67,7 +68,7 @@ class _Spill:
 
 @cache
 def _spill() -> _Spill | None:
-    return _Spill() if hasattr(os, "pread") else None
+    return _Spill() if sys.platform != "win32" else None
 
 
 class _Switch:

@@ -289,7 +289,9 @@ def _line_end_meant(reader: ChunkReader) -> str:
 def _refuse_other_ends(records: list[bytes], reader: ChunkReader, line_of: LineOf) -> None:
     as_given = str(reader.piece.options.record_delimiter).encode(reader.form[0])
     for row in (row for row, record in enumerate(records) if as_given in record):
-        reason = "The file begins with CRLF or CR line ends, and here has the delimiter with LF. Make them alike."
+        reason = (
+            "The file begins with CRLF or CR line ends, and here has the delimiter with LF. Make them alike."
+        )
         raise reader.source.fail(reason, line_of(row))
 
 

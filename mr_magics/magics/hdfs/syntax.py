@@ -56,8 +56,8 @@ COMMANDS = {
     "mv": FileCommand("[-f] PATH... PATH", "Move, also between stores. -f replaces a file.", least=2),
     "rm": FileCommand(
         "[-r] [-R] [-f] [-skipTrash] PATH...",
-        "Remove. -r folders too, -f accepts a missing path. Local files go to the trash, unless -skipTrash; "
-        "remote ones are deleted for good.",
+        "Remove. -r folders too, -f accepts a missing path. Local and HDFS files go to the trash, unless "
+        "-skipTrash; those on S3, Azure and GCS are deleted for good.",
     ),
     "rmdir": FileCommand("[--ignore-fail-on-non-empty] PATH...", "Remove empty folders."),
     "du": FileCommand(
