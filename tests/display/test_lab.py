@@ -355,11 +355,13 @@ def test_quick_jobs_and_a_saved_notebook_that_reopens_without_a_kernel(notebook)
     expect(quick.get_by_text("● succeeded")).to_have_count(5)
     notebook.run('%%mapreduce words --name kept --schema "word, n" --chart bar' + WORD_COUNT)
     views = notebook.run("%mr jobs\n%mr cluster\n%hdfs browse\n%hdfs put\n%hdfs ls words")
+    workers = views.locator("tr", has_text="● live")
+    before = [row.partition("●")[0] + "●" for row in workers.all_text_contents()]
     button(views, "Restart").click()
-    expect(views.get_by_text("worker-3")).to_be_visible()
-    nbformat.write(
-        nbformat.v4.new_notebook(cells=notebook.save().cells[-2:]), notebook.folder / "saved.ipynb"
-    )
+    expect(workers.filter(has_not_text=re.compile("|".join(before)))).to_have_count(2)
+    cells = notebook.save().cells[-2:]
+    cells[0].outputs[1].data.pop("image/png", None)  # Plotly may have stored a picture, to show first
+    nbformat.write(nbformat.v4.new_notebook(cells=cells), notebook.folder / "saved.ipynb")
     no_kernel = {"shouldStart": False, "canStart": False}
     notebook.command("docmanager:open", path="saved.ipynb", kernelPreference=no_kernel)
     try:
