@@ -15,10 +15,12 @@ import zipfile
 from collections.abc import Callable, Iterator
 from datetime import UTC, datetime
 from functools import cache, partial
+from itertools import chain
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import duckdb
+import polars as pl
 
 import mr_magics as mr
 from benchmarks import ratings
@@ -26,6 +28,15 @@ from benchmarks.measure import CORES, INPUTS, Targets, best_of, print_table, sam
 from benchmarks.ratings import SCRIPTS, RatingJob, packed, stored
 
 SMALL, LARGE = 60_000, 6_000_000
+_POLARS: dict[str, tuple[Callable[..., Any], Callable[..., Any]]] = {  # how it writes, and reads
+    "text": (
+        partial(pl.DataFrame.write_csv, separator="\t", include_header=False),
+        partial(pl.read_csv, separator="\t", has_header=False, schema_overrides={"column_2": pl.String}),
+    ),
+    "csv": (pl.DataFrame.write_csv, partial(pl.read_csv, schema_overrides={"film": pl.String})),
+    "jsonl": (pl.DataFrame.write_ndjson, pl.read_ndjson),
+    "parquet": (partial(pl.DataFrame.write_parquet, compression="snappy"), pl.read_parquet),
+}
 
 
 class Timing(NamedTuple):
@@ -44,12 +55,13 @@ class Comparison(NamedTuple):
     target: float | None
 
 
-def timed(call: Callable[[], Any], runs: int = 2) -> Timed:
+def timed(call: Callable[[], Any]) -> Timed:
     """Of a call that may return a table of two columns. A yardstick that rows share is timed once."""
 
     @cache
     def timing() -> Timing:
-        seconds, table = best_of(runs, call)
+        call()  # which may make its input, and compile
+        seconds, table = best_of(2, call)
         is_table = hasattr(table, "values") and table.shape[1] == 2
         return Timing(seconds, sorted((int(k), float(v)) for k, v in table.values) if is_table else None)
 
@@ -164,10 +176,67 @@ def sorts_and_joins(rows: int) -> Iterator[Comparison]:
         yield Comparison(f"`{verb}`, dict records", dicts, "integers", integers, None)
 
 
+def good_rating(_, row):
+    if row["rating"] >= 4:
+        yield row
+
+
+def as_tuple(_, row):
+    yield None, tuple(row.values())
+
+
+def ways_out(rows: int) -> Iterator[Comparison]:
+    table, query = cache(partial(ratings.table, rows)), "where rating >= 4"
+    kept = mr.from_(stored("jsonl", rows), format="jsonl").map_reduce(mapper=good_rating)
+    for form, name in (("jsonl", "json"), ("parquet", "parquet")):
+        source = f"copy (from read_json('{stored('jsonl', rows)}/*.jsonl') {query})"
+        duck = into_new_folder(
+            lambda out, name=name, source=source: sql(f"{source} to '{out}' (format {name})")
+        )
+        ours = into_new_folder(partial(kept.to, format=form))
+        yield Comparison(f"Filtering JSON lines to {form}", ours, "DuckDB's `COPY`", duck, 2)
+    source = mr.from_(stored("parquet", rows))
+    of_rows = cache(source.rows().run)
+    of_pairs = cache(source.map_reduce(None, ", ".join(ratings.table(1).columns), mapper=as_tuple).run)
+    for form, (write, read) in _POLARS.items():
+        job = of_pairs if form == "text" else of_rows
+        ours = into_new_folder(lambda out, job=job, form=form: mr.from_(job()).to(out, form))
+        yield Comparison(
+            f"Writing {form}", ours, "Polars", into_new_folder(lambda out, w=write: w(table(), out)), 2
+        )
+        folder = cache(lambda job=job, form=form: written(job(), form))
+        ours = timed(lambda folder=folder: mr.read(folder().name))
+        polars = timed(lambda folder=folder, read=read: read(f"{folder().name}/part-*"))
+        yield Comparison(f"`mr.read` of {form}", ours, "Polars", polars, 2)
+
+
+def written(job: Any, form: str) -> tempfile.TemporaryDirectory[str]:
+    folder = tempfile.TemporaryDirectory(dir=INPUTS)
+    mr.from_(job).to(folder.name, form, overwrite=True)
+    return folder
+
+
+def level(_, text):
+    yield text[20:25], len(text)
+
+
+def total(key, numbers):
+    yield key, sum(numbers)
+
+
+def long_records(rows: int) -> Iterator[Comparison]:
+    def job(**options: str) -> Timed:
+        pipeline = lambda: mr.from_(ratings.log(rows), **options).map_reduce(mapper=level, reducer=total)  # noqa: E731
+        return timed(lambda: pipeline().run())
+
+    for name, mark in (("record_start", r"\d{4}-"), ("record_delimiter", "\n2024")):
+        yield Comparison(f"`{name}`", job(**{name: mark}), "the same bytes as lines", job(), 1.5)
+
+
 def comparisons(rows: int) -> Iterator[Comparison]:
     for job in ratings.JOBS:
         yield from (one._replace(name=f"{one.name}, `{job.name}`") for one in ways_in(job, rows))
-    yield from sorts_and_joins(rows)
+    yield from chain(long_records(rows), ways_out(rows), sorts_and_joins(rows))
 
 
 def main(words: list[str]) -> None:

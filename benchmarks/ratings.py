@@ -82,6 +82,24 @@ def packed(suffix: str, rows: int) -> Path:
     return made_once(f"ratings-{suffix}-{rows}", fill) / f"ratings.{suffix}"
 
 
+def log(lines: int) -> Path:
+    """One entry in ten is followed by a stack trace."""
+
+    def fill(folder: Path) -> None:
+        trace = "".join(
+            f"\tat org.example.Service.call{depth}(Service.java:{depth}7)\n" for depth in range(8)
+        )
+        for part in range(_FILES):
+            entries = (
+                f"2024-05-01 12:{n % 60:02}:00 {'INFO ' if n % 10 else 'ERROR'} request {n}\n"
+                + trace * (n % 10 == 0)
+                for n in range(lines * 10 // 18 // _FILES)
+            )
+            (folder / f"{part}.log").write_text("".join(entries))
+
+    return made_once(f"log-{lines}", fill)
+
+
 def rating_in_line(_, line):
     _user, film, rating, _time, _device = line.split("\t")
     yield film, int(rating)

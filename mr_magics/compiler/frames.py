@@ -111,14 +111,10 @@ def _times(runtime: Runtime, places: Words, tags: Any) -> pl.Series | None:
     is_none, tag = tags == packing.NONE, int(tags.max())
     if tag not in _TIMES or ((tags != tag) & ~is_none).any():
         return None
-    dtype, zero = _TIMES[tag]
-    if dtype != times.AWARE:
-        return times.column_of(dtype, to_column(runtime, places + ~is_none) - zero)
-    present, both = places[~is_none] + 1, np.full((len(places), 2), address_of(_PACKED_NONE))
-    runtime.call(loops.find_items, address_of(present), len(present), address_of(found := both[~is_none]))
-    both[~is_none] = found
-    local, offsets = (to_column(runtime, field) for field in both.T)
-    return times.column_of(dtype, local - zero - offsets * 10**6, offsets)
+    (dtype, zero), (numbers, offsets) = _TIMES[tag], np.zeros((2, len(places)), np.int64)
+    runtime.call(loops.take_times, address_of(places), len(places), address_of(numbers), address_of(offsets))
+    numbers -= zero + offsets * 10**6
+    return times.column_of(dtype, _with_nulls(numbers, is_none), *[offsets][: len(dtype.fields) - 1])
 
 
 def _with_nulls(numbers: Words, is_none: Mask) -> pl.Series:

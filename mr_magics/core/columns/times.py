@@ -86,6 +86,9 @@ def _epoch_at(offset: int) -> dt.datetime:
 
 def extremes(column: pl.Series) -> pl.Series:
     """A few rows that stand for all: the least and the greatest at each offset, and any `None`."""
+    numbers, *offsets = column.struct.unnest()
+    if not numbers.has_nulls() and all(one.min() == one.max() for one in offsets):
+        return column.gather([numbers.arg_min() or 0, numbers.arg_max() or 0][: len(column)])
     table = column.struct.unnest().with_row_index()
     first, rows = pl.nth(1), pl.col("index")
     groups = table.group_by(first.is_null().alias("is missing"), *table.columns[2:], maintain_order=True)

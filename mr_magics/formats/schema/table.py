@@ -69,7 +69,7 @@ def to_table(pairs: pl.DataFrame, schema: Schema | None) -> pl.DataFrame:
         fields = row_fields(pairs, schema.names if schema else None)
         if schema and fields:
             return typed_table(list(fields.values()), schema, refusal(pairs, "schema"))
-        return pl.DataFrame(fields, height=pairs.height)
+        return pl.DataFrame(fields) if fields else pl.DataFrame(height=pairs.height)
     if columns.mixes_rows_and_pairs(pairs["key"]):
         raise TaskFailed(Failure(_MIXED))
     if schema is None:

@@ -91,6 +91,20 @@ def survey(places: int, rows: int, tags: int, numbers: int) -> int:
 
 
 @entry
+def take_times(places: int, rows: int, numbers: int, offsets: int) -> None:
+    """Each one's number, and an aware datetime's offset. It passes over `None`."""
+    place = 0
+    while place < 8 * rows:
+        at = load(places + place)
+        if load8(at) != packing.NONE:
+            is_aware = is_tuple(load8(at + 1))
+            number, at = take_integer(at + 1 + is_aware)
+            store(numbers + place, number)
+            store(offsets + place, take_integer(at)[0] if is_aware else 0)
+        place += 8
+
+
+@entry
 def gather_bytes(places: int, rows: int, target: int) -> None:
     """Of text or bytes. It passes over `None`."""
     end = places + 8 * rows

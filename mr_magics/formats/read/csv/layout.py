@@ -40,10 +40,10 @@ class Layout:
         separator = self.grammar.delimiter + (" " if self.grammar.padded else "")
         return f"separator {separator!r}, {header}{title}: {shortened(names, 300)}"
 
-    def data_of(self, piece: FileRange) -> FileRange:
-        """The piece without the lines up to the header."""
-        options = replace(piece.options, skip_lines=self.lines)
-        return FileRange(piece.input, options, piece.start, piece.end, piece.listing)
+    def data_of(self, file_range: FileRange, is_past_header: bool) -> FileRange:
+        """The file_range without the lines up to the header."""
+        options = replace(file_range.options, skip_lines=0 if is_past_header else self.lines)
+        return FileRange(file_range.input, options, file_range.start, file_range.end, file_range.listing)
 
 
 @dataclass(frozen=True)
@@ -137,22 +137,22 @@ def _is_year_over(name: str, values: list[str]) -> bool:
     return bool(_YEAR.search(name)) and not any(map(_YEAR.search, values))
 
 
-def find_layout(piece: FileRange, source: Source) -> Layout:
-    reader = ChunkReader(FileRange(piece.input, piece.options, 0, piece.input.size), source)
+def find_layout(file_range: FileRange, source: Source) -> Layout:
+    reader = ChunkReader(FileRange(file_range.input, file_range.options, 0, file_range.input.size), source)
     layout, header = _Sample(reader).layout(), _first_line(source)
-    if reader.codec == "utf-8" and not piece.options.skip_lines and _is_plain_header(header, layout):
-        _last_header[:] = [((header, piece.options, piece.codec), layout)]
+    if reader.codec == "utf-8" and not file_range.options.skip_lines and _is_plain_header(header, layout):
+        _last_header[:] = [((header, file_range.options, file_range.codec), layout)]
     return layout
 
 
 _last_header: list[tuple[object, Layout]] = []
 
 
-def known_layout(piece: FileRange, source: Source) -> tuple[Layout, int] | None:
+def known_layout(file_range: FileRange, source: Source) -> tuple[Layout, int] | None:
     """The file's layout if all its other lines are regular rows, and where those start."""
     header = _first_line(source)
     for known, layout in _last_header[:]:
-        if known == (header, piece.options, piece.codec):
+        if known == (header, file_range.options, file_range.codec):
             return layout, len(header)
     return None
 

@@ -46,15 +46,16 @@ class _Block:
         return [lines.data[start:end].rstrip(b"\r\n") for start, end in pairwise(bounds)]
 
 
-def read_delimited(piece: FileRange, source: Source, cut: Cut | None = None) -> Iterator[Batch]:
-    """A piece that is not a whole file comes with what the scan found."""
-    if not cut and (rows := _rows_under_known_header(piece, source)):
+def read_delimited(file_range: FileRange, source: Source, cut: Cut | None = None) -> Iterator[Batch]:
+    """A file_range that is not a whole file comes with what the scan found."""
+    if not cut and (rows := _rows_under_known_header(file_range, source)):
         yield rows
         return
-    layout, first_row = (cut.layout, cut.first_row) if cut else (find_layout(piece, source), 0)
-    if layout.titles and not piece.start:
+    layout, first_row = (cut.layout, cut.first_row) if cut else (find_layout(file_range, source), 0)
+    if layout.titles and not file_range.start:
         source.task.counters[TITLE_ROWS] += layout.titles
-    reader = ChunkReader(layout.data_of(piece), source, for_columns=piece.size > source.task.limits.chunk)
+    rest = layout.data_of(file_range, is_past_header=first_row > 0)
+    reader = ChunkReader(rest, source, for_columns=file_range.size > source.task.limits.chunk)
     parser = _Parser(reader, layout, first_row)
     for block in _blocks(reader, layout, are_rows=bool(cut and cut.are_rows and source.task.scanner)):
         if isinstance(block, Chunk):
@@ -64,21 +65,26 @@ def read_delimited(piece: FileRange, source: Source, cut: Cut | None = None) -> 
             yield from parser.batches(block)
 
 
-def _rows_under_known_header(piece: FileRange, source: Source) -> RowLines | None:
+def _rows_under_known_header(file_range: FileRange, source: Source) -> RowLines | None:
     """All of a small file. Finding its layout would take longer than mapping it."""
+    limits = source.task.limits
     if (
         source.is_packed
-        or piece.size > source.task.limits.chunk
-        or not (known := known_layout(piece, source))
+        or file_range.size > source.task.limits.chunk
+        or not (known := known_layout(file_range, source))
     ):
         return None
     layout, start = known
-    reader = ChunkReader(FileRange(piece.input, piece.options, start, piece.end), source)
-    reader.lines_before, chunks = 1, list(reader.chunks())
-    are_rows = len(chunks) == 1 and layout.grammar.are_rows(
-        chunks[0].lines, len(layout.names), source.task.scanner
-    )
-    return RowLines(chunks[0], layout, 0) if are_rows else None
+    reader, data = ChunkReader(file_range, source), source.read(start, file_range.end - start)
+    lines = Lines(data, *reader.form, scanner=source.task.scanner)
+    if (
+        source.has_grown
+        or not lines.count
+        or not layout.grammar.are_rows(lines, len(layout.names), source.task.scanner)
+    ):
+        return None
+    source.reached = file_range.end
+    return RowLines(Chunk(lines, start, 1, reader), layout, 0)
 
 
 class RowLines(Batch):
@@ -283,13 +289,13 @@ _Scan = tuple[Layout, tuple[_Outcome, _Outcome]]
 
 def find_cuts(files: Sequence[Sequence[FileRange]], run_all: RunAll) -> list[list[Cut]]:
     """For each file, given as consecutive ranges of bytes."""
-    groups, total = [], sum(pieces[-1].end for pieces in files)
+    groups, total = [], sum(ranges[-1].end for ranges in files)
     call_size = min(max(total // _FEWEST_CALLS, _LEAST_CALL), _LARGEST_CALL)
-    for pieces in files:
-        step = max(1, call_size // pieces[0].size)
-        groups += [pieces[first : first + step] for first in range(0, len(pieces), step)]
+    for ranges in files:
+        step = max(1, call_size // ranges[0].size)
+        groups += [ranges[first : first + step] for first in range(0, len(ranges), step)]
     scans = chain.from_iterable(run_all([partial(_scan_all, group) for group in groups]))
-    return [list(_cuts(list(islice(scans, len(pieces))), pieces[-1].end)) for pieces in files]
+    return [list(_cuts(list(islice(scans, len(ranges))), ranges[-1].end)) for ranges in files]
 
 
 def _cuts(scans: list[_Scan], size: int) -> Iterator[Cut]:
@@ -304,11 +310,16 @@ def _cuts(scans: list[_Scan], size: int) -> Iterator[Cut]:
     yield Cut(start, size, first_row, layout, are_rows)
 
 
-def _scan_all(pieces: Sequence[FileRange], task: TaskContext) -> list[_Scan]:
-    with Source(pieces[0].input, task) as source:
-        layout = find_layout(pieces[0], source)
-        readers = (ChunkReader(layout.data_of(piece), source, for_columns=True) for piece in pieces)
-        return [(layout, _scan(reader, layout)) for reader in readers]
+def _scan_all(ranges: Sequence[FileRange], task: TaskContext) -> list[_Scan]:
+    with Source(ranges[0].input, task) as source:
+        layout, scans, is_past_header = find_layout(ranges[0], source), [], False
+        for file_range in ranges:
+            outcomes = _scan(
+                ChunkReader(layout.data_of(file_range, is_past_header), source, for_columns=True), layout
+            )
+            is_past_header |= outcomes[False].first is not None
+            scans.append((layout, outcomes))
+        return scans
 
 
 def _scan(reader: ChunkReader, layout: Layout) -> tuple[_Outcome, _Outcome]:
