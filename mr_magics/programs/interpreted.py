@@ -199,6 +199,7 @@ class PythonCombiner(Interpreted, Combiner):
 
     def _combine_group(self, task: TaskContext, key: Any, values: list[Any]) -> Iterator[Pair]:
         for emitted_key, value in map(as_pair, _pairs_from(self.user, task, key, values)):
+            emitted_key = None if emitted_key is columns.ROW else emitted_key
             if emitted_key is not key and sort_bytes(emitted_key) != sort_bytes(key):
                 raise BadPair(
                     f"a combiner must keep the key, but it changed {brief(key)} to {brief(emitted_key)}; "

@@ -21,7 +21,7 @@ from mr_magics.programs.failures import with_record
 from mr_magics.programs.program import Mapper
 from mr_magics.programs.sink import Sink
 
-_MARK = "\x01right"
+_MARK = " ⟨right⟩"
 
 
 @dataclass

@@ -16,11 +16,15 @@ from mr_magics.core import columns
 from mr_magics.core.batch import Batch, Groups, PairBatch
 from mr_magics.core.errors import Failure
 from mr_magics.core.task import TaskContext
+from mr_magics.formats.read.jsonl import JsonLines
+from mr_magics.formats.read.lines import Offsets
+from mr_magics.formats.records import encode_records
 from mr_magics.programs.failures import with_record
 from mr_magics.programs.program import Mapper, Reducer
 from mr_magics.programs.sink import Sink
 from mr_magics.shuffle.keys import BadKey, normal_key, sort_bytes
 
+_FEW = 30  # with less than one line in so many, each is parsed alone
 _batches_seen = itertools.count()  # in this process, so it only grows within a task
 
 
@@ -32,36 +36,80 @@ class NumberedBatch(PairBatch):
         self.first = first
 
 
-@dataclass
-class Sampler(Mapper):
-    """Draws a number for each record from where it is: its file and its key, or its place in a result."""
+@dataclass(frozen=True)
+class Draw:
+    """Draws a number for each record from where it is, and keeps those below `fraction`."""
 
     fraction: float
     seed: str
-    by_key: bool
+
+    def kept(self, places: npt.NDArray[np.uint64], file: str | None = None) -> Offsets:
+        draws = _mixed(places, _digest((self.seed, file)))
+        return np.flatnonzero((draws >> np.uint64(11)) < self.fraction * 2**53)
+
+    def of(self, batch: Batch) -> Batch:
+        """By file and key, as it is read. The mapper then still knows each record's file and line."""
+        if not len(batch):
+            return batch
+        keys = batch.key_column()
+        if keys.dtype == pl.Int64 and not keys.has_nulls():
+            places = keys.to_numpy().astype(np.uint64)
+        else:
+            places = np.array(list(map(_digest, columns.decode(keys))), np.uint64)
+        return _Picked(batch, keys, self.kept(places, batch.file))
+
+
+class _Picked(Batch):
+    def __init__(self, whole: Batch, keys: pl.Series, rows: Offsets) -> None:
+        self._whole, self._keys, self._rows = whole, keys.gather(rows), rows
+        self.file, self.size, self.has_columns = whole.file, whole.size, whole.has_columns
+
+    def __len__(self) -> int:
+        return len(self._rows)
+
+    def keys(self) -> list[Any]:
+        return columns.decode(self._keys)
+
+    def key_column(self) -> pl.Series:
+        return self._keys
+
+    def values(self) -> list[Any]:
+        if self.has_columns:
+            return columns.decode(self.value_column())
+        if isinstance(self._whole, JsonLines) and len(self) * _FEW < len(self._whole):
+            return [self.pair(row)[1] for row in range(len(self))]
+        return list(map(self._whole.values().__getitem__, self._rows.tolist())) if len(self) else []
+
+    def value_column(self) -> pl.Series:
+        return (
+            self._whole.value_column().gather(self._rows)
+            if self.has_columns
+            else encode_records(self.values())
+        )
+
+    def pair(self, row: int) -> tuple[Any, Any]:
+        return self._whole.pair(int(self._rows[row]))
+
+    def line(self, row: int) -> int | None:
+        return self._whole.line(int(self._rows[row]))
+
+
+@dataclass
+class Sampler(Mapper):
+    """By place in a stored result."""
+
+    draw: Draw
     seen: int = 0  # for a trace, whose records come one by one from the start
 
     def run(self, batches: Iterable[Batch], sink: Sink, task: TaskContext) -> None:
         for batch in filter(len, batches):
-            keys = batch.key_column()
-            draws = _mixed(
-                self._places(batch, keys), _digest((self.seed, batch.file if self.by_key else None))
-            )
-            rows = np.flatnonzero((draws >> np.uint64(11)) < self.fraction * 2**53)
-            if len(rows):
-                sink.add(columns.pair_frame(keys.gather(rows), batch.value_column().gather(rows)))
+            first = batch.first if isinstance(batch, NumberedBatch) else self.seen
+            self.seen = first + len(batch)
+            if len(rows := self.draw.kept(np.arange(first, self.seen, dtype=np.uint64))):
+                sink.add(columns.pair_frame(batch.key_column(), batch.value_column())[rows])
 
     def explain(self) -> str:
         return "built-in"
-
-    def _places(self, batch: Batch, keys: pl.Series) -> npt.NDArray[np.uint64]:
-        if not self.by_key:
-            first = batch.first if isinstance(batch, NumberedBatch) else self.seen
-            self.seen = first + len(batch)
-            return np.arange(first, self.seen, dtype=np.uint64)
-        if keys.dtype == pl.Int64 and not keys.has_nulls():
-            return keys.to_numpy().astype(np.uint64)
-        return np.array(list(map(_digest, columns.decode(keys))), np.uint64)
 
 
 def _digest(value: object) -> int:

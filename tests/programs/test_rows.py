@@ -74,6 +74,12 @@ def test_a_reducers_rows_are_sorted_by_their_fields():
             sorted_.run()
 
 
+def test_a_schema_names_the_fields_that_no_row_has():
+    job = mr.from_records([{"a": "1"}, {}]).rows("b, a:long").run()
+    assert job.df.to_dict("list") == {"b": [None, None], "a": [1, None]}
+    assert job.result.notes == ("No row has a value for the schema's 'b'",)
+
+
 def test_rows_are_refused_as_text_and_among_pairs():
     def both(position, record):
         yield record if position else ("key", record)
@@ -138,6 +144,30 @@ def test_a_sample_depends_on_neither_splits_nor_what_is_fused():
     assert [len(mr.from_(job).sample(share).run().df) for share in (0, 1)] == [0, 500]
     with pytest.raises(ValueError, match="from 0 to 1"):
         mr.from_(job).sample(10)
+
+
+def test_a_sampled_record_keeps_its_file_and_line():
+    def mapper(key, record, context):
+        yield context.input_file, 1 // (record["n"] < 500)
+
+    records = json_lines({"n": n} for n in range(1000))
+    for share in (0.02, 0.5):
+        kept = [record["n"] for _, record in pairs_of(records.sample(share).sample(0.9))]
+        job = records.sample(share).sample(0.9).map_reduce(mapper=mapper, skip_bad_records=500).run()
+        assert job.df["key"].tolist() == ["in.jsonl" for n in kept if n < 500]
+        assert job.bad_records["line"].tolist() == [n + 1 for n in kept if n >= 500] != []
+
+
+def test_a_step_skips_the_bad_lines_that_a_built_in_before_it_reads():
+    saved('{"a": 1}\noops\n{"a": 2}\n', "in.jsonl")
+    records = mr.from_("in.jsonl", format="jsonl")
+    for before in (
+        records.distinct(),
+        records.rows(),
+        records.join(mr.from_records([{"a": 1}]), "a", "left"),
+    ):
+        job = before.map_reduce(mapper=lambda *pair: [pair], skip_bad_records=1).run()
+        assert (len(job.df), job.bad_records["line"].tolist()) == (2, [2])
 
 
 @pytest.mark.parametrize(

@@ -130,9 +130,14 @@ class _PhaseRun:
         self._counted = 0  # the tasks before this one have their bad records in `_skipped`
         self._skipped: Counter[int] = Counter()
         for skipped in dispatcher.progress.skipped_so_far():
-            self._skipped[skipped.step] += skipped.count
+            self._skipped[self._skipping_step(skipped.step)] += skipped.count
         for skipped in (skipped for report in phase.reports() for skipped in report.skipped):
-            self._skipped[skipped.step] -= skipped.count
+            self._skipped[self._skipping_step(skipped.step)] -= skipped.count
+
+    def _skipping_step(self, number: int) -> int:
+        """A built-in step that reads the files skips records on the allowance of the user's next step."""
+        steps = self._dispatcher.steps
+        return min(later for later in steps if later >= number and steps[later].step.skip_bad_records)
 
     def has_work(self) -> bool:
         if self._failures:
@@ -233,9 +238,10 @@ class _PhaseRun:
         """Each task keeps within the step's allowance of bad records; together, in order, they must too."""
         while report := self._phase.accepted.get(self._counted):
             for skipped in report.skipped:
-                allowed = self._dispatcher.steps[skipped.step].step.skip_bad_records or 0
-                room = allowed - self._skipped[skipped.step]
-                self._skipped[skipped.step] += skipped.count
+                step = self._skipping_step(skipped.step)
+                allowed = self._dispatcher.steps[step].step.skip_bad_records or 0
+                room = allowed - self._skipped[step]
+                self._skipped[step] += skipped.count
                 if 0 <= room < skipped.count:
                     self._fail(self._counted, over_allowance(next(islice(skipped, room, None)), allowed))
                     self._phase.retract(self._counted, "one bad record too many")

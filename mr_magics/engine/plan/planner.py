@@ -25,7 +25,7 @@ from mr_magics.formats.schema.fields import Schema
 from mr_magics.programs.join import JoinReducer, JoinSide
 from mr_magics.programs.program import IdentityReducer, Programs
 from mr_magics.programs.rows import RowMapper
-from mr_magics.programs.selection import DistinctMapper, FirstOfEach, Sampler, Unwrapper
+from mr_magics.programs.selection import DistinctMapper, Draw, FirstOfEach, Sampler, Unwrapper
 from mr_magics.programs.sorting import Limit, RowOrder
 from mr_magics.storage.listing import list_inputs
 
@@ -69,6 +69,7 @@ class _Planner:
         self._settings, self._build = settings, build
         self._readers = _readers(last)
         self._shared: dict[graph.Node, _Flow] = {}
+        self._allowance = 0  # of bad records, in the nearest later step
 
     def flow(self, node: graph.Node) -> _Flow:
         if self._readers[node] < 2:
@@ -85,7 +86,9 @@ class _Planner:
     def _flow(self, node: graph.Node) -> _Flow:
         match node:
             case graph.Apply():
+                later, self._allowance = self._allowance, node.step.skip_bad_records or 0
                 flow = self._readable(self.flow(node.sources[0]))
+                self._allowance = later
                 for built in self._build(node.step, self._settings):
                     flow = self._apply(built, self._readable(flow))
                 return flow
@@ -167,7 +170,7 @@ class _Planner:
                 )
         names = (", ".join(field) if isinstance(field, tuple) else field or "key" for field in node.fields)
         on = " = ".join(dict.fromkeys(names))
-        step = StepSpec(self._add_step("join", f"{node.how} join on {on}", sides[0].inputs + sides[1].inputs))
+        step = self._built_in("join", f"{node.how} join on {on}", sides[0].inputs + sides[1].inputs)
         left, right = (
             _through(side.inputs, self._ref(step, Programs(JoinSide(bool(i), node.fields[i]))))
             for i, side in enumerate(sides)
@@ -179,7 +182,7 @@ class _Planner:
 
     def _rows(self, flow: _Flow) -> _Flow:
         """After a join, the fields get their names as the rows are stored."""
-        step = StepSpec(self._add_step("rows", "rows", flow.inputs))
+        step = self._built_in("rows", "rows", flow.inputs)
         rows = _Flow(
             _through(flow.inputs, self._ref(step, Programs(RowMapper(flow.joined_on)))), parts=flow.parts
         )
@@ -187,19 +190,22 @@ class _Planner:
 
     def _sample(self, node: graph.Sampling) -> _Flow:
         """A record that its file and its key do not tell from all others first needs a place in a result."""
-        flow = self._readable(self.flow(node.sources[0]))
-        if not all(_has_own_keys(one) or _is_stored(one) for one in flow.inputs):
-            flow = self._stored(flow)
-        step = StepSpec(self._add_step("sample", f"sample {node.fraction:g}", flow.inputs))
-        samplers = (
-            Sampler(node.fraction, f"{node.seed} {place}", _has_own_keys(one))
-            for place, one in enumerate(flow.inputs)
-        )
-        refs = [self._ref(step, Programs(sampler)) for sampler in samplers]
-        return replace(
-            flow,
-            inputs=tuple(StageInput(one.source, (ref,)) for one, ref in zip(flow.inputs, refs, strict=True)),
-        )
+        flow, title = self._readable(self.flow(node.sources[0])), f"sample {node.fraction:g}"
+        inputs = [one.source for one in flow.inputs if isinstance(one.source, Input) and _has_own_keys(one)]
+        if len(inputs) == len(flow.inputs):
+            draws = (
+                Draw(node.fraction, f"{node.seed} {place} {len(one.draws)}")
+                for place, one in enumerate(inputs)
+            )
+            sampled = (
+                replace(one, name=f"{one.name}, {title}", draws=(*one.draws, draw))
+                for one, draw in zip(inputs, draws, strict=True)
+            )
+            return replace(flow, inputs=tuple(map(StageInput, sampled)))
+        flow = flow if len(flow.inputs) == 1 and _is_stored(flow.inputs[0]) else self._stored(flow)
+        sampler = Programs(Sampler(Draw(node.fraction, node.seed)))
+        ref = self._ref(self._built_in("sample", title, flow.inputs), sampler)
+        return replace(flow, inputs=_through(flow.inputs, ref))
 
     def _distinct(self, flow: _Flow) -> _Flow:
         """One shuffle finds the first of each value, and another puts those back in order."""
@@ -210,9 +216,7 @@ class _Planner:
         found = _Flow(flow.inputs)
         for title, programs in stages:
             inputs = self._readable(found).inputs
-            ref = self._ref(
-                StepSpec(self._add_step(title.removesuffix(" position"), title, inputs)), programs
-            )
+            ref = self._ref(self._built_in(title.removesuffix(" position"), title, inputs), programs)
             found = _Flow(_through(inputs, ref), shuffle=ref)
         return replace(flow, inputs=found.inputs, shuffle=found.shuffle)
 
@@ -223,7 +227,7 @@ class _Planner:
         programs = Programs(
             None, None, IdentityReducer(), order.shuffle, order.add_columns, groups_by_key=False
         )
-        ref = self._ref(StepSpec(self._add_step("order by", f"order by {order}", flow.inputs)), programs)
+        ref = self._ref(self._built_in("order by", f"order by {order}", flow.inputs), programs)
         return replace(source, inputs=_through(flow.inputs, ref), shuffle=ref, order=order)
 
     def _take(self, node: graph.Take) -> _Flow:
@@ -267,6 +271,10 @@ class _Planner:
             (StageInput(stage),), flow.schema, positional_keys=flow.positional_keys, joined_on=flow.joined_on
         )
 
+    def _built_in(self, kind: str, title: str, inputs: Sequence[StageInput]) -> StepSpec:
+        """It may be the one that reads the files, so it skips bad records as the user's next step would."""
+        return StepSpec(self._add_step(kind, title, inputs), skip_bad_records=self._allowance)
+
     def _add_step(
         self, kind: str, title: str, inputs: Sequence[StageInput], functions: tuple[str, ...] = ()
     ) -> int:
@@ -291,7 +299,11 @@ class _Planner:
 
 
 def _through(inputs: Sequence[StageInput], ref: StepRef) -> tuple[StageInput, ...]:
-    return tuple(StageInput(one.source, (*one.steps, ref)) for one in inputs)
+    def extended(one: StageInput) -> StageInput:
+        draws = one.source.draws if isinstance(one.source, Input) and not one.steps else ()
+        return StageInput(one.source, (*one.steps, replace(ref, draws=draws) if draws else ref))
+
+    return tuple(map(extended, inputs))
 
 
 def _is_stored(one: StageInput) -> bool:

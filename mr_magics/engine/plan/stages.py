@@ -11,10 +11,12 @@ from dataclasses import dataclass, field, replace
 from mr_magics.core.batch import InputPlan
 from mr_magics.core.settings import Settings
 from mr_magics.core.snapshot import StepSnapshot
+from mr_magics.core.text import first_few
 from mr_magics.engine.result import Part, PartSpec, Result, Rows
 from mr_magics.engine.scratch import ScratchFolder
 from mr_magics.formats.schema.fields import Schema
 from mr_magics.programs.program import Programs
+from mr_magics.programs.selection import Draw
 from mr_magics.programs.sorting import Limit, RowOrder
 from mr_magics.step import Step
 from mr_magics.storage.location import Location
@@ -54,6 +56,7 @@ class StepRef:
 
     step: StepSpec
     programs: int  # a place in `Plan.programs`
+    draws: tuple[Draw, ...] = ()  # those of the input, if it reads one
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,6 +64,7 @@ class Input:
     name: str
     plan: InputPlan
     split_size: int | None = None
+    draws: tuple[Draw, ...] = ()  # samples that are taken as it is read
 
 
 @dataclass(frozen=True)
@@ -100,8 +104,14 @@ class Stage:
             replace(self.order, terms=self.order.terms[: 1 if self.limit else None]).check_among(
                 tuple(kinds.by_name)
             )
+        absent = [
+            name for name in kinds.by_name if self.schema and kinds.are_rows and not kinds.has_values(name)
+        ]
+        notes = (f"No row has a value for the schema's {first_few(list(map(repr, absent)), 3)}",) * bool(
+            absent
+        )
         return Result(
-            rows, folder, self.schema, classes, kinds, fixed, self.positional_keys, (), self.joined_on
+            rows, folder, self.schema, classes, kinds, fixed, self.positional_keys, notes, self.joined_on
         )
 
     @property

@@ -19,6 +19,7 @@ from mr_magics.engine.worker.attempt import Attempt
 from mr_magics.formats.read.files import Reading, read_splits
 from mr_magics.programs.combiner_check import CHECK_SETTING
 from mr_magics.programs.program import Combiner, IdentityMapper, MapOutput, Mapper, Program, Programs
+from mr_magics.programs.selection import Draw
 from mr_magics.programs.sink import Sink
 from mr_magics.shuffle import ordering
 from mr_magics.shuffle.blocks import BlockWriter
@@ -45,7 +46,14 @@ class MapInput:
         return sum(split.size for split in self.splits)
 
     def read(self, task: TaskContext) -> Iterator[Reading]:
-        return read_splits(self.splits, task)
+        readings = read_splits(self.splits, task)
+        for draw in self.steps[0].draws:
+            readings = _sampled(readings, draw)
+        return readings
+
+
+def _sampled(readings: Iterator[Reading], draw: Draw) -> Iterator[Reading]:
+    return ((split, map(draw.of, batches)) for split, batches in readings)
 
 
 @dataclass(frozen=True)

@@ -25,7 +25,6 @@ from mr_magics.core.task import TaskContext
 from mr_magics.formats import signatures
 from mr_magics.formats.compression import inner_suffix
 from mr_magics.formats.load import whole
-from mr_magics.formats.load.values import declared_fields, plain_dtype, restored
 from mr_magics.formats.read.archives import members_of
 from mr_magics.formats.read.files import (
     FileSplit,
@@ -40,6 +39,7 @@ from mr_magics.formats.read.options import BY_SUFFIX, DELIMITED, ReadOptions
 from mr_magics.formats.read.source import Source
 from mr_magics.formats.read.text import LineBatch
 from mr_magics.formats.schema.fields import CONTAINERS, PAIR, FieldType, Schema, parse_schema
+from mr_magics.formats.schema.parsing import declared_fields, plain_dtype, restored
 from mr_magics.formats.schema.stored import StoredSchema, stored_schemas
 from mr_magics.formats.schema.table import Refuse, named, to_series, to_table
 from mr_magics.storage.location import CONCURRENT_REQUESTS, InputFile

@@ -20,7 +20,6 @@ from mr_magics.core.limits import Limits
 from mr_magics.core.task import TaskContext
 from mr_magics.formats import signatures
 from mr_magics.formats.compression import compression_in, inner_suffix
-from mr_magics.formats.load.values import restored_value
 from mr_magics.formats.partitions import PartitionBatch, inferred_types, texts_in
 from mr_magics.formats.read import documents, multiline, text
 from mr_magics.formats.read.archives import ARCHIVES, first_stored_member, members_of
@@ -39,6 +38,7 @@ from mr_magics.formats.read.sequencefile import read_sequencefile
 from mr_magics.formats.read.source import Expanded, Member, Source, allowance_of, open_stored
 from mr_magics.formats.read.text import PEEK, can_split
 from mr_magics.formats.records import RecordBatch
+from mr_magics.formats.schema.parsing import restored_value
 from mr_magics.formats.schema.stored import StoredSchema, StoredType, stored_schemas
 from mr_magics.storage.listing import ARCHIVE_NAME
 from mr_magics.storage.location import CONCURRENT_REQUESTS, InputFile, Location, concurrently

@@ -92,7 +92,10 @@ class Request:
         if not self.given.keys() & RECORDS and not all(
             isinstance(one, Pipeline | Job) for one in self.inputs
         ):
-            raise UsageError("name the job with --script FILE, or write it in a cell under %%mapreduce")
+            raise UsageError(
+                "name the job with --script FILE, or write it in a cell under %%mapreduce; "
+                "to convert records as they are, give --rows"
+            )
         return [] if self.options == Step() else [self.options]
 
     def run(self, pipeline: Pipeline, source: str | None) -> Job:

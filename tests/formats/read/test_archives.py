@@ -273,7 +273,9 @@ def test_a_table_with_a_log_is_refused(kind, log, data):
             inputs(pattern)
     assert f"{kind} table" in failure(saved(zipped(members), "t.zip")).reason
     assert f"{kind} table" in failure(*inputs("t.zip/**/*.parquet")).reason
-    assert values(listed(f"lake/t/{data}/a.parquet")) == [{"n": 1, "year": 2024}]
+    assert values(listed(f"lake/t/{data}/a.parquet")) == [
+        {"n": 1} | ({"year": 2024} if "year" in data else {})
+    ]
     assert values(listed(f"lake/t/{log}")) == ["{}"]
 
 
