@@ -28,7 +28,6 @@ from mr_magics.formats.schema.stored import stored_in
 from mr_magics.formats.write.parts import WriteOptions
 from mr_magics.job import Job, start
 from mr_magics.languages.registry import build
-from mr_magics.programs.calls import may_yield_rows
 from mr_magics.programs.join import HOWS, keyed_by
 from mr_magics.programs.sorting import RowOrder
 from mr_magics.step import Step
@@ -192,14 +191,9 @@ class Pipeline:
 def _gives_pairs(node: graph.Node) -> bool:
     """Whether it is certain that the result has just `key` and `value`."""
     if isinstance(node, graph.Apply):
-        step = node.step
-        if step.script or step.schema:
-            return False
-        roles = ["reducer", "reducer_init", "reducer_final"] if step.reducer else step.functions
-        emitters = [
-            step.functions[role] for role in roles if role in step.functions and role != "worker_init"
-        ]
-        return not any(map(may_yield_rows, emitters)) if emitters else _gives_pairs(node.sources[0])
+        return not (node.step.script or node.step.schema) and node.step.gives_pairs(
+            _gives_pairs(node.sources[0])
+        )
     return isinstance(node, graph.Files | graph.Join)
 
 

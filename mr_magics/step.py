@@ -11,7 +11,7 @@ from mr_magics.core.errors import UsageError, about
 from mr_magics.core.limits import Limits
 from mr_magics.core.settings import parse_count
 from mr_magics.formats.schema.fields import Schema, parse_schema
-from mr_magics.programs.calls import Function
+from mr_magics.programs.calls import Function, may_yield_rows
 
 ARGS = "mr.args"
 HOOKS = ("mapper_init", "mapper_final", "reducer_init", "reducer_final", "worker_init")
@@ -96,6 +96,12 @@ class Step:
         """By role. A `batch_mapper` is the mapper."""
         given = (name for name in ROLES if getattr(self, name) is not None)
         return {name.removeprefix("batch_"): getattr(self, name) for name in given}
+
+    def gives_pairs(self, is_given_pairs: bool) -> bool:
+        """Whether it is certain that its functions emit no rows."""
+        phase = "reducer" if self.reducer or self.reducer_init or self.reducer_final else "mapper"
+        emitters = [function for role, function in self.functions.items() if role.startswith(phase)]
+        return not any(map(may_yield_rows, emitters)) if emitters else is_given_pairs
 
     def parsed_schema(self) -> Schema | None:
         return None if self.schema is None else parse_schema(self.schema)

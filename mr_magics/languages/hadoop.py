@@ -164,7 +164,9 @@ def under_properties(step: Step, build: Callable[[Step], BuiltStep]) -> BuiltSte
     adapt = record_cutter(properties)
     log = [*properties.log_lines(), *(f"{name} is no setting of the engine's" for name in unknown)]
     built = build(replace(step, reducers=reducers) if step.reducers is None and reducers >= 0 else step)
-    built = replace(built, adapt_input=adapt or built.adapt_input)
+    if adapt:
+        refusal = "textinputformat.record.delimiter is for a step that reads the files; give record_delimiter"
+        built = replace(built, adapt_input=adapt, needs_files=refusal)
     return replace(built, attempts=attempts, log=built.log + "".join(f"{line}\n" for line in log))
 
 
@@ -179,7 +181,7 @@ def job_name(step: Step) -> str:
 
 
 def task_properties(
-    task: TaskContext, number: int, piece: FileRange | None, local_scheme: str
+    task: TaskContext, number: int, file_range: FileRange | None, local_scheme: str
 ) -> dict[str, str]:
     """Hadoop and mrjob begin the URL of a local file differently."""
     name = f"{task.job_id.removeprefix('job_')}_{task.phase[0]}_{number:06}"
@@ -190,11 +192,11 @@ def task_properties(
         "mapreduce.task.ismap": str(task.phase == "map").lower(),
         "mapreduce.task.partition": str(number),
     }
-    if piece:
-        scheme = local_scheme if piece.input.location.is_local else ""
-        properties["mapreduce.map.input.file"] = scheme + piece.input.url
-        properties["mapreduce.map.input.start"] = str(piece.start)
-        properties["mapreduce.map.input.length"] = str(piece.end - piece.start)
+    if file_range:
+        scheme = local_scheme if file_range.input.location.is_local else ""
+        properties["mapreduce.map.input.file"] = scheme + file_range.input.url
+        properties["mapreduce.map.input.start"] = str(file_range.start)
+        properties["mapreduce.map.input.length"] = str(file_range.end - file_range.start)
     elif task.input_file:
         properties["mapreduce.map.input.file"] = task.input_file
     return properties

@@ -21,7 +21,7 @@ from mr_magics.engine.result import Result
 from mr_magics.formats.read.files import FilePlan, plan_files
 from mr_magics.formats.read.memory import RecordPlan
 from mr_magics.formats.read.options import WHOLE_FILES
-from mr_magics.formats.schema.fields import Schema
+from mr_magics.formats.schema.fields import PAIR, Schema
 from mr_magics.programs.join import JoinReducer, JoinSide
 from mr_magics.programs.program import IdentityReducer, Programs
 from mr_magics.programs.rows import RowMapper
@@ -44,6 +44,7 @@ class _Flow:
     positional_keys: bool = False
     joined_on: tuple[str, ...] | None = None
     order: RowOrder | None = None  # of the shuffle
+    are_pairs: bool = False  # for certain, and not rows
 
 
 def make_plan(node: graph.Node, settings: Settings, build: Build) -> Plan:
@@ -129,6 +130,8 @@ class _Planner:
         earlier = [one.steps[-1] for one in flow.inputs if one.steps]
         if earlier and (starts_afresh or (step.functions and any(map(self._has_split_state, earlier)))):
             flow = self._stored(flow)
+        if built.needs_files and not self.plan.built and not all(map(_is_read_first, flow.inputs)):
+            raise UsageError(built.needs_files)
         if built.adapt_input:
             flow = replace(flow, inputs=tuple(self._adapted(one, built.adapt_input) for one in flow.inputs))
         if programs.mapper:
@@ -144,6 +147,7 @@ class _Planner:
             step.reducers or None,
             flow.positional_keys and not programs.mapper and not programs.reducer,
             flow.joined_on,
+            are_pairs=step.script is not None or step.gives_pairs(False),
         )
 
     def _has_split_state(self, ref: StepRef) -> bool:
@@ -222,7 +226,7 @@ class _Planner:
 
     def _sort(self, node: graph.OrderBy) -> _Flow:
         source = self.flow(node.sources[0])
-        order = RowOrder.parse(node.terms, source.schema)
+        order = _order_of(source, node.terms)
         flow = self._readable(source)
         programs = Programs(
             None, None, IdentityReducer(), order.shuffle, order.add_columns, groups_by_key=False
@@ -234,7 +238,7 @@ class _Planner:
         source = node.sources[0]
         if isinstance(source, graph.OrderBy) and node.count <= LARGEST_TOP and self._readers[source] == 1:
             flow = self.flow(source.sources[0])
-            return self._stored(flow, Limit(node.count, RowOrder.parse(source.terms, flow.schema)))
+            return self._stored(flow, Limit(node.count, _order_of(flow, source.terms)))
         return self._stored(self.flow(source), Limit(node.count))
 
     def _readable(self, flow: _Flow) -> _Flow:
@@ -306,8 +310,19 @@ def _through(inputs: Sequence[StageInput], ref: StepRef) -> tuple[StageInput, ..
     return tuple(map(extended, inputs))
 
 
+def _order_of(flow: _Flow, terms: str) -> RowOrder:
+    order = RowOrder.parse(terms, flow.schema)
+    if flow.are_pairs and not flow.schema:
+        order.check_among(PAIR.names)
+    return order
+
+
 def _is_stored(one: StageInput) -> bool:
     return not one.steps and (isinstance(one.source, Stage) or isinstance(one.source.plan, Result))
+
+
+def _is_read_first(one: StageInput) -> bool:
+    return not one.steps and isinstance(one.source, Input)
 
 
 def _has_own_keys(one: StageInput) -> bool:

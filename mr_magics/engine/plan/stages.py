@@ -34,6 +34,7 @@ class BuiltStep:
     job_name: str = ""  # if its properties name the job
     emits_lines: bool = False  # its pairs are a command's lines, which text output leaves as they are
     adapt_input: Callable[[InputPlan], InputPlan] | None = None  # for a mapper that reads files its own way
+    needs_files: str = ""  # the refusal, if a built-in step reads them in its place
     keep_lines: Callable[[], None] | None = None  # tells the programs that their result goes to a text folder
 
 

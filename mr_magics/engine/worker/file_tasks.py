@@ -126,7 +126,7 @@ class Write:
                 share_out()
         if waiting:
             share_out()
-        return ((folder, map(spool.__getitem__, numbers)) for folder, numbers in places.items())
+        return ((folder, _coalesced(map(spool.__getitem__, its), task)) for folder, its in places.items())
 
 
 @dataclass(frozen=True)
@@ -136,17 +136,21 @@ class _Watched:
     task: TaskContext
 
     def __iter__(self) -> Iterator[pl.DataFrame]:
-        """Neighbours of one kind come as one frame, since each frame has a price."""
-        self.attempt.bytes_done = size = 0
-        waiting: list[pl.DataFrame] = []
-        for frame in self.rows:
-            self.task.check()
-            if waiting and (size >= 2 * self.task.limits.chunk or frame.schema != waiting[0].schema):
-                yield columns.concat(waiting)
-                self.attempt.bytes_done += size
-                waiting, size = [], 0
-            waiting.append(frame)
-            size += columns.size_of(frame)
-        if waiting:
+        self.attempt.bytes_done = 0
+        for frame in _coalesced(self.rows, self.task):
+            yield frame
+            self.attempt.bytes_done += columns.size_of(frame)
+
+
+def _coalesced(frames: Iterable[pl.DataFrame], task: TaskContext) -> Iterator[pl.DataFrame]:
+    """Neighbours of one kind as one frame, since each frame has a price."""
+    waiting, size = list[pl.DataFrame](), 0
+    for frame in frames:
+        task.check()
+        if waiting and (size >= 2 * task.limits.chunk or frame.schema != waiting[0].schema):
             yield columns.concat(waiting)
-            self.attempt.bytes_done += size
+            waiting, size = [], 0
+        waiting.append(frame)
+        size += columns.size_of(frame)
+    if waiting:
+        yield columns.concat(waiting)

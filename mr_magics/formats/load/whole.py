@@ -78,7 +78,7 @@ def _json_block(
 
 def parse_csv(data: bytes, types: Mapping[str, pl.DataType]) -> list[pl.Series] | None:
     """As our own writer writes it."""
-    header = csv_header(list(types))
+    header = csv_header(tuple(types))
     if not data.startswith(header):
         return None
     if data.startswith(codecs.BOM_UTF8, len(header)):  # which Polars would drop from the first row

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from contextlib import suppress
 from enum import Enum
+from functools import lru_cache
 from typing import Any
 
 import polars as pl
@@ -17,7 +17,8 @@ from mr_magics.formats.write.jsonl import UNFIT, as_json, json_texts
 from mr_magics.formats.write.text import delimited, printable
 
 
-def csv_header(names: Sequence[str]) -> bytes:
+@lru_cache(maxsize=16)
+def csv_header(names: tuple[str, ...]) -> bytes:
     return delimited([pl.Series([name]) for name in names])
 
 

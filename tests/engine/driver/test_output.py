@@ -14,6 +14,7 @@ import pytest
 import mr_magics as mr
 from tests.formats.load.test_folder import same
 from tests.magics.hadoop_line import hadoop_jars_or_skip
+from tests.storage.places import new_place
 
 TOWNS = [
     "New York",
@@ -222,3 +223,10 @@ def test_an_empty_result_keeps_its_declared_columns():
     for place, by in enumerate([None, "a"]):
         job = mr.from_records([]).rows("a:long, b:str").to(f"{place}.csv", partition_by=by)
         same(mr.read(f"{place}.csv"), job.df)
+
+
+def test_partitions_and_appends_on_a_store():
+    folder = new_place("s3") / "out.parquet"
+    for half in (SALES[:5], SALES[5:]):
+        rows(half).to(folder, partition_by="town", append=True)
+    assert by_n(mr.read(folder).to_dict("records")) == EXPECTED

@@ -132,6 +132,8 @@ def test_a_record_delimiter_by_option_or_by_hadoops_property(shell):
     ]
     found = shell.value(f"%%mapreduce in -D textinputformat.record.delimiter=;{body}")
     assert found.values.tolist() == [[0, "a\nb\n\nc"], [7, "d"]]
+    refusal = shell.error(f"%%mapreduce in --distinct -D textinputformat.record.delimiter=;{body}")
+    assert "give record_delimiter" in str(refusal)
 
 
 ROWS = """
@@ -165,6 +167,7 @@ def test_a_shell_gets_only_the_result_on_stdout(run):
     for _ in range(2):
         assert run("count.py", "a $b.txt", "-o", "out.csv", "--append")[:2] == (0, "")
     assert mr.read("out.csv")["value"].tolist() == [2, 1, 2, 1]
+    assert run("count.py", "a $b.txt", "--order-by", "n")[2].startswith("mr-magics: unknown order_by column")
     assert "--partition-by" in run("--help")[1]
 
 
