@@ -5,6 +5,7 @@ file ─► its fields ─► with the job's types ─► with those of its fold
 
 from __future__ import annotations
 
+import re
 import sys
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -49,6 +50,7 @@ if TYPE_CHECKING:
 
 _LARGEST_WHOLE = 1 << 30  # bytes that are parsed at once
 _SMALL_FILE = 8 << 20
+_ARRAY = re.compile(rb"(?:\xef\xbb\xbf)?\s*\[\s*\{")
 _UNEVEN = ("number", "object", *CONTAINERS)
 _BY_SUFFIX = {**BY_SUFFIX, ".json": "jsonl", ".xml": None}  # Spark calls its JSON lines .json
 
@@ -119,6 +121,12 @@ class _Loader:
             if is_archive(source, options):
                 members = (replace(self, file=one, within=source.unpacked()) for one in members_of(source))
                 return [table for member in members for table in member.tables()]
+            if (
+                inner_suffix(self.file.name) == ".json"
+                and not self.options.format
+                and _ARRAY.match(source.head)
+            ):
+                options = replace(options, format="json")
             format = format_of(options, source)
             is_usual = self.options == ReadOptions(folder_types=options.folder_types)
             tables = self._at_once(source, format) if is_usual else None

@@ -6,8 +6,10 @@ import contextlib
 import os
 import signal
 import sys
+import traceback
 from collections.abc import Sequence
 from dataclasses import replace
+from pathlib import Path
 from typing import IO
 
 from mr_magics.core import settings
@@ -20,6 +22,7 @@ from mr_magics.magics.line import Word
 from mr_magics.magics.mapreduce import options
 from mr_magics.magics.mapreduce.request import Request
 
+_OURS = os.path.join(Path(__file__).parents[2], "")
 _ONLY_IN_A_NOTEBOOK = ("into", "chart", "x", "y", "color", "title", "background", "lang", "script")
 _HELP = f"""usage: mr-magics run JOB INPUT... [options]
 
@@ -48,6 +51,17 @@ def run_command(arguments: Sequence[str]) -> int:
         log = error.job.log if isinstance(error, JobFailed) and error.job else ""
         reason = describe(error.failure) if isinstance(error, TaskFailed) else str(error)
         print(printable(mask(f"{log}mr-magics: {reason}", settings.current())), file=sys.stderr)
+        return 1
+    except Exception as error:
+        frames = [
+            frame
+            for frame in traceback.extract_tb(error.__traceback__)
+            if not frame.filename.startswith(_OURS)
+        ]
+        if not frames and not isinstance(error, SyntaxError):  # so it is not the script's
+            raise
+        lines = [*traceback.format_list(frames), *traceback.format_exception_only(error)]
+        print(printable(mask("".join(lines), settings.current())), end="", file=sys.stderr)
         return 1
     return 0
 

@@ -144,6 +144,13 @@ def test_a_declared_float_is_never_rounded():
         mr.read("part", "word, x:double")
 
 
+def test_a_json_file_is_lines_or_an_array():
+    frame = pd.DataFrame({"a": [1, 2], "b": ["x", "y"]})
+    for lines in (True, False):
+        frame.to_json("x.json", orient="records", lines=lines)
+        same(mr.read("x.json"), frame)
+
+
 def test_folders_add_fields():
     saved('{"a": 1}\n', "in/year=2024/town=New%20York/x.jsonl")
     saved('{"a": 2, "town": "own"}\n', "in/year=07/town=12/x.jsonl")

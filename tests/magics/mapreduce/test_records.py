@@ -177,6 +177,7 @@ def test_a_shell_gets_only_the_result_on_stdout(run):
         (["rows.py", "empty line"], "empty line, line 2"),
         (["count.py", "absent"], "does not exist"),
         (["absent.py", "rows.py"], "absent.py"),
+        (["broken.py", "rows.py"], 'broken.py", line 1, in <module>'),
         (["count.py"], "name a job and its input"),
         (["count.py", "rows.py", "--chart", "bar"], "only for a notebook"),
         (["count.py", "rows.py", "--tkae", "1"], "did you mean --take"),
@@ -184,6 +185,7 @@ def test_a_shell_gets_only_the_result_on_stdout(run):
 )
 def test_a_failure_exits_with_1(run, arguments, message):
     saved("a\n\n", "empty line")
+    saved("import absent_module", "broken.py")
     status, out, err = run(*arguments)
     assert (status, out, message in err, "Traceback" in err) == (1, "", True, False)
 
