@@ -330,19 +330,23 @@ def _gathered(fields: list[pl.Series], stored: StoredSchema) -> dict[str, pl.Ser
     return found
 
 
+def _is_time(array: Any) -> bool:
+    return str(array.type).startswith(("timestamp", "date"))
+
+
 def _encoded(field: Any) -> pl.Series:
     if isinstance(field, pl.Series):
         return field
-    return columns.encode(field.to_pylist()) if hasattr(field.type, "unit") else pl.Series(field)
+    return columns.encode(field.to_pylist()) if _is_time(field) else pl.Series(field)
 
 
 def _has_type(field: Any, kind: FieldType) -> bool:
     """Whether an Arrow array needs no converting."""
     if isinstance(field, pl.Series):
         return False
-    return (
-        kind.name == "datetime" if hasattr(field.type, "unit") else pl.Series(field[:0]).dtype == kind.dtype
-    )
+    if _is_time(field):
+        return kind.name == ("datetime" if hasattr(field.type, "unit") else "date")
+    return pl.Series(field[:0]).dtype == kind.dtype
 
 
 def _frame(tables: Sequence[_Table], schema: Schema | None) -> pd.DataFrame:
@@ -377,6 +381,5 @@ def _from_arrow(parts: list[Any]) -> Any:
     if column.type in (pa.string(), pa.large_string()) and isinstance(text, pd.StringDtype):
         return pd.Series(text.__from_arrow__(column))  # type: ignore[attr-defined]
     series = column.to_pandas()
-    return (
-        series.copy() if column.num_chunks == 1 else series
-    )  # which Arrow's own memory would make read-only
+    # One chunk is not copied, and Arrow's own memory is read-only.
+    return series.copy() if column.num_chunks == 1 else series

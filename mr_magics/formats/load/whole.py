@@ -129,11 +129,12 @@ def _count(data: bytes, character: str) -> int:
 def parse_parquet(data: bytes) -> Any:
     """An Arrow table of numbers, text and times."""
     import pyarrow as pa
+    import pyarrow.compute as pc
     import pyarrow.parquet as pq
 
-    plain = pa.int64(), pa.float64(), pa.bool_(), pa.string(), pa.large_string(), pa.null()
+    plain = pa.int64(), pa.float64(), pa.bool_(), pa.string(), pa.large_string(), pa.date32(), pa.null()
     narrow = dict.fromkeys((pa.int8(), pa.int16(), pa.int32()), pa.int64()) | {pa.float32(): pa.float64()}
-    with suppress(pa.ArrowException, OSError, ValueError):
+    with suppress(pa.ArrowException, OSError, ValueError, OverflowError):
         file = pq.ParquetFile(pa.BufferReader(data), page_checksum_verification=True)
         fields = [field.with_type(narrow.get(field.type, field.type)) for field in file.schema_arrow]
         are_simple = all(
@@ -144,5 +145,7 @@ def parse_parquet(data: bytes) -> Any:
         if are_simple and not has_int96 and 0 < len(fields) == len({field.name for field in fields}):
             table = file.read()
             table.validate(full=True)
+            for column in (column for column in table.columns if pa.types.is_temporal(column.type)):
+                pc.min_max(column).as_py()  # which raises for a year that Python lacks
             return table.cast(pa.schema(fields, file.schema_arrow.metadata))
     return None

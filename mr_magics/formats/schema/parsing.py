@@ -16,6 +16,7 @@ import polars as pl
 
 from mr_magics.core import columns
 from mr_magics.formats.schema.fields import CONTAINERS, MISFITS, TYPES, FieldType, Schema
+from mr_magics.formats.schema.iso import iso_times
 from mr_magics.formats.schema.stored import StoredType
 from mr_magics.formats.schema.table import Refuse, typed_table
 
@@ -49,6 +50,8 @@ def _parsed(field: pl.Series, kind: FieldType, format: str) -> pl.Series:
             return _each(_duration, field)
         if kind.name in CONTAINERS:
             field = _each(_literal if format == "text" else _json, field)
+    if (times := iso_times(field, kind.name)) is not None:
+        return times
     return _each(_as_set, field) if kind.name == "set" else field
 
 
@@ -64,6 +67,8 @@ def restored(field: pl.Series, kind: StoredType, format: str) -> pl.Series:
         field = field.replace("", None)
     if kind.name in ("str", "object") or field.null_count() == len(field):
         return field
+    if not kind.zone and (times := iso_times(field, kind.name)) is not None:
+        return times
     if kind.name in _DTYPES and (fitting := TYPES[kind.name]):
         with suppress(ValueError):
             schema = Schema(("",), (fitting,))

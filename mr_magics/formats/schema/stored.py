@@ -16,6 +16,7 @@ import numpy as np
 import polars as pl
 
 from mr_magics.core import columns
+from mr_magics.core.columns.times import extremes, is_time
 from mr_magics.formats.schema.fields import TYPES, Schema
 from mr_magics.formats.schema.values import is_missing, pandas_type
 from mr_magics.storage.commit.contents import SCHEMA
@@ -64,7 +65,7 @@ class StoredType:
             return cls("dict" if found.shapes_in_use() else "null", found.index.has_nulls())
         if isinstance(dtype, pl.List) or dtype in _BY_DTYPE:
             return cls(_BY_DTYPE.get(dtype, "list"), has_gaps)
-        return _type_of(columns.decode(column))
+        return _type_of(columns.decode(extremes(column) if is_time(dtype) else column))
 
     def __or__(self, other: StoredType) -> StoredType:
         has_gaps, names = self.has_gaps or other.has_gaps, {self.name, other.name}

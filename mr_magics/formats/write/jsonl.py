@@ -16,6 +16,7 @@ import polars as pl
 from mr_magics.core import columns
 from mr_magics.core.text import repeated
 from mr_magics.formats.schema.fields import Schema
+from mr_magics.formats.schema.iso import iso_texts
 from mr_magics.formats.schema.table import named, refusal, to_table
 from mr_magics.formats.schema.values import is_missing, simpler
 from mr_magics.formats.write.text import delimited, odd_floats
@@ -115,6 +116,8 @@ def _native(column: pl.Series) -> pl.Series | None:
         items, counts = columns.items_of(column)
         native = _native(items)
         return None if native is None else column if native is items else columns.lists(native, counts)
+    if (times := iso_texts(column, "T")) is not None:
+        return times
     found = columns.Dicts.of(column)
     if not found or len(shapes := found.shapes_in_use()) != 1:
         return None

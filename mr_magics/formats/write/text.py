@@ -11,6 +11,7 @@ import polars as pl
 
 from mr_magics.core import columns
 from mr_magics.formats.schema.fields import Schema
+from mr_magics.formats.schema.iso import iso_texts
 from mr_magics.formats.schema.table import Refuse, are_rows, key_items, named, refusal, to_table
 from mr_magics.formats.schema.values import are_builtin, is_missing, text_of, whole_arrays
 
@@ -34,6 +35,8 @@ def printable(column: pl.Series) -> pl.Series | None:
     """A column that Polars prints as Python prints this one's values, if its dtype allows."""
     if column.dtype == pl.Boolean:
         return pl.Series(["False", "True"]).gather(column.cast(pl.UInt32))
+    if (times := iso_texts(column, " ")) is not None:
+        return times
     if column.dtype == pl.Float64 and len(odd := odd_floats(column)):
         return column.cast(pl.String).scatter(odd, list(map(str, column.gather(odd))))
     return column if column.dtype in (pl.String, pl.Int64, pl.Float64, pl.Null) else None
