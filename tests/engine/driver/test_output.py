@@ -12,6 +12,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import mr_magics as mr
+from mr_magics.core.limits import Limits
 from tests.formats.load.test_folder import same
 from tests.magics.hadoop_line import hadoop_jars_or_skip
 from tests.storage.places import new_place
@@ -139,6 +140,14 @@ def test_many_partitions_keep_their_rows_in_order():
     mr.from_(job).to("out.jsonl", partition_by="day")
     assert len(list(Path("out.jsonl").glob("day=*/part-00000.jsonl"))) == 300
     same(mr.read("out.jsonl"), job.df.sort_values("day", kind="stable", ignore_index=True))
+
+
+def test_partitions_that_outgrow_the_buffer_wait_on_disk(monkeypatch):
+    job = rows([{"k": n % 7, "n": n} | ({"odd": [n]} if n % 500 == 499 else {}) for n in range(2000)]).run()
+    monkeypatch.setattr(Limits, "for_worker", lambda *_: Limits(buffer=8000))
+    small = mr.from_(job, split_size=2000).to("out.parquet", partition_by="k")
+    assert small.result.size > 4 * 8000
+    same(mr.read("out.parquet"), job.df.sort_values("k", kind="stable", ignore_index=True))
 
 
 def test_pairs_are_partitioned_as_text():
