@@ -308,3 +308,11 @@ def test_options_for_reading_apply_to_a_pipeline_or_are_refused(shell):
     assert shell.value("%%mapreduce $lines --split-size 13 -o out" + WORD_COUNT).steps[0].maps.tasks == 3
     assert "no input here is a path" in str(shell.error("%%mapreduce $lines --format csv" + WORD_COUNT))
     assert "has steps" in str(shell.error("%%mapreduce $counted --split-size 13" + WORD_COUNT))
+
+
+def test_a_trace_or_a_wrong_chart_column_costs_no_result(shell):
+    top = shell.value("%%mapreduce words --into top --chart bar --color key" + WORD_COUNT)
+    assert "left as it is" in shell.text("%%mapreduce words --into top --trace" + WORD_COUNT)
+    assert shell.names["top"] is top
+    assert "wrod" in str(shell.error("%%mapreduce words --chart hist --x wrod" + WORD_COUNT))
+    assert "plum" in shell.out
