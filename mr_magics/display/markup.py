@@ -145,7 +145,7 @@ def link(label: object, action: str, argument: object) -> Html:
 
 def without_controls(markup: Html) -> Html:
     """Links become text. All text is escaped, so every tag that is found is one of ours."""
-    return Html(_CONTROL.sub("", _LINK.sub(r"\1", markup)))
+    return Html(_CONTROL.sub("", _LINK.sub(r"<span>\1</span>", markup)))
 
 
 def pager(page: int, size: int, total: int) -> Html:

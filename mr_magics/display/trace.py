@@ -147,7 +147,7 @@ def _drawn(stages: list[_Stage]) -> m.Html:
     """Side by side. Four do not fit, so then the map's two are above the reducer's."""
     columns = [
         m.div(
-            f"flex:{2 if stage.name in ('Map', 'Combine') else 1};min-width:0",
+            f"flex:{3 if stage.name in ('Map', 'Combine') else 2};min-width:0",
             m.titled([place > 0 and m.muted("→ "), stage.name], stage.summary),
             [_item(item) for item in stage.items],
         )

@@ -152,7 +152,7 @@ def _frame_layout(data: ChartData) -> Options:
 def _pie_layout(data: ChartData) -> Options:
     """A slice that is too thin for legible text has none; the legend names them all."""
     height = max(_HEIGHT, 150 + 20 * len(data.labels))
-    return {"width": 640, "height": height, "uniformtext": {"minsize": 11, "mode": "hide"}}
+    return {"width": 570, "height": height, "uniformtext": {"minsize": 11, "mode": "hide"}}
 
 
 def _axes_layout(data: ChartData, shown: list[str], places: list[Any], is_level: bool) -> Options:
@@ -189,7 +189,7 @@ def _axes_layout(data: ChartData, shown: list[str], places: list[Any], is_level:
             0,
         )
     below = round(longest * _LETTER * abs(math.sin(math.radians(angle))))
-    labels |= {"dtick": every, "tickangle": angle}
+    labels |= {"dtick": every} | ({"autotickangles": [0, angle, -90]} if angle else {"tickangle": 0})
     return layout | {"xaxis": labels, "yaxis": numbers, "height": max(_HEIGHT + below, least_height)}
 
 

@@ -71,7 +71,7 @@ def _top(job: Snapshot, control: m.Html | None, state: str = "") -> m.Html:
 def _phase(phase: Phase, job: Snapshot) -> m.Html:
     colour = m.GREEN if phase.ended else m.STATE_COLOURS[job.state]
     return m.row(
-        m.div("width:56px;flex:none", phase.name),
+        m.div("width:76px;flex:none", phase.name),
         m.div("flex:1;min-width:60px", m.bar(phase.share, colour)),
         m.div("width:55%;max-width:340px", m.muted(facts.progress(phase, job))),
     )

@@ -96,7 +96,7 @@ def main_counters(job: Snapshot) -> str:
     read = job.counters.get(counters.MAP_INPUT_RECORDS, 0) if has_mappers else first
     return dotted(
         f"{counted(read, 'record')} read",
-        has_mappers and f"{counted(job.counters.get(counters.MAP_OUTPUT_RECORDS, 0), 'record')} mapped",
+        has_mappers and f"{job.counters.get(counters.MAP_OUTPUT_RECORDS, 0):,} emitted",
         *unmatched,
         *(shortened(counter, 60) for counter in own[:3]),
         own[3:] and f"{len(own) - 3:,} more",
