@@ -152,12 +152,13 @@ def _open_control_channel() -> str | None:
 
 
 def _parent_of_status(request: Message) -> Message | None:
-    """Our control messages get no status. Those that our widgets cause get one that nobody tracks."""
+    """Our control messages get no status. Those that loading a widget causes get one that nobody tracks."""
     header = request.get("header", {})
     kind = header.get("msg_type", "")
     if kind == _CONTROL_MESSAGE:
         return None
-    if kind.endswith("_subshell_request") or request.get("content", {}).get("comm_id") in _comms:
+    is_upkeep = kind.endswith("_subshell_request") or (kind == "comm_close" and header.get("subshell_id"))
+    if is_upkeep or request.get("content", {}).get("comm_id") in _comms:
         return {"header": {**header, "msg_type": "comm_info_request"}}
     return request or {"header": {}}
 

@@ -151,6 +151,19 @@ class Notebook:
         """Runs JavaScript, in which `kernel` is the notebook's connection."""
         return self.page.evaluate(f"async () => {{ const kernel = {_KERNEL}; return await ({script}) }}")
 
+    def record_states(self):
+        self.kernel("""window.states ??= (
+            kernel.statusChanged.connect((_, state) => states.push(state)),
+            kernel.iopubMessage.connect((_, {header}) => {
+                if (header.msg_type === "execute_input") window.states = [kernel.status];
+            }),
+            []
+        )""")
+
+    def states(self):
+        """What the page has believed of the kernel since the last cell began."""
+        return self.page.evaluate("states")
+
     def state_on_server(self):
         url = f"{self._address}api/kernels/{self.kernel('kernel.id')}?token={self._token}"
         return self.page.request.get(url).json()["execution_state"]

@@ -73,10 +73,10 @@ def busy(notebook):
     """Another cell runs. Neither the page nor the server may hear otherwise."""
     (file := notebook.folder / "busy").touch()
     try:
+        notebook.record_states()
         expect(notebook.start(BUSY)).to_contain_text("blocked")
-        notebook.kernel("window.heard = [], kernel.statusChanged.connect((_, now) => heard.push(now))")
         yield
-        assert "idle" not in notebook.page.evaluate("heard") and notebook.state_on_server() == "busy"
+        assert notebook.states() == ["busy"] and notebook.state_on_server() == "busy"
     finally:
         file.unlink()
         notebook.wait()
@@ -116,7 +116,7 @@ def after_the_second_chunk(notebook, script):
 
 
 def test_a_card_moves_and_keeps_its_open_sections_to_the_end(notebook, hold):
-    notebook.kernel("window.heard = [], kernel.statusChanged.connect((_, now) => heard.push(now))")
+    notebook.record_states()
     output = notebook.start(
         '%%mapreduce words --schema "word, n" --order-by "n DESC" --take 3 --chart bar' + HELD
     )
@@ -127,8 +127,7 @@ def test_a_card_moves_and_keeps_its_open_sections_to_the_end(notebook, hold):
     output.get_by_text("Counters", exact=True).click()
     counter = output.locator("tr", has_text="Map input records")
     expect(counter).not_to_have_text(counter.text_content())
-    heard = notebook.page.evaluate("heard")
-    assert "idle" not in heard[heard.index("busy") :]  # though our first widget was made meanwhile
+    assert notebook.states() == ["busy"]  # though our first widget was made meanwhile
     hold.unlink()
     expect(output.locator(".xtick")).to_have_text(["fig", "007", "<a href='x'>$a$</a>"])
     expect(output).to_contain_text("● succeeded")
@@ -303,7 +302,9 @@ def test_cancel_on_a_users_cluster(notebook, hold):
 @in_lab_only
 def test_in_another_front_end_a_button_says_what_holds_it_up(notebook, hold):
     """As in one that has widgets, but gives a script no way to the kernel."""
+    notebook.run("from mr_magics.display import live\nlive._WIDGET_SECONDS = 600")
     notebook.kernel("""(() => {
+        AbortSignal.timeout = () => new AbortController().signal; // anywidget gives a slow page 2 s
         const real = Object.getPrototypeOf(kernel);
         window.held = [];
         kernel.sendControlMessage = null;
@@ -356,9 +357,11 @@ def test_quick_jobs_and_a_saved_notebook_that_reopens_without_a_kernel(notebook)
     notebook.run('%%mapreduce words --name kept --schema "word, n" --chart bar' + WORD_COUNT)
     views = notebook.run("%mr jobs\n%mr cluster\n%hdfs browse\n%hdfs put\n%hdfs ls words")
     workers = views.locator("tr", has_text="● live")
+    expect(workers).to_have_count(2)
     before = [row.partition("●")[0] + "●" for row in workers.all_text_contents()]
     button(views, "Restart").click()
     expect(workers.filter(has_not_text=re.compile("|".join(before)))).to_have_count(2)
+    expect(views.get_by_text("● lost")).to_have_count(0)
     cells = notebook.save().cells[-2:]
     cells[0].outputs[1].data.pop("image/png", None)  # Plotly may have stored a picture, to show first
     nbformat.write(nbformat.v4.new_notebook(cells=cells), notebook.folder / "saved.ipynb")
