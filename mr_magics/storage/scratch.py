@@ -10,6 +10,7 @@ import os
 import re
 import shutil
 import threading
+import time
 import uuid
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -112,15 +113,21 @@ def _lease(folder: Location) -> _Held:
             with contextlib.suppress(OSError):  # the store is out of reach
                 (held.folder / _LEASE).write(b".")
 
+    _sweep(folder)  # first, as what the dead have left may fill a quota
     (folder / _LEASE).write(b".")  # which also tries our rights, before any work
     threading.Thread(target=renew, name="mr-magics-lease", daemon=True).start()
+    return held
+
+
+def _sweep(own: Location) -> None:
     with contextlib.suppress(OSError):  # we may not list the neighbours
-        now = _last_heard(folder)  # by the store's clock
-        for other in store_of(folder).children(folder.parent):
+        neighbours = store_of(own).children(own.parent)
+        # By the store's clock where it has folders. An object store refuses a client whose clock is wrong.
+        now = next((at.modified for at in neighbours if at.location == own), None) or time.time()
+        for other in neighbours:
             with contextlib.suppress(OSError):  # it is another user's
                 if _is_abandoned(other, now):
-                    store_of(folder).remove(other)
-    return held
+                    store_of(own).remove(other)
 
 
 def _is_abandoned(folder: Entry, now: float) -> bool:

@@ -19,6 +19,7 @@ SUPERUSER = "hdfs"
 
 _JAVA = [
     *("-Xmx256m", "-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC", "-Djava.net.preferIPv4Stack=true"),
+    "-Djdk.net.hosts.file=hosts",
     *(f"--add-opens=java.base/{name}=ALL-UNNAMED" for name in ("java.lang", "java.nio", "sun.nio.ch")),
     *(f"--add-exports=java.base/{name}=ALL-UNNAMED" for name in ("sun.net.dns", "sun.net.util")),
 ]
@@ -75,6 +76,7 @@ class Hdfs:
         xml = "".join(f"<property><name>{k}</name><value>{v}</value></property>" for k, v in settings.items())
         files = {f"{name}-site.xml": f"<configuration>{xml}</configuration>" for name in ("core", "hdfs")}
         files |= {f"webapps/{name}/WEB-INF/web.xml": "<web-app/>" for name in ("hdfs", "datanode", "static")}
+        files["hosts"] = f"127.0.0.1 localhost {socket.gethostname()}\n"  # so that Java asks no name server
         for name, text in {**files, "log4j.properties": _LOGGING}.items():
             (self._folder / name).parent.mkdir(parents=True, exist_ok=True)
             (self._folder / name).write_text(text)

@@ -64,7 +64,7 @@ def new_place(kind, tmp_path=None, account="first"):
         url, options = f"webhdfs://{server}/{name}", {server: {"token": servers.HDFS_TOKEN}}
     settings.configure(storage_options={**settings.current().storage_options, **options})
     # Our DataNode decodes a path twice, and Google's emulator cuts one at a semicolon.
-    made = Place(url, {"webhdfs": "%+", "gcs": ";"}.get(kind, ""))
+    made = Place(url, {"webhdfs": "%", "gcs": ";"}.get(kind, ""))
     store_of(made.at()).make_root(made.at())
     store_of(made.at()).make_folder(made.at())
     return made

@@ -6,6 +6,7 @@ import pytest
 from mr_magics.core import settings
 from mr_magics.core.errors import UsageError
 from mr_magics.core.settings import Settings
+from mr_magics.languages.java.paths import CellInput, one_path
 from mr_magics.storage.backends.azure import AzureStore
 from mr_magics.storage.backends.s3 import S3Store
 from mr_magics.storage.listing import list_inputs
@@ -78,6 +79,13 @@ def test_what_cannot_be_read_is_not_skipped():
         list_inputs("d", Settings())
     with pytest.raises(UsageError, match="pipe is a pipe"):
         list_inputs("pipe", Settings())
+
+
+def test_a_java_job_is_not_given_what_windows_leaves_in_a_folder(tmp_path):
+    Place(str(tmp_path)).write({"d/a.txt": b"a", "d/Thumbs.db": b"\0"})
+    given = one_path([CellInput.of("d", Settings())], locate("links", Settings()))
+    assert [file.location.name for file in list_inputs(given, Settings())] == ["a.txt"]
+    assert not list(Path(given.removeprefix("file://")).rglob("Thumbs.db"))
 
 
 def test_too_many_alternatives_are_refused():

@@ -1,6 +1,6 @@
 """An imitation of Hadoop 3's WebHDFS, after its REST specification, for what our real server lacks.
 
-That is delegation tokens, erasure coding (so no APPEND), GETSTATUS, GETTRASHROOT, and `%` and `+` in a name.
+That is delegation tokens, erasure coding (so no APPEND), GETSTATUS, GETTRASHROOT, and `%` in a name.
 """
 
 import itertools

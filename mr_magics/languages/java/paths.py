@@ -14,6 +14,7 @@ from mr_magics.storage import urls
 from mr_magics.storage.listing import ARCHIVE_NAME, list_inputs
 from mr_magics.storage.location import Location
 from mr_magics.storage.paths import locate, locate_outside
+from mr_magics.storage.tree import is_litter
 
 _STORE = re.compile(r"(s?webhdfs|hdfs|s3[an]?|abfss?|wasbs?|asvs?|az|azure|gs)://", re.IGNORECASE)
 _SPECIAL = re.compile(r"[\[\]{}*?\\,]")
@@ -71,8 +72,10 @@ class CellInput:
 
 
 def one_path(inputs: Sequence[CellInput], links: Location) -> str:
-    """Hadoop's globs silently miss names that hold a bracket or a comma, so it gets a folder of links."""
-    if len(inputs) == 1 and not _SPECIAL.search(inputs[0].place.path):
+    """Hadoop misses names that hold a bracket or a comma, and reads `Thumbs.db`; then it gets links."""
+    first = inputs[0].place.path
+    has_litter = any(is_litter(name) for _, _, names in os.walk(first) for name in names)
+    if len(inputs) == 1 and not _SPECIAL.search(first) and not has_litter:
         return as_argument(inputs[0].place)
     os.mkdir(links.path)
     for number, file in enumerate(file for one in inputs for file in one.files):

@@ -54,7 +54,7 @@ class MarkerCommit:
         # On a disk, `LocalCommit` clears the usual name.
         self._home = staging_beside(folder, "adding" if folder.is_local else "staging")
         self._token = ""
-        self._holds_old_parts = False
+        self._is_new = self._holds_old_parts = False
 
     @property
     def _work(self) -> Location:
@@ -80,11 +80,13 @@ class MarkerCommit:
 
     def begin(self) -> Location:
         """Stages beside the folder if we may write there, and else inside it."""
-        self._token = new_token()
+        self._token, self._is_new = new_token(), not self._store.stat(self._folder)
         try:
             try:
                 self._stage()
             except OSError:
+                if self._is_new and self._store.has_folders:  # making it takes the same right
+                    raise
                 self._remove_staging()
                 self._home = self._folder / INNER_STAGING
                 self._stage()
@@ -100,7 +102,7 @@ class MarkerCommit:
                 store.make_folder(folder)
         else:
             store.remove(Entry(tried, "file"))  # first, or a refusal would leave the probe behind
-        if store.has_folders and not store.stat(self._folder):
+        if store.has_folders and self._is_new:
             tried.write(b"?")
             return
         probe = self._folder / f".probe-{self._token}"
@@ -109,6 +111,8 @@ class MarkerCommit:
             store.transfer(probe, tried)
         finally:
             store.remove(Entry(probe, "file"))
+        if self._is_new:  # Azure's hierarchical namespace keeps the folder of a file that has gone
+            store.remove_if_empty(self._folder)
 
     def publish(
         self,
@@ -126,10 +130,8 @@ class MarkerCommit:
                 if self._append and not was_whole:
                     raise self._incomplete()
                 old = verify(self._folder)
-                new = {
-                    name: staged[at]
-                    for name, at in (old.numbered_on(parts) if self._append else parts).items()
-                }
+                named = old.numbered_on(parts) if self._append else parts
+                new = {name: staged[at] for name, at in named.items()}
                 before = old.stored_schema() if self._append else None
                 if schema and (content := schema(before)) != before:
                     (self._work / SCHEMA).write(content)
@@ -164,6 +166,8 @@ class MarkerCommit:
                 if is_waste or entry.name == self._token:
                     self._store.remove(entry)
             self._store.remove_if_empty(self._home)
+            if self._is_new and self._home.parent == self._folder:
+                self._store.remove_if_empty(self._folder)
 
     # The marker
 
@@ -228,6 +232,10 @@ class MarkerCommit:
             self._marker.write(text.encode(), "xb" if is_new else "wb")
         except FileExistsError:
             raise lost_race(self._folder) from None
+        except OSError:
+            if not is_new:  # a write that falls short removes its file, but the folder is still incomplete
+                self._marker.write(b"")
+            raise
 
     def _roll_back(self) -> None:
         marker = self._read_marker()

@@ -38,7 +38,13 @@ def modes(top):
 
 
 def test_a_folder_over_its_quota_fails_the_write_and_loses_nothing(home):
-    home.write({**under("full/out", OLD), **under("roomy/out", OLD), **under("tight/out", OLD)})
+    home.write(
+        {
+            **under("full/out", OLD),
+            **under("roomy/out", OLD),
+            **under("tight/out", {**OLD, "_INCOMPLETE": b""}),
+        }
+    )
     before = home.files()
     servers.hdfs().set_space_quota(100, home.at("full").path, home.at("roomy/out").path)
     Path("f").write_text("fig\n")
@@ -51,7 +57,10 @@ def test_a_folder_over_its_quota_fails_the_write_and_loses_nothing(home):
     for folder in ("full/out", "full/new", "roomy/out"):
         with pytest.raises(mr.JobFailed, match=rf"{folder} cannot be written: .*quota"):
             count_words("f").to(home / folder, overwrite=True)
-    output = checked(home.at("tight/out"), overwrite=True)
+    assert home.names("full") == ["out"]
+    output = checked(
+        home.at("tight/out"), overwrite=True
+    )  # which a killed job has left, and must stay marked
     staging = output.begin()
     servers.hdfs().set_space_quota(100, home.at("tight").path)  # as when others fill it during the job
     with pytest.raises(OSError, match="quota"):

@@ -78,6 +78,7 @@ def test_a_format_goes_by_the_path_and_a_signature_is_sent_but_not_shown(manner)
         assert [str(key) for key in job.df.iloc[:, 0]] == ["1", "2", "3"]
         signed = [request.query for request in server.seen if request.path.startswith("/t")]
         assert signed and all(query == {"v": "a/../*", "X-Amz-Signature": "topsecret"} for query in signed)
+        assert mr.read(f"{server.url}/t1.csv").astype(str).values.tolist() == [["1"]]
         (file, _) = list_inputs(urls[0], settings.current())
         assert file.path == "/t1.csv"
         assert "topsecret" not in f"{job.snapshot} {file.name} {file.url}"

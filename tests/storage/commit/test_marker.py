@@ -66,7 +66,11 @@ class Killed(BaseException):
     pass
 
 
-@pytest.mark.parametrize("ending", ["fault", "kill"])
+@pytest.mark.parametrize(
+    ("place", "ending"),
+    [("local", "fault"), ("local", "kill"), ("s3", "kill"), ("webhdfs", "fault")],
+    indirect=["place"],
+)
 def test_an_append_that_ends_half_way_is_undone(place, ending, monkeypatch):
     def move_or_end(self, source, target):
         transfer(self, source, target)
