@@ -251,7 +251,7 @@ class _PhaseRun:
     def _retry(self, task: int, report: Report) -> None:
         phase, heard = self._phase, self._phase.last_heard(report.launch_id)
         phase.reject(report, "killed" if report.blameless else "failed", report.error)
-        if report.damaged_file and phase.name == "reduce":
+        if report.damaged_file:  # no retry of this task can mend it
             raise DamagedFile(report.damaged_file)
         used, built = phase.charge(task, report), self._dispatcher.steps.get(phase.step)
         if used >= ((built and built.attempts.get(phase.name)) or self._dispatcher.attempts):

@@ -4,7 +4,7 @@
     map/reduce:  splits ─► MapToRuns ─► sorted runs ─► key ranges ─► Reduce ─► parts
 
 The dispatcher retries a task that meets a fault. What spoils other tasks too is dealt with here: a change of
-state, a fold that not every map can make, and a damaged run.
+state, a fold that not every map can make, and a damaged run. An earlier stage's lost part is for `run.py`.
 """
 
 from __future__ import annotations
@@ -32,7 +32,7 @@ from mr_magics.engine.worker.attempt import Work
 from mr_magics.engine.worker.file_tasks import Scan
 from mr_magics.engine.worker.map_task import MapInput, MapToPart, MapToRuns
 from mr_magics.engine.worker.reduce_task import Reduce
-from mr_magics.shuffle.blocks import DamagedFile, write_manifest
+from mr_magics.shuffle.blocks import BlockFile, DamagedFile, write_manifest
 from mr_magics.shuffle.runs import (
     ABANDONED,
     UNFOLDED,
@@ -117,13 +117,13 @@ class StageRun:
         folder, attempts = ScratchFolder(self._job.settings, "shuffle"), self._job.settings.attempts
         try:
             for attempt in range(attempts):
+                runs = self._map_to_runs(maps, shuffle, folder.location)
                 try:
-                    runs = self._map_to_runs(maps, shuffle, folder.location)
                     return self._reduce(runs, shuffle, folder.location / f"manifest-{attempt}", spec)
                 except DamagedFile as damage:
-                    reason = f"{damage}, in each of {attempts} attempts; check the disk or store for scratch"
+                    failure = keeps_vanishing(damage, attempts, self._stage.step)
                     self._retract_damaged(damage)
-            raise TaskFailed(Failure(reason, step=self._stage.step))
+            raise failure
         finally:
             folder.remove()
 
@@ -158,11 +158,13 @@ class StageRun:
         for task in list(self._reduces.accepted):
             self._reduces.retract(task, f"discarded, as {damage}")
         files = [runs.file for runs in self._maps.outputs()]
-        # Damage seldom comes alone, and finding it one file a round would use up the attempts.
-        intact = self._scan(StepSpec(self._stage.step), [file.is_intact for file in files])
-        for task, file in enumerate(files):
-            if not intact[task]:
+        for task, (file, is_intact) in enumerate(zip(files, self.check(files), strict=True)):
+            if not is_intact:
                 self._maps.retract(task, str(DamagedFile(file.location.name)))
+
+    def check(self, files: Sequence[BlockFile]) -> list[bool]:
+        """Which are intact. Damage seldom comes alone, and one file a round would use up the attempts."""
+        return self._scan(StepSpec(self._stage.step), [file.is_intact for file in files])
 
     def _run_maps(self, work: MapToPart | MapToRuns, steering: Steering | None = None) -> list[Any]:
         """`work` is that of all the maps together."""
@@ -220,7 +222,14 @@ class StageRun:
             limits, stopping = self._dispatcher.spec.limits, self._dispatcher.stopping
             task = TaskContext(step=stage.step, limits=limits, temp_folder=temp_folder, cancelled=stopping)
             parts = [best_of(parts, spec, task)]
-        return stage.result_of(parts, folder, self._job.classes)
+        result = stage.result_of(parts, folder, self._job.classes)
+        self._progress.note(*result.notes)
+        return result
+
+
+def keeps_vanishing(damage: DamagedFile, attempts: int, step: int) -> TaskFailed:
+    reason = f"{damage}, in each of {attempts} attempts; check the disk or store for scratch"
+    return TaskFailed(Failure(reason, step=step))
 
 
 def _joined(maps: Sequence[MapInput]) -> list[MapInput]:

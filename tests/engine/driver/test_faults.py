@@ -3,6 +3,7 @@
 import errno
 import gc
 import os
+import random
 import stat
 from pathlib import Path
 
@@ -134,6 +135,70 @@ def test_a_damaged_run_is_made_again_and_every_record_counts_once(damage, scratc
     assert sorted(pairs_of(job)) == [(n, 1) for n in range(10)]
     assert job.counters["Launched map tasks"] > 5
     assert job.counters["Map input records"] == job.counters["Reduce output records"] == 10
+
+
+@pytest.mark.parametrize("damage", [Path.unlink, lambda path: path.write_bytes(b"x")])
+@pytest.mark.parametrize("lost_step", [1, 2])
+def test_a_finished_steps_lost_part_is_made_again_with_the_same_state(damage, lost_step, scratch):
+    seen = []
+
+    def numbered(key, values):
+        seen.append(key)
+        yield os.urandom(8), (int(*values), len(seen), random.random())
+
+    def spread(key, value):
+        yield value[0], value[1:]
+
+    def strike(step):
+        if step == lost_step and first_time("struck"):
+            for path in scratch.glob(f"*/step-{step}-*/part-*"):
+                damage(path)
+
+    def gather(key, values):
+        seen.append(key)
+        yield key, (*values, len(seen))
+
+    def last(key, value):
+        yield key, value
+
+    def first_of(step, mapper):
+        return lambda key, value: strike(step) or mapper(key, value)
+
+    random.seed(5)
+    pipeline = (
+        mr.from_("in.txt")
+        .map_reduce(reducer=numbered, reducers=3)
+        .map_reduce(mapper=first_of(1, spread), reducer=gather, reducers=3)
+        .map_reduce(mapper=first_of(2, last), reducers=2)
+    )
+    job = pipeline.run()
+    random.seed(5)
+    assert pairs_of(job) == [(n, ((n + 1, random.random()), n + 11)) for n in range(10)]
+    assert job.counters["Map input records"] == 30
+    attempts = job.snapshot.steps[lost_step - 1].phases[-1].attempts
+    assert any("run again, as the temporary file part-" in (attempt.error or "") for attempt in attempts)
+
+
+def test_a_part_that_is_lost_before_the_output_is_written_is_made_again(scratch):
+    def mapper(key, line):
+        if line == "9" and first_time("struck"):
+            eventually(lambda: len(list(scratch.glob("*/step-1-*/part-*"))) == 10)
+            for path in scratch.glob("*/step-1-*/part-*"):
+                path.unlink()
+        yield int(line), 1
+
+    job = mr.from_("in.txt", split_size=2).map_reduce(mapper=mapper).to("out")
+    assert Path("out/part-00000").read_text() == "".join(f"{n}\t1\n" for n in range(10))
+    assert (job.counters["Map input records"], job.counters["Launched map tasks"]) == (10, 20)
+
+
+def test_an_earlier_jobs_lost_result_is_an_error(tmp_path):
+    mr.configure(scratch=(scratch := tmp_path / "another"))
+    earlier = mr.from_("in.txt").map_reduce(reducers=1).run()
+    for path in scratch.glob("*/step-*/part-*"):
+        path.unlink()
+    with pytest.raises(mr.JobFailed, match="earlier job's result; run that job again"):
+        mr.from_(earlier).map_reduce(reducers=1).run()
 
 
 def test_runs_that_keep_vanishing_are_an_error(scratch):
