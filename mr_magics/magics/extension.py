@@ -50,9 +50,10 @@ An INPUT is a file, folder, glob or URL, or $name for a path, list, DataFrame, J
 $name and ${{name}} come from the notebook, else the environment; single quotes protect a $.
 
 The cell may define, or assign as in `reducer = reducer`:
-  mapper(key, value)      yields pairs; for text, the key is the byte offset and the value the line
+  mapper(key, value)      yields pairs, or dicts as rows; for text, it gets a byte offset and a line
   reducer(key, values)    yields pairs; without one, the job is map only
   combiner(key, values)   shrinks each map's output, and keeps the key
+  batch_mapper(keys, values), worker_init()   for a model: lists of records, one load for each worker
   mapper_init, mapper_final, reducer_init, reducer_final
   steps = [mr.Step(...), ...], or an MRJob class
 A third parameter, context, has .count(group, name, n), .write(key, value), .input_file and .conf.

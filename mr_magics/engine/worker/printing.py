@@ -57,7 +57,8 @@ class _Spill:
         log.write(self._read(last, stop))
 
     def _read(self, start: int, stop: int) -> str:
-        assert sys.platform != "win32"
+        if sys.platform == "win32":
+            raise NotImplementedError("only POSIX captures a file descriptor")
         return self._decode(os.pread(self.file.fileno(), stop - start, start)).lstrip("\0")
 
     def _keep_small(self) -> None:
