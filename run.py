@@ -21,6 +21,13 @@ ROOT = Path(__file__).resolve().parent
 VENV = ROOT / ".venv"
 PROGRAMS = VENV / ("Scripts" if os.name == "nt" else "bin")
 EXTRAS = {"demo": "", "lab": "[lab]", "test": "[test]", "lint": "[lint,test]", "bench": "[bench]"}
+CHECKS = (
+    "ruff check",
+    "ruff format --check",
+    "mypy",
+    "mypy --platform win32 --cache-dir .mypy_cache/win32",
+    "lint-imports",
+)
 
 
 def install(extras: str) -> None:
@@ -60,7 +67,7 @@ def main(command: str = "", *arguments: str) -> None:
     elif command == "bench":
         run("python", "-m", f"benchmarks.{arguments[0]}", *arguments[1:], folder=ROOT)
     else:
-        for check in ("ruff check", "ruff format --check", "mypy", "lint-imports"):
+        for check in CHECKS:
             run(*check.split(), folder=ROOT)
 
 
