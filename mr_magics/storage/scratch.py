@@ -80,7 +80,8 @@ def kernel_folder(root: Location) -> Location:
 def _claim(folder: Location) -> _Held:
     store = store_of(folder)
     if store.has_folders:
-        store.make_folder(replace(folder.parent.parent, is_private=False))
+        above = folder.parent.parent  # the cache folder may also hold the history
+        store.make_folder(replace(above, is_private=above == Location(cache_folder().absolute().as_posix())))
         store.make_folder(folder.parent)
     store.prepare_folder(folder)
     if folder.is_local:

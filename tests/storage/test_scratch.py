@@ -37,3 +37,9 @@ def test_new_credentials_reach_the_kernels_folder():
     settings.configure(storage_options={"s3": {**first.options, "key": "renewed"}})
     second = scratch.kernel_folder(place.at())
     assert (second, second.options["key"]) == (first, "renewed")
+
+
+def test_a_new_home_is_private_whoever_makes_it_first(tmp_path, monkeypatch):
+    monkeypatch.setenv("MR_MAGICS_HOME", str(tmp_path / "home"))
+    scratch.kernel_folder(scratch.root_of(settings.current()))
+    assert (tmp_path / "home").stat().st_mode & 0o777 == 0o700
