@@ -70,7 +70,7 @@ def _rows_under_known_header(file_range: FileRange, source: Source) -> RowLines 
     limits = source.task.limits
     if (
         source.is_packed
-        or file_range.size > source.task.limits.chunk
+        or file_range.size > min(limits.chunk, limits.record)
         or not (known := known_layout(file_range, source))
     ):
         return None
