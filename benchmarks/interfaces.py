@@ -250,6 +250,7 @@ def main(words: list[str]) -> None:
             same(large.name, *(timing.answer for timing in pair if timing.answer is not None))
         (a, b), (c, d) = ([timing.seconds for timing in pair] for pair in timings)
         table.append([large.name, large.against, a, b, c, d, c / d])
+        print(f"{large.name}: {c:.2f} s beside {d:.2f} s", file=sys.stderr)
         ratios[large.name] = c / d, large.target
     print_table(["Seconds", "Yardstick", "Small", "Its yardstick", "Large", "Its yardstick", "Ratio"], table)
     for name, (ratio, target) in ratios.items():
