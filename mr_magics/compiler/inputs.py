@@ -19,7 +19,7 @@ from mr_magics.compiler.native.lowering.types import LONGEST_TUPLE
 from mr_magics.compiler.native.memory import Buffer, Runtime, address_of
 from mr_magics.compiler.native.runtime import columns as column_loops
 from mr_magics.compiler.native.runtime import loops, parsers
-from mr_magics.compiler.scanner import NO_QUOTE
+from mr_magics.compiler.native.runtime.lines import NO_QUOTE
 from mr_magics.core import columns
 from mr_magics.core.batch import Batch, Groups
 from mr_magics.core.errors import Failure

@@ -91,6 +91,12 @@ class Instance:
         pairs.at, self._machine.pair_count = before, emitted
         return data, counts, outcome == loops.BAILED
 
+    def sift(self, loop: loops.Loop) -> bool:
+        """Whether a function with no state has got through all the lines."""
+        loop.function, loop.enough = self._function, _NEVER_ENOUGH
+        self._machine.slots = ctypes.addressof(self._slots)
+        return self._runtime.call(loops.sift_lines, ctypes.addressof(loop)) == loops.ENDED
+
     def _run(self, records: Records, count: int, table: int, enough: int) -> tuple[int, Counts]:
         loop, machine, runtime = records.loop, self._machine, self._runtime
         loop.function, loop.last_row, loop.table, loop.enough = (

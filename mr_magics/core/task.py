@@ -6,6 +6,7 @@ import ctypes
 import io
 import os
 import pickle
+import re
 import sys
 import tempfile
 import threading
@@ -14,11 +15,16 @@ import weakref
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
-from typing import IO, NamedTuple, Protocol
+from typing import IO, TYPE_CHECKING, NamedTuple, Protocol
 
 from mr_magics.core import counters
 from mr_magics.core.errors import Failure, TaskCancelled, TaskFailed
 from mr_magics.core.limits import Limits
+
+if TYPE_CHECKING:
+    import numpy as np
+
+    Offsets = np.typing.NDArray[np.int64]
 
 LOG_LIMIT, LOG_END = 20_000, 5000  # the characters that are kept of a log's start, and of its end
 _BAD_BYTES_IN_MEMORY = 1 << 20
@@ -130,6 +136,14 @@ class Scanner(Protocol):
 
     def are_json(self, data: bytes) -> bool:
         """Whether each line is a JSON value. The bytes are UTF-8."""
+
+    def places(self, data: bytes, mark: bytes) -> Offsets:
+        """Where `data.split(mark)` would cut."""
+
+    def matches(
+        self, data: bytes, census: Census, pattern: re.Pattern[str]
+    ) -> tuple[Offsets, Offsets] | None:
+        """The bounds of these lines of UTF-8, and the rows at whose beginning the pattern matches."""
 
 
 @dataclass

@@ -442,11 +442,7 @@ def _glimpse(
             return replace(found, layout=str(layout))
         if options.record_start:
             first = next(text.ChunkReader(piece, source).chunks(PEEK), None)
-            if (
-                first
-                and first.lines.count
-                and not len(multiline.starting_rows(options.record_start, first.lines))
-            ):
+            if first and first.lines.count and not len(first.lines.matching(options.record_start)):
                 lines = f"none of its first {first.lines.count:,} lines"
                 return replace(
                     found, layout=f"record_start matches at the beginning of {lines}; .* skips ahead"

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import codecs
+import re
 from collections.abc import Iterator
 from functools import cached_property
 
@@ -74,6 +75,19 @@ class Lines:
         if self.ending is None:
             ends |= (codes == _CR) & ~np.append(ends[1:], False)
         return np.concatenate(([0], np.flatnonzero(ends) + 1, [len(codes)]))[: self.count + 1]
+
+    @property
+    def feeds(self) -> int:
+        return self._census.feeds
+
+    def matching(self, pattern: re.Pattern[str]) -> Offsets:
+        """The rows at whose beginning it matches."""
+        scanner = self._scanner if len(self.data) >= SMALL and self.is_utf8 else None
+        if found := scanner and scanner.matches(self.data, self._census, pattern):
+            self.bounds, rows = found
+            return rows
+        texts = (self if self.decodes() else Lines(self.data, self.codec, "replace")).strings()
+        return np.flatnonzero(np.fromiter(map(bool, map(pattern.match, texts)), bool, len(texts)))
 
     @cached_property
     def text(self) -> str:

@@ -8,9 +8,8 @@ from __future__ import annotations
 import codecs
 import re
 from collections.abc import Callable, Iterator
-from contextlib import suppress
 from dataclasses import replace
-from functools import cache, lru_cache, partial
+from functools import cache, partial
 from itertools import chain
 from typing import Any
 
@@ -18,8 +17,9 @@ import numpy as np
 import polars as pl
 
 from mr_magics.core.batch import Batch
-from mr_magics.formats.read.lines import SMALL, Lines, Offsets
-from mr_magics.formats.read.options import FileRange
+from mr_magics.core.task import Scanner, TaskContext
+from mr_magics.formats.read.lines import Lines, Offsets
+from mr_magics.formats.read.options import FileRange, ReadOptions
 from mr_magics.formats.read.source import Source
 from mr_magics.formats.read.text import PEEK, Chunk, ChunkReader, RawLineBatch, can_split
 from mr_magics.formats.records import RecordBatch
@@ -27,13 +27,6 @@ from mr_magics.formats.records import RecordBatch
 LineOf = Callable[[int], int]
 
 _LINE_END = re.compile(rb"\r\n|\n|\r(?=[^\n])")
-_TOKEN = re.compile(
-    r"""(?P<character>\[\^?(?:\\.|[^\]\\\[])+\]|\\[dDwWsSt]|\\[^0-9A-Za-z]|[^\\\[(){*+?|^$])
-    |(?P<group>\((?:\?:|\?P<\w+>|(?!\?)))
-    |(?P<same>[)|^$]|(?:[*+?]|\{[0-9]+(?:,[0-9]*)?\})(?!\+))
-    |(?P<edge>\\b)|(?P<other>.)""",
-    re.VERBOSE | re.DOTALL,
-)
 
 
 class SpanBatch(Batch):
@@ -124,12 +117,12 @@ def _line_after(spans: SpanBatch, first: int, row: int) -> int:
 
 def read_by_start(file_range: FileRange, source: Source) -> Iterator[Batch]:
     """The lines before a file's first match are a record too."""
-    reader, pattern = ChunkReader(file_range, source, for_columns=True), file_range.options.record_start
+    reader, pattern = ChunkReader(file_range, source), file_range.options.record_start
     unfinished, is_first = _Unfinished(reader), reader.has_first_line()
     for chunk in reader.chunks():
-        starts, count = starting_rows(pattern, chunk.lines), chunk.lines.count
+        starts, count = chunk.lines.matching(pattern), chunk.lines.count
         if is_first and count:
-            starts, is_first = np.union1d(starts, [0]), False
+            starts, is_first = np.concatenate(([0], starts[starts > 0])), False
         unfinished.extend(chunk, starts)
         if len(starts):
             yield from unfinished.finish()
@@ -139,7 +132,7 @@ def read_by_start(file_range: FileRange, source: Source) -> Iterator[Batch]:
         options = replace(file_range.options, skip_lines=0)
         rest = replace(file_range, options=options, start=file_range.end, end=source.file.size)
         for chunk in ChunkReader(rest, source).chunks(PEEK):
-            unfinished.extend(chunk, starts := starting_rows(pattern, chunk.lines))
+            unfinished.extend(chunk, starts := chunk.lines.matching(pattern))
             if len(starts):
                 break
     yield from unfinished.finish()
@@ -184,40 +177,6 @@ def _joined_lines(chunk: Chunk, edges: Offsets) -> Iterator[Batch]:
     yield from _decoded(spans, lines, chunk.reader)
 
 
-def starting_rows(pattern: re.Pattern[str], lines: Lines) -> Offsets:
-    """The lines at whose beginning it matches."""
-    is_quick = len(lines.data) >= SMALL and (lines.is_utf8 or (lines.errors == "strict" and lines.decodes()))
-    if is_quick and (spelled := _for_polars(pattern, lines.is_utf8 and lines.data.isascii())):
-        with suppress(pl.exceptions.PolarsError):  # it has a limit on a pattern's size
-            return lines.column().str.contains(spelled).arg_true().to_numpy().astype(np.int64)
-    texts = (lines if lines.decodes() else Lines(lines.data, lines.codec, "replace")).strings()
-    return np.flatnonzero(np.fromiter(map(bool, map(pattern.match, texts)), bool, len(texts)))
-
-
-@lru_cache(maxsize=16)
-def _for_polars(pattern: re.Pattern[str], is_ascii: bool) -> str | None:
-    """The two dialects differ in what single characters match, so Python is asked about each."""
-    if pattern.flags & re.VERBOSE:
-        return None
-    parts = []
-    for token in _TOKEN.finditer(re.sub(r"^\(\?[aimsu]+\)", "", pattern.pattern)):
-        if token["other"] or (token["edge"] and not is_ascii):
-            return None
-        if token["character"]:
-            parts.append(_characters(token[0], pattern.flags, is_ascii))
-        else:
-            parts.append("(?:" if token["group"] else token[0])
-    return f"^(?:{''.join(parts)})"
-
-
-@lru_cache(maxsize=256)
-def _characters(atom: str, flags: int, is_ascii: bool) -> str:
-    codes = np.arange(128) if is_ascii else np.r_[:0xD800, 0xE000:0x110000]
-    runs = re.findall(f"{atom}+", codes.astype("<u4").tobytes().decode("utf-32-le"), flags)
-    ranges = "".join(f"\\x{{{ord(run[0]):x}}}-\\x{{{ord(run[-1]):x}}}" for run in runs)
-    return f"[{ranges}]" if runs else r"[^\s\S]"
-
-
 # record_delimiter
 
 
@@ -230,7 +189,7 @@ def has_plain_bytes(codec: str) -> bool:
 def read_by_delimiter(file_range: FileRange, source: Source) -> Iterator[Batch]:
     """As in Hadoop, an empty record counts, unless it is after the last delimiter."""
     reader, limits = ChunkReader(file_range, source, is_readable=has_plain_bytes), source.task.limits
-    line_end = "\n" if file_range.options.raw else _line_end_meant(reader)
+    line_end = _line_end_meant(reader)
     try:
         mark = str(file_range.options.record_delimiter).replace("\n", line_end).encode(reader.form[0])
     except UnicodeEncodeError:
@@ -250,7 +209,7 @@ def read_by_delimiter(file_range: FileRange, source: Source) -> Iterator[Batch]:
         )
     lines_before = cache(partial(_lines_before, source, start))
     is_first = not start and not file_range.options.skip_lines
-    for data, sizes in _whole_records(blocks, mark, limits.record):
+    for data, sizes in _whole_records(blocks, mark, source.task):
         if data is None:
             raise source.too_large(
                 "The record, which ends only at record_delimiter,", lines_before() + before + 1
@@ -266,31 +225,38 @@ def read_by_delimiter(file_range: FileRange, source: Source) -> Iterator[Batch]:
             offsets = offset + np.cumsum(stored) - stored
         offsets[0] *= not is_first  # as for lines, the first key is 0 even after a byte-order mark
         line_of = partial(_line_at, data, starts, lines_before, before)
-        offset, before, is_first = offset + reader.stored_size(data), before + data.count(b"\n"), False
+        lines = Lines(data, *reader.form, scanner=source.task.scanner)
+        offset, before, is_first = offset + reader.stored_size(data), before + lines.feeds, False
+        if line_end != "\n" or lines.has_returns:
+            _refuse_other_ends(data, mark, reader, line_of)
         if line_end != "\n":
-            _refuse_other_ends(data.split(mark), reader, line_of)
             records = [record.replace(line_end.encode(), b"\n") for record in data.split(mark)[: len(sizes)]]
             data, sizes = b"".join(records), np.fromiter(map(len, records), np.int64)
-            starts = np.cumsum(sizes) - sizes
+            starts, lines = np.cumsum(sizes) - sizes, Lines(data, *reader.form, scanner=source.task.scanner)
         spans = SpanBatch(data, starts, starts + sizes, offsets, line_of)
-        yield from _decoded(spans, Lines(data, *reader.form, scanner=source.task.scanner), reader)
+        yield from _decoded(spans, lines, reader)
+
+
+def _spans_lines(options: ReadOptions) -> bool:
+    """A delimiter such as an empty line means the same in a file that was saved with other line ends."""
+    delimiter = str(options.record_delimiter)
+    return not options.raw and "\n" in delimiter and "\r" not in delimiter and delimiter != "\n"
 
 
 def _line_end_meant(reader: ChunkReader) -> str:
-    """A delimiter such as an empty line means the same in a file that was saved with other line ends."""
-    delimiter = str(reader.piece.options.record_delimiter)
-    if "\n" not in delimiter or "\r" in delimiter or delimiter == "\n":
-        return "\n"
     head = reader.source.head.decode(reader.codec, "replace")
     ends = set(re.findall(r"\r\n|\n|\r(?=[^\n])", head))
-    return ends.pop() if len(ends) == 1 else "\n"
+    return ends.pop() if len(ends) == 1 and _spans_lines(reader.piece.options) else "\n"
 
 
-def _refuse_other_ends(records: list[bytes], reader: ChunkReader, line_of: LineOf) -> None:
-    as_given = str(reader.piece.options.record_delimiter).encode(reader.form[0])
-    for row in (row for row, record in enumerate(records) if as_given in record):
+def _refuse_other_ends(data: bytes, mark: bytes, reader: ChunkReader, line_of: LineOf) -> None:
+    if not _spans_lines(options := reader.piece.options):
+        return
+    as_given = str(options.record_delimiter).encode(reader.form[0])
+    other = as_given.replace(b"\n", b"\r\n") if mark == as_given else as_given
+    for row in (row for row, record in enumerate(data.split(mark)) if other in record):
         reason = (
-            "The file begins with CRLF or CR line ends, and here has the delimiter with LF. Make them alike."
+            "The file mixes LF with other line ends, and this record holds the delimiter. Make them alike."
         )
         raise reader.source.fail(reason, line_of(row))
 
@@ -333,7 +299,7 @@ def _after_preamble(blocks: Iterator[bytes], reader: ChunkReader) -> tuple[Itera
 
 
 def _whole_records(
-    blocks: Iterator[bytes], mark: bytes, limit: int
+    blocks: Iterator[bytes], mark: bytes, task: TaskContext
 ) -> Iterator[tuple[bytes | None, Offsets]]:
     """Blocks of records, with the size of each; `None`, and no more, for one that outgrows the limit."""
     held = bytearray()
@@ -341,14 +307,23 @@ def _whole_records(
         searched = max(0, len(held) - len(mark))
         held += block
         if held.find(mark, searched) >= 0:
-            *records, rest = (data := bytes(held)).split(mark)
-            yield data[: len(data) - len(rest)], np.fromiter(map(len, records), np.int64)
-            held = bytearray(rest)
-        if len(held) > limit + len(mark):
+            end = held.rfind(mark) + len(mark)  # or else, where marks overlap, a little before
+            sizes = _sizes(data := bytes(memoryview(held)[:end]), mark, task.scanner)
+            end = int(sizes.sum()) + len(sizes) * len(mark)
+            yield data[:end], sizes
+            held = held[end:]
+        if len(held) > task.limits.record + len(mark):
             yield None, np.zeros(0, np.int64)
             return
     if held:
         yield bytes(held), np.array([len(held)])
+
+
+def _sizes(data: bytes, mark: bytes, scanner: Scanner | None) -> Offsets:
+    """Of the records that the mark ends."""
+    if scanner:
+        return np.diff(scanner.places(data, mark), prepend=-len(mark)) - len(mark)
+    return np.fromiter(map(len, data.split(mark)[:-1]), np.int64)
 
 
 def _lines_before(source: Source, position: int) -> int:

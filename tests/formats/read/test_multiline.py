@@ -4,11 +4,11 @@ import re
 
 import pytest
 
+from mr_magics.compiler.scanner import NativeScanner
 from mr_magics.core.limits import Limits
 from mr_magics.core.task import TaskContext
 from mr_magics.formats.read.files import plan_files
 from mr_magics.formats.read.lines import SMALL, Lines
-from mr_magics.formats.read.multiline import starting_rows
 from mr_magics.formats.read.options import ReadOptions
 from tests.formats.reading import failure, read, saved, small_batches, values
 
@@ -60,7 +60,9 @@ def test_delimited_records_are_the_same_at_every_split_size(mark, seed):
     data = ("x\n" + "".join(rng.choices([mark, mark[:1], mark[-1:], "x", "b"], k=30))).encode()
     file = saved(data)
     for size in (1, 2, 3, 7, 1000):
-        found = read(file, record_delimiter=mark, split_size=size, task=small_batches(rng.choice([1, 5, 99])))
+        task = small_batches(rng.choice([1, 5, 99]))
+        task.scanner = NativeScanner(task) if seed else None
+        found = read(file, record_delimiter=mark, split_size=size, task=task)
         assert found == by_delimiter(data, mark.encode())
 
 
@@ -70,8 +72,9 @@ def test_a_large_file_is_cut_for_all_workers(options):
     file = saved(data)
     assert len(plan_files([file], ReadOptions(**options)).splits(50_000, None)) == 6
     expected = by_start(data, "2") if "record_start" in options else by_delimiter(data, b"\n\n")
-    found = read(file, split_size=50_000, **options)
-    assert found == expected
+    task = TaskContext(scanner=NativeScanner(TaskContext()))
+    assert read(file, split_size=50_000, **options) == expected
+    assert read(file, split_size=50_000, task=task, **options) == expected
 
 
 @pytest.mark.parametrize(
@@ -95,9 +98,12 @@ def test_a_file_as_people_save_it_gives_the_same_records(content, encoding):
     assert found == LOG.removeprefix("preamble\n").split("\n\n")
 
 
-def test_line_ends_that_change_are_refused_where_a_delimiter_would_be_missed():
-    found = failure(saved("a\r\n\r\n" * 2000 + "b\n\nc"), record_delimiter="\n\n")
-    assert (found.line, "Make them alike" in found.reason) == (4001, True)
+@pytest.mark.parametrize(
+    ("first", "count", "later"), [("\r\n", 2000, "\n"), ("\n", 2000, "\r\n"), ("\n", 1, "\r\n")]
+)
+def test_line_ends_that_change_are_refused_where_a_delimiter_would_be_missed(first, count, later):
+    found = failure(saved(f"a{first}{first}" * count + f"b{later}{later}c"), record_delimiter="\n\n")
+    assert (found.line, "Make them alike" in found.reason) == (2 * count + 1, True)
 
 
 def test_a_delimiter_is_not_found_inside_a_character():
@@ -132,8 +138,11 @@ def test_a_pattern_means_what_it_does_to_python(pattern, signs):
         "٢٠٢٤-01",
     ]
     lines = lines[:-1] if signs.isascii() else lines
-    found = starting_rows(re.compile(pattern), Lines("\n".join(lines).encode()))
+    data = ("\n" if signs.isascii() else "\r\n").join(lines).encode()
+    scanned = Lines(data, scanner=NativeScanner(TaskContext()))
+    found = scanned.matching(re.compile(pattern))
     assert found.tolist() == [row for row, line in enumerate(lines) if re.match(pattern, line)]
+    assert scanned.bounds.tolist() == Lines(data).bounds.tolist()
 
 
 @pytest.mark.parametrize("options", [{"record_start": "1"}, {"record_delimiter": ";\n"}])

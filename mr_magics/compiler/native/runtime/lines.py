@@ -11,6 +11,7 @@ from mr_magics.compiler.native.lowering.intrinsics import (
     load8,
     pick,
     size,
+    store,
     succeeds,
     text_at,
     trailing_zeros,
@@ -25,7 +26,9 @@ from mr_magics.compiler.native.runtime.machine import (
     peek,
 )
 from mr_magics.compiler.native.runtime.parsers import next_of, parse_fields
+from mr_magics.compiler.native.runtime.text import find
 
+NO_QUOTE = 255
 _LF, _CR = 10, 13
 
 
@@ -92,7 +95,6 @@ def line_end(at: int, end: int, has_returns: int) -> tuple[int, int]:
 
 @entry
 def are_rows(at: int, end: int, delimiter: int, quote: int, width: int) -> int:
-    """`quote` is 255 for none."""
     while at < end:
         start, gaps, quotes, filled = at, 0, 0, 0
         while True:
@@ -136,3 +138,14 @@ def are_json(at: int, end: int) -> int:
         if not succeeds(parse_fields, text_at(start, stop - start, 1), 0):
             return 0
     return 1
+
+
+@entry
+def find_all(at: int, end: int, mark: int, mark_end: int, places: int) -> int:
+    """Stores the offset of each, as `bytes.split` finds them. Returns how many there are."""
+    text, sought, count = text_at(at, end - at, 0), text_at(mark, mark_end - mark, 0), 0
+    offset = find(text, sought, 0)
+    while offset >= 0:
+        store(places + 8 * count, offset)
+        count, offset = count + 1, find(text, sought, offset + size(sought))
+    return count

@@ -100,19 +100,38 @@ def _commit(loop: Loop) -> bool:
     return True
 
 
+def _run_line(loop: Loop) -> bool:
+    """The function gets a line's key, address, and size as in a text."""
+    start = loop.at
+    end, following = line_end(start, loop.end, loop.has_returns)
+    is_wide = not loop.is_plain and not is_ascii(text_at(start, end - start, 0))
+    key = pick(loop.is_numbered, loop.row, start) + loop.offset
+    if not _run(loop, key, start, 2 * (end - start) + is_wide):
+        return False
+    loop.at = following
+    return True
+
+
 @entry
 def map_lines(loop: Loop) -> int:
-    """The function gets a line's key, address, and size as in a text."""
     while loop.at < loop.end and loop.row < loop.last_row:
-        start = loop.at
-        end, following = line_end(start, loop.end, loop.has_returns)
-        is_wide = not loop.is_plain and not is_ascii(text_at(start, end - start, 0))
-        key = pick(loop.is_numbered, loop.row, start) + loop.offset
-        if not _run(loop, key, start, 2 * (end - start) + is_wide):
+        if not _run_line(loop):
             return BAILED
-        loop.at = following
         if not _commit(loop):
             return PAUSED
+    return ENDED
+
+
+@entry
+def sift_lines(loop: Loop) -> int:
+    """Fills `table` with twice each line's key, plus 1 if the function emits a pair, which is dropped."""
+    pairs = machine().pairs
+    while loop.at < loop.end:
+        key, pairs.at = loop.at + loop.offset, pairs.start
+        if not _run_line(loop):
+            return BAILED
+        store(loop.table + 8 * loop.row, 2 * key + (pairs.at != pairs.start))
+        _commit(loop)
     return ENDED
 
 
