@@ -4,7 +4,7 @@ python run.py demo [FOLDER]    count words, and chart the top 15
 python run.py lab              open the quickstart notebook in JupyterLab
 python run.py test [OPTIONS]   run the tests
 python run.py lint             check style, types and import layers
-python run.py bench NAME       one benchmark: everyday, speed, memory, pipelines, scale, languages, overheads
+python run.py bench NAME       one of the benchmarks in docs/performance.md, such as everyday
 """
 
 from __future__ import annotations

@@ -1,6 +1,6 @@
 """Jobs as people write them, beside PySpark and a plain loop: `python -m benchmarks.everyday [JOB...]`.
 
-Twelve are in ../shared/bench, and are left out if that is absent. Ten are in `further_jobs`.
+Twelve are in `MR_BENCH_DATA`, and are left out if that is absent. Ten are in `further_jobs`.
 """
 
 from __future__ import annotations

@@ -51,7 +51,7 @@ def moto() -> Iterator[str]:
         try:
             while not _listens(port):
                 if server.poll() is not None:
-                    raise SystemExit("moto did not start; install the extra `test`, or give a URL")
+                    raise SystemExit("moto did not start; install the extra `bench`, or give a URL")
                 time.sleep(0.1)
             keys = {"key": "bench-key", "secret": "bench-secret", "endpoint_url": f"http://127.0.0.1:{port}"}
             mr.configure(storage_options={"s3": {**keys, "config_kwargs": {"retries": {"max_attempts": 0}}}})

@@ -1,4 +1,4 @@
-"""The five workloads: those in ../shared/bench if that is there, else our stand-ins."""
+"""The five workloads: those in `MR_BENCH_DATA` if that is there, else our stand-ins."""
 
 from __future__ import annotations
 
@@ -8,17 +8,17 @@ from collections import Counter
 from pathlib import Path
 from types import ModuleType
 
-from benchmarks.measure import SHARED
+from benchmarks.measure import DATA
 
 NAMES = ("seed", "words", "weather", "weblog", "sessions")
 
-IS_SHARED = (SHARED / "bench").is_dir()
+IS_SHARED = DATA.is_dir()
 
 
 def import_shared(name: str) -> ModuleType:
     """It leaves nothing in that folder."""
     sys.dont_write_bytecode = True
-    sys.path.append(str(SHARED / "bench"))
+    sys.path.append(str(DATA))
     try:
         return importlib.import_module(name)
     finally:
