@@ -93,6 +93,8 @@ class StreamingMapper(_InShuffle, Mapper):
         for batch in batches:
             if isinstance(batch, RawLineBatch) and positions and not with_keys:
                 data = batch.terminated()
+            elif type(batch) is LineBatch and positions and not with_keys and batch.chunk.lines.is_utf8:
+                data = batch.chunk.lines.terminated()
             elif with_keys:
                 data = raw_lines(self._pairs(batch, task, with_keys), self.separator)
             else:
