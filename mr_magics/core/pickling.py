@@ -5,6 +5,7 @@ Such a class has no importable name. It travels once, with the job's code, and v
 
 from __future__ import annotations
 
+import io
 import threading
 import types
 import uuid
@@ -53,6 +54,18 @@ class ClassNotingPickler(cloudpickle.Pickler):  # type: ignore[misc]
         if isinstance(value, type) and reduced is not NotImplemented and not _is_built_in(value):
             self.classes.add(value)
         return reduced
+
+
+class _TaskPickler(cloudpickle.Pickler):  # type: ignore[misc]
+    def __init__(self, file: Any) -> None:
+        self.dispatch_table = dict(cloudpickle.Pickler.dispatch_table)  # a ChainMap is slow for each object
+        super().__init__(file, protocol=5)
+
+
+def pickled_task(task: object) -> bytes:
+    """It may name thousands of files."""
+    _TaskPickler(buffer := io.BytesIO()).dump(task)
+    return buffer.getvalue()
 
 
 class _ValuePickler(cloudpickle.Pickler):  # type: ignore[misc]

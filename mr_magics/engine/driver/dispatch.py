@@ -22,9 +22,8 @@ from dataclasses import dataclass, field, replace
 from itertools import islice
 from typing import TYPE_CHECKING, Any
 
-import cloudpickle
-
 from mr_magics.core.errors import Failure, TaskFailed
+from mr_magics.core.pickling import pickled_task
 from mr_magics.core.task import over_allowance
 from mr_magics.engine.driver.monitor import Monitor, Stopping
 from mr_magics.engine.driver.progress import JobProgress, PhaseProgress
@@ -185,7 +184,7 @@ class _PhaseRun:
 
     def _launch(self, task: int) -> None:
         try:
-            payload = cloudpickle.dumps(self._assignment(task))
+            payload = pickled_task(self._assignment(task))
         except BaseException:
             self._cluster.slots.give_back()
             raise
