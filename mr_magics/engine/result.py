@@ -220,6 +220,12 @@ class Result:
     def splits(self, split_size: int, run_all: RunAll, folder: Location | None = None) -> Sequence[Split]:
         return self.rows.cut_by_size(split_size)
 
+    def local_parts(self) -> list[Part] | None:
+        """If its rows are just those of whole files on a local disk."""
+        spans = self.rows.spans
+        are_whole = all(span[1:] == (0, span.file.rows) and span.file.location.is_local for span in spans)
+        return [Part(span.file, self.kinds) for span in spans] if are_whole and not self.rows.names else None
+
     def output_parts(self, are_partitioned: bool = False) -> Sequence[Rows]:
         """Enough for a few workers to share the writing, unless each becomes many files."""
         shared = _OUTPUT_PART_BYTES if are_partitioned else max(_LEAST_PART_BYTES, ceil(self.size / _WRITERS))

@@ -5,9 +5,11 @@ A map's sorted runs and a result's parts are both kept this way.
 
 from __future__ import annotations
 
+import os
 import pickle
+import shutil
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import groupby
 from typing import Any, NamedTuple
 
@@ -96,6 +98,16 @@ class BlockFile:
             if first := [block.extent for block in run if block.extent.end - run[0].extent.start <= share]:
                 held.update(zip(first, self._read(first), strict=True))
         return _FetchingAhead(self.location, self.footer, self.rows, self.size, b"", index, held, share)
+
+    def linked_as(self, location: Location) -> BlockFile:
+        """Both are on a local disk."""
+        try:
+            os.link(self.location.path, location.path)
+        except FileNotFoundError:
+            raise DamagedFile(self.location.name) from None
+        except OSError:  # another disk, or one that has no links
+            shutil.copyfile(self.location.path, location.path)
+        return replace(self, location=location)
 
     def is_intact(self, task: TaskContext) -> bool:
         try:

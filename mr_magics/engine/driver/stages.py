@@ -29,7 +29,7 @@ from mr_magics.engine.result import Part, PartSpec, Result, best_of
 from mr_magics.engine.scratch import ScratchFolder, private_folder
 from mr_magics.engine.shipping.task_code import StateChanged
 from mr_magics.engine.worker.attempt import Work
-from mr_magics.engine.worker.file_tasks import Scan
+from mr_magics.engine.worker.file_tasks import Keep, Scan
 from mr_magics.engine.worker.map_task import MapInput, MapToPart, MapToRuns
 from mr_magics.engine.worker.reduce_task import Reduce
 from mr_magics.shuffle.blocks import BlockFile, DamagedFile, write_manifest
@@ -59,6 +59,11 @@ class StageRun:
         stage, folder = self._stage, ScratchFolder(self._job.settings, f"step-{self._stage.step}")
         spec = stage.part_spec(folder.location)
         try:
+            if kept := self._parts_to_keep(spec):
+                tasks = [
+                    Task(Keep(part, spec.folder, stage.map_steps[0].step), part.file.size) for part in kept
+                ]
+                return self._collect(self._dispatcher.run(self._maps, tasks), spec, folder)
             maps = [task for stage_input in stage.inputs for task in self._plan_maps(stage_input, results)]
             parts = (
                 self._map_reduce(maps, stage.shuffle, spec) if stage.shuffle else self._map_only(maps, spec)
@@ -69,6 +74,17 @@ class StageRun:
             raise
 
     # Plan: cut each input into splits, and pack the splits into map tasks.
+
+    def _parts_to_keep(self, spec: PartSpec) -> list[Part] | None:
+        """An earlier job's, if the stage would only copy them, as `mr.from_(job).to(...)` does."""
+        stage, source = self._stage, self._stage.inputs[0].source
+        first, *others = stage.map_steps
+        is_copy = not (
+            others or first.draws or stage.shuffle or stage.limit or self._plan.programs_of(first).mapper
+        )
+        if is_copy and spec.folder.is_local and isinstance(source, Input) and isinstance(source.plan, Result):
+            return source.plan.local_parts() if source.plan.schema == spec.schema else None
+        return None
 
     def _plan_maps(self, stage_input: StageInput, results: Mapping[Stage, Result]) -> list[MapInput]:
         source, steps = stage_input.source, stage_input.steps

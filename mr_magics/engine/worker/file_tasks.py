@@ -1,10 +1,10 @@
-"""The tasks that call none of the user's functions: they scan input files, or write the output folder."""
+"""The tasks that call none of the user's functions: they scan input, keep a part, or write output."""
 
 from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import polars as pl
@@ -14,7 +14,7 @@ from mr_magics.core import columns, counters
 from mr_magics.core.errors import Failure
 from mr_magics.core.task import TaskContext
 from mr_magics.engine.plan.stages import StepSpec
-from mr_magics.engine.result import Rows
+from mr_magics.engine.result import Part, Rows
 from mr_magics.engine.worker.attempt import WorkerAttempt
 from mr_magics.formats.schema.fields import Schema
 from mr_magics.formats.schema.stored import StoredType
@@ -39,6 +39,21 @@ class Scan:
         if self.may_compile:
             host.lend_scanner(task)
         return self.call(task)
+
+
+@dataclass(frozen=True)
+class Keep:
+    """A part of an earlier job's result, as a part of this one. Each job can remove its own."""
+
+    part: Part
+    folder: Location
+    step: StepSpec
+
+    def run(self, attempt: WorkerAttempt) -> Part:
+        file = self.part.file.linked_as(self.folder / f"part-{attempt.id}")
+        counts = dict.fromkeys((counters.MAP_INPUT_RECORDS, counters.MAP_OUTPUT_RECORDS), file.rows)
+        attempt.task(self.step).counters.update({**counts, counters.MAP_OUTPUT_BYTES: file.size})
+        return replace(self.part, file=file)
 
 
 @dataclass(frozen=True)

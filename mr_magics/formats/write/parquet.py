@@ -25,7 +25,7 @@ from mr_magics.formats.schema.fields import PAIR, Schema
 from mr_magics.formats.schema.table import ColumnKinds, named, refusal, to_table
 from mr_magics.formats.schema.values import SCALARS, are_builtin, is_missing, simpler
 
-_GROUP_BYTES = 16 << 20
+_GROUP_BYTES, _SAMPLE = 16 << 20, 1 << 14
 _MOST_OPTIONAL_FIELDS = 200  # dicts that have more keys among them become a map, as in DuckDB
 _OPTIONAL = {b"optional": b""}  # marks a struct's field that some dicts lack, until the types are settled
 _NO_ENTRIES = pa.map_(pa.string(), pa.null())
@@ -64,9 +64,29 @@ def write_parquet(
     """Without the `types` of the whole result, this part settles its own."""
     types = types or final_types([settle_types(frames, schema)], schema, kinds)
     layout = _layout(types, schema, kinds)
-    with pq.ParquetWriter(stream, layout, compression=compression, write_page_checksum=True) as writer:
-        for group in _row_groups(frames, schema, layout):
-            writer.write_table(pa.Table.from_batches(group))
+    tables = map(pa.Table.from_batches, _row_groups(frames, schema, layout))
+    table = next(tables, None)
+    options = {"compression": compression, "write_page_checksum": True, "use_dictionary": _repetitive(table)}
+    with pq.ParquetWriter(stream, layout, **options) as writer:
+        while table is not None:
+            writer.write_table(table)
+            table = next(tables, None)
+
+
+def _repetitive(table: Any) -> list[str] | bool:
+    """The columns that are worth a dictionary. Trying one for the others would take half of the time."""
+    if (
+        table is None
+        or table.num_rows < _SAMPLE
+        or any(pa.types.is_nested(kind) for kind in table.schema.types)
+    ):
+        return True
+    sample = table.slice(0, _SAMPLE)
+    return [
+        name
+        for name, column in zip(sample.column_names, sample.columns, strict=True)
+        if column.type not in _PLAIN.values() or len(column.unique()) < _SAMPLE // 2
+    ]
 
 
 def plain_types(schema: Schema | None, kinds: ColumnKinds) -> ColumnTypes:

@@ -1,6 +1,7 @@
 """Partitions and appends, and the folders as pandas, DuckDB and Spark see them."""
 
 import datetime as dt
+import gc
 import json
 import os
 import subprocess
@@ -239,3 +240,17 @@ def test_partitions_and_appends_on_a_store():
     for half in (SALES[:5], SALES[5:]):
         rows(half).to(folder, partition_by="town", append=True)
     assert by_n(mr.read(folder).to_dict("records")) == EXPECTED
+
+
+def test_an_earlier_result_is_written_as_it_is_and_outlives_either_job():
+    pairs = [(n, f"v{n % 7}") for n in range(40_000)]
+    first = (
+        mr.from_records(pairs, split_size=9000).map_reduce(None, "n, v", mapper=lambda _, pair: [pair]).run()
+    )
+    second = mr.from_(first).to("out.parquet")
+    assert second.counters["Map input records"] == second.counters["Map output records"] == len(pairs)
+    third = mr.from_(second).run()
+    del first, second
+    gc.collect()
+    for frame in (third.df, mr.read("out.parquet")):
+        assert list(zip(frame["n"], frame["v"], strict=True)) == pairs
