@@ -53,6 +53,8 @@ class Program(ABC):
 class Mapper(Program):
     per_split: bool = False
     """Whether it is loaded afresh and run once for each split. If not, `run` may be called many times."""
+    starts_slowly: bool = False
+    """Whether each split costs it as much as starting a process."""
     positional_keys: bool = False
     """Whether its input is keyed by offset or row number. The planner sets it."""
 

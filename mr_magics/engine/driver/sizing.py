@@ -23,9 +23,10 @@ _REDUCER_BYTES = 64 << 20
 _LEAST_FOLDED_BYTES = 4 << 20
 
 
-def default_split_size(total: int, is_cheap: bool = False) -> int:
-    least = _FINEST_SPLIT if is_cheap else _LEAST_SPLIT
-    return max(_between(least, total / _FEWEST_SPLITS, _USUAL_SPLIT), ceil(total / MOST_MAPS))
+def default_split_size(total: int, is_cheap: bool = False, is_dear: bool = False) -> int:
+    """By what starting a split costs."""
+    least, count = _FINEST_SPLIT if is_cheap else _LEAST_SPLIT, _FEWEST_SPLITS // (4 if is_dear else 1)
+    return max(_between(least, total / count, _USUAL_SPLIT), ceil(total / MOST_MAPS))
 
 
 def pack(

@@ -111,7 +111,7 @@ class StageRun:
             return WHOLE_FILES  # the hooks' state lasts for a split, and the user has not allowed for less
         mapper = self._plan.programs_of(first).mapper
         is_cheap = bool(mapper and not mapper.per_split and source.plan.positional_keys)
-        return sizing.default_split_size(source.plan.size, is_cheap)
+        return sizing.default_split_size(source.plan.size, is_cheap, bool(mapper and mapper.starts_slowly))
 
     def _scan(self, step: StepSpec, calls: Sequence[Callable[[TaskContext], Any]]) -> list[Any]:
         phase = self._progress.add_phase("scan", self._stage.step, before=self._maps)

@@ -68,7 +68,7 @@ class StreamingMapper(_InShuffle, Mapper):
     keyed_lines: LineFormat | None = None  # for KeyValueTextInputFormat
 
     def __post_init__(self) -> None:
-        self.per_split = self.command is not None
+        self.per_split = self.starts_slowly = self.command is not None
 
     def run(self, batches: Iterable[Batch], sink: Sink, task: TaskContext) -> None:
         def emit(pairs: pl.DataFrame) -> None:
