@@ -40,7 +40,7 @@ def spark_context() -> Any:
     os.environ.update(PYSPARK_PYTHON=sys.executable, SPARK_LOCAL_IP="127.0.0.1")
     from pyspark import SparkConf, SparkContext, cloudpickle
 
-    cloudpickle.register_pickle_by_value(workloads.module)
+    cloudpickle.register_pickle_by_value(workloads)
     options = {"driver.memory": "4g", "ui.enabled": "false", "ui.showConsoleProgress": "false"}
     conf = SparkConf().setAll([(f"spark.{name}", value) for name, value in options.items()])
     return SparkContext(master=f"local[{CORES}]", conf=conf)
@@ -64,7 +64,7 @@ def bag() -> Run:
     import dask.bag
     from distributed import Client
 
-    cloudpickle.register_pickle_by_value(workloads.module)
+    cloudpickle.register_pickle_by_value(workloads)
     client = Client(n_workers=CORES, threads_per_worker=1, host="127.0.0.1", dashboard_address="127.0.0.1:0")
 
     def run(folder: Path, mapper: Function, reducer: Function, fold: Function | None) -> Any:
@@ -118,7 +118,7 @@ _QUERIES = {
         WHERE line[88:92]::INTEGER <> 9999 AND contains('01459', line[93]) GROUP BY ALL""",
     "weblog_mapper": f"""
         SELECT (r.path, r.status), sum(r.size::BIGINT) FROM (
-            SELECT regexp_extract(line, '^{workloads.module.REQUEST.pattern}',
+            SELECT regexp_extract(line, '^{workloads.REQUEST.pattern}',
                                   ['host', 'time', 'method', 'path', 'status', 'size']) AS r FROM lines)
         WHERE r.size NOT IN ('', '-') GROUP BY ALL""",
     "sessions_mapper": """

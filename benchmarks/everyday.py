@@ -1,7 +1,4 @@
-"""Jobs as people write them, beside PySpark and a plain loop: `python -m benchmarks.everyday [JOB...]`.
-
-Twelve are in `MR_BENCH_DATA`, and are left out if that is absent. Ten are in `further_jobs`.
-"""
+"""Jobs as people write them, beside PySpark and a plain loop: `python -m benchmarks.everyday [JOB...]`."""
 
 from __future__ import annotations
 
@@ -18,7 +15,7 @@ from pathlib import Path
 from statistics import geometric_mean
 from typing import Any
 
-from benchmarks import further_jobs, workloads
+from benchmarks import everyday_jobs, further_jobs, workloads
 from benchmarks.engines import spark_context
 from benchmarks.measure import CORES, Targets, best_of, in_new_process, made_once, print_table, same
 
@@ -26,18 +23,7 @@ _PARTS = 8
 _ENGINES = ("ours", "spark", "loop")
 
 
-def _shared_jobs() -> dict[str, Any]:
-    if not workloads.IS_SHARED:
-        return {}
-    shared = workloads.import_shared("everyday")
-    return {
-        name: (make, shared.LINES[make.__name__], mapper, reducer, shared.PAIRWISE.get(name))
-        for name, (make, mapper, reducer) in shared.JOBS.items()
-    }
-
-
-SHARED_JOBS = _shared_jobs()
-JOBS = SHARED_JOBS | further_jobs.JOBS
+JOBS = everyday_jobs.JOBS | further_jobs.JOBS
 
 
 def input_for(name: str) -> Path:
@@ -118,12 +104,12 @@ def main(names: list[str]) -> None:
         same(name, digests[0], digests[2])
         ratios[name] = min(seconds[1:]) / seconds[0]
         rows.append([name, *seconds, ratios[name]])
-        if name in SHARED_JOBS:
+        if name in everyday_jobs.JOBS:
             targets.at_least(f"{name}, times the faster peer", ratios[name], 4)
         else:
             targets.at_least(f"{name}, share compiled", compiled, 0.95)
     print_table(["Seconds", *_ENGINES, "Times the faster"], rows)
-    for title, jobs, target in (("twelve", SHARED_JOBS, 10), ("ten further", further_jobs.JOBS, 8)):
+    for title, jobs, target in (("twelve", everyday_jobs.JOBS, 10), ("ten further", further_jobs.JOBS, 8)):
         if found := [ratios[name] for name in jobs if name in ratios]:
             targets.at_least(f"the {title} jobs, geometric mean", geometric_mean(found), target)
     targets.finish()

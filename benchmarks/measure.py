@@ -20,7 +20,7 @@ import psutil
 T = TypeVar("T")
 CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 ROOT = Path(__file__).resolve().parents[1]
-DATA = Path(os.environ.get("MR_BENCH_DATA") or ROOT.parent / "shared" / "bench")  # outside workloads
+DATA = Path(os.environ.get("MR_BENCH_DATA") or ROOT.parent / "shared" / "data")
 INPUTS = Path(os.environ.get("MR_BENCH_INPUTS") or Path(tempfile.gettempdir(), "mr-magics-benchmarks"))
 _SHORT_SECONDS, _LONG_SECONDS, _MOST_RUNS = 3, 30, 5
 

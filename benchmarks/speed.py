@@ -14,6 +14,7 @@ SPEED_UPS = {"compiled": (6, 12), "interpreted": (1.5, 2)}  # on each workload, 
 
 def main(names: list[str]) -> None:
     targets = Targets()
+    print("Real books and weather records.\n" if workloads.IS_REAL else "Generated text throughout.\n")
     results = {engine: in_new_process("benchmarks.engines", engine, *names) for engine in ENGINES}
     for name in names:
         same(name, *(result[name][1] for engine, result in results.items() if engine != "floor"))
