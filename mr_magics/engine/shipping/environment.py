@@ -108,7 +108,10 @@ class KernelEnvironment:
         return own_modules(sys.modules.keys() - self._others)
 
     def forget_modules(self) -> dict[str, ModuleType]:
-        return {name: sys.modules.pop(name) for name in self.modules()}
+        modules = {name: sys.modules.pop(name) for name in self.modules()}
+        for module in modules.values():
+            _remove_hasty_bytecode(module)
+        return modules
 
     def keep_changes(self) -> None:
         """The settings as they are now serve the job's later tasks."""
@@ -124,6 +127,15 @@ class KernelEnvironment:
         finally:
             for name, value in before.items():  # in the same order: the time zone follows the variables
                 SETTINGS[name].ensure(value)
+
+
+def _remove_hasty_bytecode(module: ModuleType) -> None:
+    """Python goes by a source's size and whole second, so it would miss another edit within that second."""
+    spec = getattr(module, "__spec__", None)
+    if spec and spec.cached and spec.origin and spec.cached != spec.origin:
+        with contextlib.suppress(OSError):
+            if os.path.getmtime(spec.cached) < os.path.getmtime(spec.origin) + 2:
+                os.remove(spec.cached)
 
 
 def reseed(generator: str, seed: bytes) -> None:

@@ -4,6 +4,7 @@ import multiprocessing
 import os
 import sys
 import threading
+import time
 import types
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
@@ -63,12 +64,18 @@ def test_a_modules_functions_share_its_globals(beside_the_notebook):
 
 def test_a_module_imported_inside_a_function_follows_edits(beside_the_notebook):
     def mapper(key, n):
+        import sys
+
+        before, sys.dont_write_bytecode = sys.dont_write_bytecode, False
         import helper
 
+        sys.dont_write_bytecode = before
         yield key, helper.VALUE
 
+    second = time.time() + 60  # both edits are within it
     for value in (1, 2):
         Path("helper.py").write_text(f"VALUE = {value}\n")
+        os.utime("helper.py", (second, second))
         assert values(mapper, range(4)) == [value] * 4
 
 
