@@ -4,6 +4,7 @@ import atexit
 import os
 import shutil
 import signal
+import sys
 import tempfile
 from pathlib import Path
 
@@ -26,6 +27,12 @@ def pytest_configure(config):
         kept = config.cache.mkdir("mr-magics")
         copy_compiled(kept, home)
         config.add_cleanup(lambda: _keep_compiled(config, home, kept))
+
+
+def pytest_sessionfinish():
+    """xdist may end its processes before their exit handlers have run."""
+    if servers := sys.modules.get("tests.storage.servers"):
+        servers.running.close()
 
 
 def _keep_compiled(config, home, kept):

@@ -82,6 +82,12 @@ def busy(notebook):
         notebook.wait()
 
 
+KILL_IS_INSIDE = """output => {
+    const kill = [...output.querySelectorAll("button")].find(button => button.textContent.trim() === "Kill");
+    return kill.getBoundingClientRect().right <= kill.closest(".mr-magics").getBoundingClientRect().right;
+}"""
+
+
 def button(output, name):
     return output.get_by_role("button", name=name, exact=True).first
 
@@ -154,8 +160,8 @@ def test_the_tracker_opens_and_kills_the_job_that_blocks_the_kernel(notebook, ho
     button(tracker, "slow-" * 11).click()
     expect(tracker).to_contain_text("def reducer")
     button(tracker, "← All jobs").click()
-    kill, frame = button(tracker, "Kill").bounding_box(), tracker.locator(".mr-magics").bounding_box()
-    assert kill["x"] + kill["width"] <= frame["x"] + frame["width"]
+    expect(button(tracker, "Kill")).to_be_visible()
+    assert tracker.evaluate(KILL_IS_INSIDE)  # in one step, as the view may be drawn again at any time
     button(tracker, "Kill").click()
     expect(cell).to_contain_text(re.compile("● killed.*KeyboardInterrupt"))
     expect(tracker.locator("tr", has_text="slow-").first).to_contain_text("killed")

@@ -1,7 +1,7 @@
 """A server for each store, on loopback. Each is started once, by the first test that needs it."""
 
-import atexit
 import base64
+import contextlib
 import functools
 import os
 import shutil
@@ -24,6 +24,7 @@ AZURE_KEYS = {
 }
 S3_SECRET = "s3/test+secret"
 HDFS_TOKEN = "hdfs-test-token"
+running = contextlib.ExitStack()  # the suite closes it
 
 
 def _start(command, **variables):
@@ -35,7 +36,7 @@ def _start(command, **variables):
         stdout=subprocess.DEVNULL,
         stderr=subprocess.DEVNULL,
     )
-    atexit.register(lambda: (process.kill(), process.wait()))
+    running.callback(lambda: (process.kill(), process.wait()))
     while process.poll() is None:
         try:
             socket.create_connection(("127.0.0.1", port)).close()

@@ -97,10 +97,13 @@ def test_a_cell_replaces_its_output_and_points_out_an_iterator_reducer():
 
 def test_a_running_cell_shows_counters_and_can_be_killed():
     save("in", "a\nb\nSLEEPHERE\n"), save("out/part-00000", "old\n")
+    earlier = set(psutil.Process().children())  # such as an HDFS
     job = run_java_cell(WORD_COUNT, ["in"], "out", overwrite=True, wait=False)
     eventually(lambda: job.counters["Map input records"] == 3)
     assert (job.state, job.steps[0].maps.tasks, job.steps[0].maps.ended) == ("running", 1, None)
-    (jvm,) = (child for child in psutil.Process().children() if child.name().startswith("java"))
+    (jvm,) = (
+        child for child in set(psutil.Process().children()) - earlier if child.name().startswith("java")
+    )
     job.kill()
     assert job.state == "killed" and has_ended(jvm.pid)
     assert parts() == [b"old\n"] and sorted(os.listdir()) == ["in", "out"]
