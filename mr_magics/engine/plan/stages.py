@@ -35,6 +35,7 @@ class BuiltStep:
     emits_lines: bool = False  # its pairs are a command's lines, which text output leaves as they are
     adapt_input: Callable[[InputPlan], InputPlan] | None = None  # for a mapper that reads files its own way
     needs_files: str = ""  # the refusal, if a built-in step reads them in its place
+    prepare: Callable[[], object] | None = None  # a worker calls it before it loads any of the job's code
     keep_lines: Callable[[], None] | None = None  # tells the programs that their result goes to a text folder
 
 

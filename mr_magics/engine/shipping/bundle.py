@@ -45,6 +45,7 @@ class BundleManifest:
     files: Sequence[Sequence[str]]  # each file's names in the working folder
     files_are_in_place: bool  # the notebook's folder has them all under those names
     modules: Mapping[str, bytes]  # source files by relative path
+    preparations: Sequence[Callable[[], object]] = ()
 
 
 def capture(steps: Iterable[BuiltStep], classes: Iterable[type] = ()) -> Captures:
@@ -69,10 +70,17 @@ def pack(
     files = [file for built in steps.values() for file in built.step.files or ()]
     names, in_place = pack_files(files, folder, settings)
     sources = own_sources(imports) if settings.scheduler is not None else {}
+    preparations = [built.prepare for built in steps.values() if built.prepare]
     with (folder / MANIFEST).open("wb") as stream:
         pickle.dump(
             BundleManifest(
-                pickled, list(map(register_class, pickler.classes)), imports, names, in_place, sources
+                pickled,
+                list(map(register_class, pickler.classes)),
+                imports,
+                names,
+                in_place,
+                sources,
+                preparations,
             ),
             stream,
         )
@@ -157,6 +165,8 @@ class CodeBundle:
 
     def load(self) -> tuple[Variables, list[type]]:
         """A new copy of the variables, and the classes that came with them, which values name by token."""
+        for prepare in self.manifest.preparations:
+            prepare()
         with (self._location / VARIABLES).open() as stream:
             unpickler = pickle.Unpickler(stream)
             variables, classes = unpickler.load(), unpickler.load()

@@ -119,7 +119,14 @@ class MRJobClass:
         title = f"{self.cls.__name__}: {title}" if title else self.cls.__name__
         keep_lines = cast(Any, programs.reducer or programs.mapper).keep_lines if place.is_last else None
         roots = self.cls.__mro__[:-1]
-        return BuiltStep(step, with_options(programs, step), title, roots=roots, keep_lines=keep_lines)
+        return BuiltStep(
+            step,
+            with_options(programs, step),
+            title,
+            roots=roots,
+            prepare=import_mrjob,
+            keep_lines=keep_lines,
+        )
 
     def _source(self) -> str:
         with contextlib.suppress(OSError, TypeError):  # it was typed at a prompt or in a cell

@@ -10,7 +10,7 @@ import os
 import tempfile
 import threading
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import lru_cache
 from types import SimpleNamespace
 from typing import Any, NoReturn
@@ -19,7 +19,6 @@ from mr_magics.core import columns
 from mr_magics.core.task import TaskContext
 from mr_magics.formats.read.options import FileRange
 from mr_magics.languages.hadoop import Reporter, task_properties
-from mr_magics.languages.mrjob.importing import import_mrjob
 from mr_magics.programs.failures import failure_from
 from mr_magics.storage.location import Location
 
@@ -30,18 +29,10 @@ _OWN_ATTRIBUTES = {
 _environment_lock = threading.RLock()  # mrjob reads a task's settings from the process's one environment
 
 
-class _MrjobImport:
-    """Unpickling it imports mrjob."""
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return import_mrjob, ()
-
-
 @dataclass(frozen=True, kw_only=True)
 class JobStep:
     """One step of an `MRJob` class."""
 
-    mrjob: object = field(default_factory=_MrjobImport)  # first, as the class cannot be loaded without it
     cls: type
     number: int
     is_last: bool
