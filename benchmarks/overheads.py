@@ -22,7 +22,7 @@ _IN_KERNEL = """
 import time
 import mr_magics as mr
 from benchmarks import workloads
-from mr_magics.job import observers
+from mr_magics.handle import observers
 
 mapper, reducer, _ = workloads.JOBS["words"]
 pipeline = mr.from_(workloads.input_for("words")).map_reduce(mapper=mapper, reducer=reducer)

@@ -9,11 +9,11 @@ import importlib
 import logging
 from typing import TYPE_CHECKING, Any
 
-from mr_magics import job as _job
+from mr_magics import handle as _handle
 from mr_magics.core import snapshot as _snapshot
 from mr_magics.core.errors import JobFailed
 from mr_magics.core.settings import configure
-from mr_magics.job import Job, last_job
+from mr_magics.handle import Job, last_job
 from mr_magics.version import __version__
 
 if TYPE_CHECKING:
@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from mr_magics.languages.mrjob.importing import import_mrjob
     from mr_magics.languages.streaming.build import Streaming
     from mr_magics.pipeline import Pipeline, from_, from_records, read
+    from mr_magics.recall import job
     from mr_magics.step import Step
 
 __all__ = [
@@ -36,6 +37,7 @@ __all__ = [
     "from_",
     "from_records",
     "import_mrjob",
+    "job",
     "jobs",
     "last_job",
     "read",
@@ -45,6 +47,7 @@ _HOMES = {
     "Step": "step",
     "Streaming": "languages.streaming.build",
     "import_mrjob": "languages.mrjob.importing",
+    "job": "recall",
     "jobs": "history",
     **dict.fromkeys(["Pipeline", "from_", "from_records", "read"], "pipeline"),
 }
@@ -76,7 +79,7 @@ def _show(first: _snapshot.Snapshot, waits: bool) -> Any:
 
 def _record(first: _snapshot.Snapshot, waits: bool) -> Any:
     def kill() -> None:
-        if job := _job.find_job(first.id):
+        if job := _handle.find_job(first.id):
             job.kill()
 
     return _load("history").record(first, kill)
@@ -93,5 +96,5 @@ def _guarded(observe: _snapshot.Observer) -> _snapshot.Observer:
     return guarded
 
 
-_job.observers[:] = map(_guarded, [_show, _record])  # %reload_ext runs this again
+_handle.observers[:] = map(_guarded, [_show, _record])  # %reload_ext runs this again
 _snapshot.renderers["trace"] = lambda trace: _load("display.trace").render(trace)

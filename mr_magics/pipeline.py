@@ -26,7 +26,7 @@ from mr_magics.formats.read.options import ReadOptions
 from mr_magics.formats.schema.fields import PAIR, parse_schema
 from mr_magics.formats.schema.stored import stored_in
 from mr_magics.formats.write.parts import WriteOptions
-from mr_magics.job import Job, start
+from mr_magics.handle import Job, start
 from mr_magics.languages.registry import build
 from mr_magics.programs.join import HOWS, keyed_by
 from mr_magics.programs.sorting import RowOrder
@@ -131,9 +131,20 @@ class Pipeline:
         """These records, and then the others'."""
         return from_(self, *others)
 
-    def run(self, name: str | None = None, wait: bool = True, *, source: str | None = None) -> Job:
-        """Run it. `source` is the code that the history shows, by default that of the functions."""
-        return self._start(name, None, source, wait)
+    def run(
+        self,
+        name: str | None = None,
+        wait: bool = True,
+        *,
+        reuse: bool | str | None = None,
+        source: str | None = None,
+    ) -> Job:
+        """Run it.
+
+        reuse   "auto", True or False, in place of the setting
+        source  the code that the history shows, by default that of the functions
+        """
+        return self._start(name, None, source, wait, reuse)
 
     def to(
         self,
@@ -146,6 +157,7 @@ class Pipeline:
         *,
         partition_by: str | Sequence[str] | None = None,
         append: bool = False,
+        reuse: bool | str | None = None,
         source: str | None = None,
     ) -> Job:
         """Run it, and write the result to a new folder.
@@ -155,15 +167,18 @@ class Pipeline:
         append        add parts to an earlier output with the same columns
         """
         options = WriteOptions.for_folder(os.fspath(path), format, compression, partition_by)
-        return self._start(name, Destination(os.fspath(path), options, overwrite, append), source, wait)
+        return self._start(
+            name, Destination(os.fspath(path), options, overwrite, append), source, wait, reuse
+        )
 
     def _start(
-        self, name: str | None, destination: Destination | None, source: str | None, wait: bool
+        self, name: str | None, destination: Destination | None, source: str | None, wait: bool, reuse: object
     ) -> Job:
+        current = settings.current()
+        with about("reuse"):
+            current = current if reuse is None else replace(current, reuse=settings.parse_reuse(reuse))
         is_line_magic = source is not None and source.startswith("%mapreduce")  # whose code is elsewhere
-        job = submit(
-            self.node, build, settings.current(), name, destination, None if is_line_magic else source
-        )
+        job = submit(self.node, build, current, name, destination, None if is_line_magic else source)
         if is_line_magic:
             job = replace(job, first=replace(job.first, source=f"{source}{job.first.source}"))
         return start(Driver(job), wait)

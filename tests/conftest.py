@@ -21,7 +21,7 @@ def pytest_configure(config):
     for name in [name for name in os.environ if name.startswith("MR_MAGICS_")]:
         del os.environ[name]
     home = tempfile.mkdtemp(prefix="mr-magics-tests-")
-    os.environ.update(MR_MAGICS_HOME=home, MR_MAGICS_WORKERS="2")
+    os.environ.update(MR_MAGICS_HOME=home, MR_MAGICS_WORKERS="2", MR_MAGICS_REUSE="false")
     atexit.register(shutil.rmtree, home, ignore_errors=True)  # after the cluster has closed
     if hasattr(config, "cache"):
         kept = config.cache.mkdir("mr-magics")

@@ -134,6 +134,7 @@ class Failure:
     shown_record: str | None = None
     pair: bytes | None = None
     encoded_pair: bytes | None = None  # what the program was given, if it decodes that for the user's code
+    is_disk_full: bool = False
 
     def whereabouts(self) -> list[str]:
         """Lines that name the input."""

@@ -34,6 +34,10 @@ def known_classes(tokens: Iterable[str]) -> list[type]:
     return [cls for token in tokens if (cls := _classes.get(token)) is not None]
 
 
+def known_tokens() -> set[str]:
+    return set(_classes)
+
+
 def _registered_class(token: str) -> type:
     return _classes[token]
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import os
 import re
+import sys
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -28,6 +29,8 @@ class Settings:
     storage_options: Mapping[str, Any] = field(default_factory=dict, repr=False)
     attempts: int = 4
     compile: Literal["all", "reducers", "none"] = "all"
+    reuse: bool | Literal["auto"] = "auto"
+    cache_size: int | None = None
     folder: str = field(default_factory=os.getcwd)
 
 
@@ -58,6 +61,13 @@ def _compile_level(level: object) -> object:
     return level
 
 
+def parse_reuse(choice: object) -> bool | Literal["auto"]:
+    word = str(choice).strip().lower()
+    if word not in ("auto", "true", "false", "1", "0", "on", "off"):
+        raise UsageError(f"{choice!r} is not one of 'auto', True, False")
+    return "auto" if word == "auto" else word in ("true", "1", "on")
+
+
 def _scheduler(scheduler: object) -> object:
     if not isinstance(scheduler, str) and not hasattr(scheduler, "submit"):
         raise UsageError("give a scheduler's address or a dask.distributed Client")
@@ -82,6 +92,8 @@ _PARSERS: dict[str, Callable[[Any], Any]] = {
     "storage_options": _storage_options,
     "attempts": parse_count,
     "compile": _compile_level,
+    "reuse": parse_reuse,
+    "cache_size": parse_size,
 }
 NAMES = tuple(_PARSERS)
 _configured: dict[str, Any] = {}
@@ -104,6 +116,8 @@ def configure(**changes: Any) -> None:
     storage_options  credentials and options for each store or account
     attempts         tries for a task that meets a dead worker or a storage fault (4)
     compile          "all", "reducers" or "none": which functions may be compiled ("all")
+    reuse            whose finished work later jobs take: "auto" pure functions, True any, False none ("auto")
+    cache_size       the most work that is kept, such as "5GB" (a tenth of the free disk, up to 20GB)
     """
     if unknown := changes.keys() - _PARSERS.keys():
         raise unknown_name("setting", min(unknown), NAMES)
@@ -131,3 +145,9 @@ def state_folder() -> Path:
 def cache_folder() -> Path:
     """Where scratch lives by default. The system's temporary folder is often a RAM disk."""
     return Path(os.environ.get("MR_MAGICS_HOME") or platformdirs.user_cache_dir("mr-magics")).expanduser()
+
+
+def is_private(folder: Path) -> bool:
+    """Whoever can write to a folder of code or pickles can run code as this user."""
+    status = folder.lstat()
+    return sys.platform == "win32" or (status.st_uid == os.getuid() and not status.st_mode & 0o077)

@@ -42,6 +42,8 @@ class Phase:
     ended: float | None = None
     attempts: tuple[AttemptSnapshot, ...] = ()
     is_queued: bool = False  # it has tasks to run, and no worker runs any
+    tasks_reused: int = 0  # among those that are done
+    bytes_reused: int = 0
 
     @property
     def share(self) -> float:
@@ -89,6 +91,7 @@ class StepSnapshot:
     records_out: int = 0
     bytes_in: int = 0
     bytes_out: int = 0
+    not_reused: str = ""  # why its functions are not proved pure
 
     def phase(self, name: str) -> Phase | None:
         return next((phase for phase in self.phases if phase.name == name), None)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import contextlib
+import uuid
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import reduce
@@ -30,6 +32,7 @@ from mr_magics.shuffle import buffers
 from mr_magics.shuffle.blocks import BlockFile, BlockWriter
 from mr_magics.shuffle.buffers import FrameBuffer
 from mr_magics.storage.location import Location
+from mr_magics.storage.scratch import remove_file
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -52,6 +55,15 @@ class PartSpec:
     schema: Schema | None = None
     limit: Limit | None = None
     goes_to_text: bool = False
+    room_for_whole: int = 0  # bytes that a task may write beside its part: all its rows, for another limit
+
+    @contextlib.contextmanager
+    def output(self, name: str, task: TaskContext) -> Iterator[PartOutput]:
+        with BlockWriter(self.folder / f"part-{name}") as blocks, contextlib.ExitStack() as undo:
+            whole = _WholeRows(self, name, task) if self.room_for_whole else None
+            if whole:
+                undo.callback(whole.give_up)
+            yield PartOutput(self, blocks, task, whole)
 
     def rows_of(self, parts: Sequence[Part]) -> Rows:
         names = final_names({name: None for part in parts for name in part.kinds.by_name})
@@ -77,11 +89,45 @@ class Part:
     largest_group: tuple[str, int] | None = None
     examples: Mapping[str, str] = field(default_factory=dict)
     failure: Failure | None = None  # met after these rows; it counts only if `take` needs more
+    whole: BlockFile | None = None  # with the rows that the limit has left out
+    is_loose: bool = False  # its rows are an earlier job's, and have yet to meet this one's schema and limit
+
+
+class _WholeRows:
+    """A copy of the rows as they come, which is given up rather than take more than its room."""
+
+    def __init__(self, spec: PartSpec, name: str, task: TaskContext) -> None:
+        self._blocks: BlockWriter | None = BlockWriter(spec.folder / f"whole-{name}")
+        self._room, self._chunk = spec.room_for_whole, task.limits.chunk
+
+    def add(self, pairs: pl.DataFrame) -> None:
+        self._room -= columns.size_of(pairs)
+        with contextlib.suppress(OSError):
+            if self._blocks and self._room >= 0:
+                for block in buffers.slices(pairs, self._chunk):
+                    self._blocks.add(block)
+                return
+        self.give_up()
+
+    def finish(self) -> BlockFile | None:
+        with contextlib.suppress(OSError):
+            file, self._blocks = self._blocks.finish() if self._blocks else None, None
+            return file
+        return None
+
+    def give_up(self) -> None:
+        if blocks := self._blocks:
+            self._blocks = None
+            with contextlib.suppress(OSError):
+                blocks.__exit__(OSError, OSError(), None)
+            remove_file(blocks.location)
 
 
 class PartOutput:
-    def __init__(self, spec: PartSpec, blocks: BlockWriter, task: TaskContext) -> None:
-        self.rows = 0
+    def __init__(
+        self, spec: PartSpec, blocks: BlockWriter, task: TaskContext, whole: _WholeRows | None
+    ) -> None:
+        self.rows, self._whole = 0, whole
         self._spec, self._blocks, self._task = spec, blocks, task
         self._best = spec.limit.collector(task) if spec.limit and spec.limit.order else None
         self._pending = FrameBuffer(task.limits)
@@ -95,6 +141,8 @@ class PartOutput:
     def add(self, pairs: pl.DataFrame) -> None:
         if are_rows(pairs) and self._spec.goes_to_text:  # at once, and not after all the work
             raise refusal(pairs, "writer")(0, ROWS_ARE_NO_TEXT)
+        if self._whole:
+            self._whole.add(pairs)
         if self._best:
             self._best.add(pairs)
             return
@@ -113,7 +161,11 @@ class PartOutput:
         self._flush()
         if self._best:
             self._write(self._best.rows())
-        return Part(self._blocks.finish(), self._kinds, examples=self._task.examples)
+        whole = self._whole.finish() if self._whole else None
+        return Part(self._blocks.finish(), self._kinds, examples=self._task.examples, whole=whole)
+
+    def remove(self) -> None:
+        remove_file(self._blocks.location)
 
     def _flush(self) -> None:
         if self._pending:
@@ -128,13 +180,14 @@ class PartOutput:
                 self._blocks.add(block)
 
 
-def best_of(parts: Sequence[Part], spec: PartSpec, task: TaskContext) -> Part:
-    """For `order_by` with `take`: each part holds its own task's best rows."""
-    with BlockWriter(spec.folder / "part-best") as blocks:
-        output = PartOutput(spec, blocks, task)
+def fitted(parts: Sequence[Part], spec: PartSpec, task: TaskContext) -> Part:
+    """Their rows as one part, under this schema and limit."""
+    with replace(spec, room_for_whole=0).output(uuid.uuid4().hex[:12], task) as output:
         for pairs in Rows.of(part.file for part in parts):
             task.check()
             output.add(pairs)
+            if output.is_full:
+                break
         return output.finish()
 
 
@@ -212,6 +265,7 @@ class Result:
     positional_keys: bool = False
     notes: tuple[str, ...] = ()
     joined_on: tuple[str, ...] | None = None  # see `Stage`
+    is_inert: bool = False  # pure code made its values, so none can reach a file or the clock
 
     @property
     def size(self) -> int:

@@ -22,8 +22,9 @@ from mr_magics.core.task import TaskContext
 from mr_magics.engine.driver.progress import share_of_job
 from mr_magics.engine.driver.sizing import key_ranges
 from mr_magics.engine.plan.stages import Input, Plan, Stage, StageInput, StepRef
-from mr_magics.engine.result import PartSpec, Rows, best_of
+from mr_magics.engine.result import PartSpec, Rows, fitted
 from mr_magics.engine.shipping.task_code import Code, StateRules, TaskCode
+from mr_magics.engine.worker.attempt import Attempt
 from mr_magics.engine.worker.kernel import KernelAttempt, KernelCode
 from mr_magics.engine.worker.map_task import Consume, MapInput, MapToPart, MapToRuns
 from mr_magics.engine.worker.reduce_task import Reduce
@@ -82,7 +83,7 @@ class KernelRun:
         else:
             parts = [MapToPart(maps, spec).run(attempt)]
         if spec.limit and spec.limit.order and len(parts) > 1:
-            parts = [best_of(parts, spec, TaskContext(step=stage.step))]
+            parts = [fitted(parts, spec, TaskContext(step=stage.step))]
         self.results[stage] = spec.rows_of(parts)
 
     def _map_input(self, stage_input: StageInput) -> MapInput:
@@ -147,7 +148,7 @@ class _Sample(MapInput):
     step: TracedStep  # the first, whose notes grow as its mapper takes the records
     records: int
 
-    def read(self, task: TaskContext) -> Iterator[Reading]:
+    def read(self, task: TaskContext, attempt: Attempt | None = None) -> Iterator[Reading]:
         first = len(self.step.map_input)
         for split, batches in super().read(task):
             yield split, self._until_enough(batches, first)

@@ -17,7 +17,7 @@ from mr_magics.display import live
 from mr_magics.display.config import show_settings
 from mr_magics.display.job.tracker import JobView, Tracker
 from mr_magics.display.view import is_notebook
-from mr_magics.job import Job, find_job, last_job
+from mr_magics.handle import Job, find_job, last_job
 from mr_magics.magics.line import Word, as_text, refuse_empty_variables, texts
 from mr_magics.magics.tracebacks import first_users_frame, users_frames_only
 from mr_magics.programs.failures import VALUES_KEPT
@@ -171,6 +171,15 @@ def _cluster(shell: InteractiveShell, words: list[Word]) -> None:
     live.show(view)
 
 
+def _cache(shell: InteractiveShell, words: list[Word]) -> None:
+    from mr_magics.display.cache import show_cache
+
+    asked = [word.lstrip("-") for word in texts(words)]
+    if asked not in ([], ["clear"]):
+        raise UsageError("write %mr cache, or %mr cache clear")
+    show_cache(settings.current(), clears=bool(asked))
+
+
 def _config(shell: InteractiveShell, words: list[Word]) -> None:
     changes, names = {}, []
     for word in words:
@@ -201,6 +210,7 @@ COMMANDS: dict[str, Callable[[InteractiveShell, list[Word]], None]] = {
     "debug": _debug,
     "kill": _kill,
     "cluster": _cluster,
+    "cache": _cache,
     "config": _config,
     "help": _help,
 }

@@ -135,6 +135,7 @@ class MapReduceMagics(Magics):
         %mr debug [ID]            replay the record that it failed on, in the debugger
         %mr kill [ID]             stop it; another kernel's job needs its whole id
         %mr cluster [restart]     the workers, their memory and CPU, and the scratch space
+        %mr cache [clear]         the finished work that is kept for later jobs
         %mr config [NAME=VALUE]   show or change settings; NAME= restores the default
         """
         from mr_magics.magics.console import run_console

@@ -23,6 +23,7 @@ from mr_magics.shuffle.keys import BadKey
 from mr_magics.shuffle.merge import ColumnFold
 from mr_magics.shuffle.ordering import BY_KEY, ShuffleSpec
 from mr_magics.shuffle.runs import KeyRange, Runs
+from mr_magics.storage.location import Location
 
 
 class Program(ABC):
@@ -55,6 +56,8 @@ class Mapper(Program):
     """Whether it is loaded afresh and run once for each split. If not, `run` may be called many times."""
     starts_slowly: bool = False
     """Whether each split costs it as much as starting a process."""
+    numbers_tasks: bool = False
+    """Whether it emits its task's number, so that what it has emitted is good only in that place."""
     positional_keys: bool = False
     """Whether its input is keyed by offset or row number. The planner sets it."""
 
@@ -90,6 +93,13 @@ class MapOutput(Protocol):
     def new_sink(self, program: Program, task: TaskContext) -> Sink: ...
 
     def finish(self) -> Runs: ...
+
+    @property
+    def seconds_to_peek(self) -> float:
+        """A forecast."""
+
+    def peek(self, location: Location) -> Runs | None:
+        """Writes a copy of its totals, if it holds those of all its pairs."""
 
 
 class Grouping(Protocol):

@@ -127,6 +127,8 @@ def _mixed(places: npt.NDArray[np.uint64], seed: int) -> npt.NDArray[np.uint64]:
 class DistinctMapper(Mapper):
     """Emits `identity, (position, key, value)`. A value that is its own identity travels once."""
 
+    numbers_tasks = True
+
     def run(self, batches: Iterable[Batch], sink: Sink, task: TaskContext) -> None:
         for batch in filter(len, batches):
             values, count = batch.value_column(), len(batch)

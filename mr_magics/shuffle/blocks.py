@@ -5,9 +5,9 @@ A map's sorted runs and a result's parts are both kept this way.
 
 from __future__ import annotations
 
+import contextlib
 import os
 import pickle
-import shutil
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import groupby
@@ -19,6 +19,7 @@ from xxhash import xxh3_64_intdigest
 from mr_magics.core import columns
 from mr_magics.core.task import TaskContext
 from mr_magics.storage.location import Location
+from mr_magics.storage.scratch import remove_file
 
 _READ_AHEAD = 4 << 20
 _LARGEST_REQUEST = 16 << 20
@@ -65,6 +66,11 @@ class BlockFile:
     def stored_size(self) -> int:
         return self.footer.end
 
+    @property
+    def content(self) -> str:
+        """A name for its bytes: the footer has every block's checksum."""
+        return f"{self.footer.checksum:016x}-{self.stored_size}"
+
     def index(self) -> list[Block]:
         index: list[Block] = pickle.loads(self.small_index or self._read([self.footer])[0])
         return index
@@ -100,14 +106,19 @@ class BlockFile:
         return _FetchingAhead(self.location, self.footer, self.rows, self.size, b"", index, held, share)
 
     def linked_as(self, location: Location) -> BlockFile:
-        """Both are on a local disk."""
+        """Or copied, to a store, to another disk, or on one that has no links."""
+        if self.location.is_local and location.is_local:
+            with contextlib.suppress(OSError):
+                os.link(self.location.path, location.path)
+                return replace(self, location=location)
         try:
-            os.link(self.location.path, location.path)
+            self.location.copy_to(location)
         except FileNotFoundError:
             raise DamagedFile(self.location.name) from None
-        except OSError:  # another disk, or one that has no links
-            shutil.copyfile(self.location.path, location.path)
         return replace(self, location=location)
+
+    def remove(self) -> None:
+        remove_file(self.location)
 
     def is_intact(self, task: TaskContext) -> bool:
         try:

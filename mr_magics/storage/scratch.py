@@ -159,6 +159,12 @@ def remove_folder(folder: Location) -> None:
             store_of(folder).remove(Entry(folder, "directory"))
 
 
+def remove_file(file: Location) -> None:
+    """Ahead of its folder, which will take it along if this fails."""
+    with contextlib.suppress(OSError):
+        store_of(file).remove(Entry(file, "file"))
+
+
 def _remove_all() -> None:
     for held in _held.values():
         held.release()

@@ -14,7 +14,7 @@ from functools import partial
 from typing import IO, Any, Literal, NamedTuple, cast
 
 from mr_magics.core.errors import UsageError
-from mr_magics.storage.location import Location, concurrently
+from mr_magics.storage.location import Location, Version, concurrently
 from mr_magics.storage.streams import READ_AHEAD, Download, PieceWriter, Upload
 
 Kind = Literal["file", "directory", "symlink", "special"]
@@ -223,6 +223,10 @@ class Store:
             if type(error) is OSError and start >= self.size(location):  # each store words that its own way
                 return b""
             raise
+
+    def is_exact(self, version: Version) -> bool:
+        """Whether other content would surely have another version or size, however soon it is written."""
+        return False
 
     def read_tagged(self, location: Location, start: int, end: int) -> tuple[bytes, str]:
         """A range of a file, with the version that it came from if the store's answer tells that."""

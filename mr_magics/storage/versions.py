@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import os
 import time
 import zlib
@@ -16,6 +17,7 @@ from mr_magics.storage.store import Entry
 _SAMPLE_BYTES = 16 << 10
 _ALWAYS_SAMPLED, _MOST_SAMPLED = 16, 1000
 _RECENT_SECONDS = 3600
+_FINE_TICK, _COARSE_TICK = 0.025, 2.5  # with a margin; FAT counts in twos of seconds
 
 
 class FileChanged(Exception):
@@ -48,6 +50,19 @@ def versions_of(entries: Sequence[Entry]) -> list[Version]:
     else:
         concurrently(add_sample, newest[:_ALWAYS_SAMPLED])
     return versions
+
+
+def trusted_from(file: InputFile) -> float:
+    """The time from which no change to the file could leave it with the version that was listed.
+
+    Until the clock of its store has ticked, it could be written again under the same time.
+    """
+    version = file.version
+    if version and store_of(file.location).is_exact(version):
+        return 0
+    if not version or not (stamp := version.changed or version.modified):
+        return math.inf
+    return stamp + (_FINE_TICK if version.changed and stamp % 1 else _COARSE_TICK)
 
 
 def _sample(read_range: Callable[[int, int], bytes], size: int) -> int:

@@ -346,7 +346,7 @@ class Words(view.View):
     seconds, is_patched, words = 0.1, False, ["fig"]
     text = html = lambda self: " ".join(self.words)
     is_final = lambda self: len(self.words) == 3
-    bundle = lambda self, text, html: mr.chart.bar(pd.DataFrame({"word": self.words, "n": 1}))._bundle()
+    bundle = lambda self, text, html: mr.chart.bar(pd.DataFrame({"word": self.words, "n": 1})).forms()
 
 live.show(Words())"""
     output = notebook.run(cell)

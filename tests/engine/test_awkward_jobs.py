@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import mr_magics as mr
-from mr_magics import job as jobs
+from mr_magics import handle as jobs
 from tests import oracle
 from tests.engine.leftovers import eventually
 from tests.oracle import pairs_of

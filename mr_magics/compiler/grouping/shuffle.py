@@ -23,9 +23,10 @@ from mr_magics.programs.program import Program
 from mr_magics.programs.sink import Sink
 from mr_magics.shuffle.blocks import BlockFile, BlockWriter
 from mr_magics.shuffle.runs import UNFOLDED, KeyRange, Runs
-from mr_magics.storage.location import concurrently
+from mr_magics.storage.location import Location, concurrently
 
 _SAMPLED_GROUPS, _SAMPLED_VALUES, _SAMPLED_BYTES = 256, 2000, 1 << 16
+_SECONDS_FOR_A_GROUP = 1.5e-7  # to sort and write it
 
 
 @dataclass(frozen=True)
@@ -106,6 +107,13 @@ class GroupedShuffle:
         blocks = (GroupBlock(entries, fold, runtime, task) for entries in merge(runs, fold, runtime, task))
         return blocks, sum(run.size for run in runs)
 
+    def merged(self, files: Sequence[BlockFile], blocks: BlockWriter, task: TaskContext) -> BlockFile:
+        """Files of totals, as one."""
+        writer = GroupWriter(blocks, task)
+        for block in self.groups(files, KeyRange(), True, task)[0]:
+            writer.add(block.entries, block.runtime, is_folded=True)
+        return blocks.finish()
+
 
 class GroupedOutput:
     def __init__(
@@ -134,11 +142,19 @@ class GroupedOutput:
         self._task.counters.update(
             {counters.MAP_OUTPUT_BYTES: table.pair_bytes, counters.MAP_MATERIALIZED_BYTES: file.stored_size}
         )
-        if not file.rows or (table.fold and table.fold.is_combiner):
-            return Runs(file, self._writer.samples, None)
-        return Runs(
-            file, self._writer.samples, f"totals of the shapes {table.shapes}" if table.fold else UNFOLDED
-        )
+        return Runs(file, self._writer.samples, _folded_as(table) if file.rows else None)
+
+    @property
+    def seconds_to_peek(self) -> float:
+        return self._table.group_count * _SECONDS_FOR_A_GROUP
+
+    def peek(self, location: Location) -> Runs | None:
+        table, runtime = self._table, self._sink and self._sink.runtime
+        if not (runtime and table.fold and table.group_count) or self._writer.runs:
+            return None
+        with BlockWriter(location) as blocks:
+            GroupWriter(blocks, self._task).add(table.as_run(runtime), runtime, is_folded=True)
+            return Runs(blocks.finish(), [], _folded_as(table))
 
     def _spill(self, run: Entries, runtime: Runtime) -> None:
         fold, counts = self._table.fold, self._task.counters
@@ -185,3 +201,9 @@ class GroupedOutput:
         sink = PackedSink(table, task)
         combiner.combine_blocks(blocks(), sink, task)
         empty()
+
+
+def _folded_as(table: GroupTable) -> str | None:
+    if not table.fold:
+        return UNFOLDED
+    return None if table.fold.is_combiner else f"totals of the shapes {table.shapes}"

@@ -50,6 +50,10 @@ class GroupTable:
         return self._table.pair_count
 
     @property
+    def group_count(self) -> int:
+        return self._table.group_count
+
+    @property
     def pair_bytes(self) -> int:
         return self._table.pair_bytes
 
@@ -81,14 +85,17 @@ class GroupTable:
         if not self._table.group_count:
             return
         self._has_spilled = True
+        self._spill(self.as_run(runtime), runtime)
+        runtime.call(native.clear, self._address)
+
+    def as_run(self, runtime: Runtime) -> Entries:
+        """A table that folds can go on afterwards. One that logs has to be cleared."""
         entries = Buffer(2 * ENTRY * self._table.group_count)
         run = Buffer(runtime.call(native.used, self._address) + len(self._totals) * folds.LARGEST_TERM)
         size = runtime.call(native.write_run, self._address, entries.start, run.start)
         if size < 0:
             raise MemoryError("the sort has outgrown the arena")
-        del entries
-        self._spill(Entries(run, run.start, run.start + size), runtime)
-        runtime.call(native.clear, self._address)
+        return Entries(run, run.start, run.start + size)
 
     def _allocate(self, runtime: Runtime, largest: int) -> None:
         table, self._largest = self._table, largest

@@ -29,7 +29,7 @@ from mr_magics.compiler.native.lowering.rules import NATIVE, signature, symbol_o
 from mr_magics.compiler.native.lowering.source import Unsupported
 from mr_magics.compiler.native.lowering.statements import Lowering, lower
 from mr_magics.compiler.native.lowering.values import Value
-from mr_magics.core.settings import cache_folder
+from mr_magics.core.settings import cache_folder, is_private
 
 _LOCK_SECONDS = 5
 MOST_CACHED = 2000
@@ -142,12 +142,10 @@ def _stored(file: Path) -> bytes | None:
 
 
 def _private_folder() -> Path | None:
-    """Whoever can write to it can run code as this user, so no other folder will do."""
     with contextlib.suppress(OSError):
         for folder in (cache_folder(), cache_folder() / "compiled"):
             folder.mkdir(0o700, parents=True, exist_ok=True)
-        status = folder.lstat()
-        if sys.platform == "win32" or (status.st_uid == os.getuid() and not status.st_mode & 0o077):
+        if is_private(folder):
             return folder
     return None
 

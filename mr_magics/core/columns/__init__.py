@@ -100,6 +100,12 @@ def is_plain(dtype: Any) -> bool:
     return not dtype.is_nested() or times.is_time(dtype)
 
 
+def holds_pickles(dtype: Any) -> bool:
+    """At any depth."""
+    inner = [field.dtype for field in getattr(dtype, "fields", ())] or [getattr(dtype, "inner", None)]
+    return bool(dtype == PICKLED) or any(holds_pickles(one) for one in inner if one is not None)
+
+
 def is_container(dtype: pl.DataType) -> bool:
     """Whether it says that the values are tuples, lists or dicts."""
     return dtype.is_nested() and dtype != PICKLED and not times.is_time(dtype)

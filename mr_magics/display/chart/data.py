@@ -16,7 +16,7 @@ import pandas as pd
 from mr_magics.core.errors import UsageError, brief
 from mr_magics.core.text import counted, dotted, printable
 from mr_magics.display.chart.axis import Scale, is_beyond_floats, is_numeric, labels_of, scale_of, time_text
-from mr_magics.job import Job
+from mr_magics.handle import Job
 
 Array = np.ndarray[Any, Any]
 

@@ -6,12 +6,13 @@ import html
 import math
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import plotly.graph_objects as go
 
-from mr_magics.core.text import shortened
+from mr_magics.core.text import dotted, shortened
 from mr_magics.display import view
 from mr_magics.display.chart import fallback
 from mr_magics.display.chart.axis import Scale, abridged, time_text, width_of
@@ -32,7 +33,15 @@ class Chart(go.Figure):  # type: ignore[misc]
 
     _drawn: ChartData | None = None
 
-    def _bundle(self) -> view.Bundle:
+    def marked(self, note: str) -> Chart:
+        """With a remark under its title."""
+        assert self._drawn
+        self._drawn = replace(self._drawn, cut=dotted(note, self._drawn.cut))
+        frame = _frame_layout(self._drawn)
+        self.update_layout(title=frame["title"], margin_t=frame["margin"]["t"])
+        return self
+
+    def forms(self) -> view.Bundle:
         assert self._drawn
         forms = view.bundle(fallback.text(self._drawn), fallback.html(self._drawn))
         if not view.is_notebook():
@@ -43,7 +52,7 @@ class Chart(go.Figure):  # type: ignore[misc]
         if self._drawn is None:  # a copy
             super()._ipython_display_()
         else:
-            view.show_static(self._bundle())
+            view.show_static(self.forms())
 
 
 def figure_of(data: ChartData) -> Chart:

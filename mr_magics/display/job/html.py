@@ -63,6 +63,7 @@ def _top(job: Snapshot, control: m.Html | None, state: str = "") -> m.Html:
             several and _step_graph(job),
             m.div("margin-bottom:4px", [_phase(phase, job) for phase in phases]),
             job.state == "running" and not step and m.div("", m.muted(f"Starting on the {job.cluster}…")),
+            m.note(reused, m.GREEN) if (reused := facts.what_was_reused(job)) else None,
             [m.note(note) for note in job.notes],
         ]
     )
@@ -103,7 +104,7 @@ def _steps(job: Snapshot) -> m.Html:
             "margin-bottom:4px",
             m.strong(f"{step.number} "),
             facts.described(step),
-            [m.div("margin-left:12px", m.muted(function)) for function in step.functions],
+            [m.div("margin-left:12px", m.muted(function)) for function in facts.step_facts(step)],
         )
         for step in job.steps
     ]

@@ -13,10 +13,10 @@ from mr_magics.core.text import moment, printable, shortened
 from mr_magics.display import live
 from mr_magics.display import markup as m
 from mr_magics.display.job import html
-from mr_magics.display.job.text import card_text, status_line
+from mr_magics.display.job.text import card_text, status_line, what_was_reused
 from mr_magics.display.job.tracker import Kills
 from mr_magics.display.view import View, is_notebook, shell
-from mr_magics.job import find_job
+from mr_magics.handle import find_job
 
 
 def observe(first: Snapshot, waits: bool) -> Watcher | None:
@@ -105,7 +105,7 @@ class _Line:
             return card_text(job, with_error=not self._waits)
         notes = [note for note in job.notes if not note.startswith("Skipped")]  # the line has that one
         error = [job.error] if job.error and not self._waits else []
-        return printable("\n".join([status_line(job), *notes, *error]))
+        return printable("\n".join(filter(None, [status_line(job), what_was_reused(job), *notes, *error])))
 
     def _erased(self) -> str:
         return f"\r{' ' * self._shown}\r" if self._shown else ""

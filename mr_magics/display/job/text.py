@@ -56,19 +56,34 @@ def progress(phase: Phase, job: Snapshot) -> str:
     seconds = phase.busy_seconds(phase.ended or job.ended or time.time())
     tasks = counted(phase.tasks, "task")
     has_bytes = phase.name != "scan" and phase.bytes_total > 0
-    rate = has_bytes and seconds > 0 and phase.bytes_done and f"{size(phase.bytes_done / seconds)}/s"
+    worked = phase.bytes_done - phase.bytes_reused
+    rate = has_bytes and seconds > 0 and worked > 0 and f"{size(worked / seconds)}/s"
     if phase.ended is not None:
-        return dotted(tasks, has_bytes and size(phase.bytes_total), rate)
+        reused = phase.tasks_reused and f"{phase.tasks_reused:,} reused"
+        return dotted(tasks, reused, has_bytes and size(phase.bytes_total), rate)
     done = f"{int(phase.share * 100)}%", f"{phase.tasks_done:,} of {tasks}"
     if phase.is_queued and job.state == "running":
         return dotted(*done, "waiting for a free worker")
-    can_tell = job.state == "running" and seconds > 0.5 and 0 < phase.share < 1
-    left = can_tell and f"{_roughly(seconds * (1 - phase.share) / phase.share)} left"
+    can_tell = job.state == "running" and seconds > 0.5 and worked > 0 and phase.share < 1
+    left = can_tell and f"{_roughly(seconds * (phase.bytes_total - phase.bytes_done) / worked)} left"
     return dotted(*done, rate, left)
 
 
 def _roughly(seconds: float) -> str:
     return f"{max(1, round(seconds))} s" if seconds < 59 else duration(seconds)
+
+
+def what_was_reused(job: Snapshot) -> str:
+    phases = [phase for step in job.steps for phase in step.phases if phase.name in ("map", "reduce")]
+    reused, tasks = sum(phase.tasks_reused for phase in phases), sum(phase.tasks for phase in phases)
+    unread = job.counters.get(counters.BYTES_REUSED)
+    saved = f", so {size(unread)} of input was not read again" if unread else ""
+    return f"Reused {reused:,} of {counted(tasks, 'task')} from earlier jobs{saved}" if reused else ""
+
+
+def step_facts(step: StepSnapshot) -> list[str]:
+    why = f"runs afresh each time, as {step.not_reused}; --reuse takes its earlier work all the same"
+    return [*step.functions, *[why] * bool(step.not_reused)]
 
 
 def how_it_runs(job: Snapshot) -> str:
@@ -165,7 +180,14 @@ def status_line(job: Snapshot, state: str = "") -> str:
 
 def card_text(job: Snapshot, *, with_error: bool, state: str = "") -> str:
     how = dotted(how_it_runs(job), job.cluster)
-    parts = [status_line(job, state), how, *job.notes, log_excerpt(job), with_error and job.error]
+    parts = [
+        status_line(job, state),
+        how,
+        what_was_reused(job),
+        *job.notes,
+        log_excerpt(job),
+        with_error and job.error,
+    ]
     return printable("\n".join(part for part in parts if part))
 
 
@@ -173,13 +195,13 @@ def report_text(job: Snapshot, *, whole_log: bool) -> str:
     steps = [
         line
         for step in job.steps
-        for line in (f"{step.number}. {described(step)}", *(f"   {one}" for one in step.functions))
+        for line in (f"{step.number}. {described(step)}", *(f"   {one}" for one in step_facts(step)))
     ]
     log = (job.log.rstrip("\n") or "The tasks printed nothing.") if whole_log else log_excerpt(job)
     sections = {
         "Error": job.error,
         "Failed attempts": "\n".join(f"{name}: {error}" for name, error in attempt_errors(job)),
-        "Notes": "\n".join(job.notes),
+        "Notes": "\n".join(filter(None, [what_was_reused(job), *job.notes])),
         "Source": job.source.strip("\n"),
         "Steps": "\n".join([*steps, columns([STEP_TITLES, *step_rows(job)], STEP_ALIGN)]),
         "Counters": repr(job.counters),

@@ -14,7 +14,7 @@ from mr_magics.display import markup as m
 from mr_magics.display.job import html as job_html
 from mr_magics.display.job.text import report_text
 from mr_magics.display.view import View
-from mr_magics.job import find_job
+from mr_magics.handle import find_job
 
 _PAGE, _MOST_AS_TEXT = 10, 50
 _TEXT_TITLES = ("Job", "Name", "State", "Started", "Time", "Result")

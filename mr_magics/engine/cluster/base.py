@@ -83,6 +83,8 @@ class Cluster(ABC):
     is_ours: bool
     not_compiled = ""
     """After `check`: why some worker cannot run compiled code."""
+    hashing: int | None = None
+    """After `check`: it tells how the workers hash text, unless they do as ours."""
 
     def __init__(self, client: Client) -> None:
         spare_the_global_generator()

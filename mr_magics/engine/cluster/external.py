@@ -68,6 +68,7 @@ class ExternalCluster(Cluster):
         answers = self._client.run(hash, UNLIKE_HASHING, on_error="ignore") if hashes else {}
         if len(set(answers.values())) > 1:
             raise ClusterError(UNLIKE_HASHING)
+        self.hashing = next(iter(answers.values()), self.hashing)
 
     def raise_if_broken(self) -> None:
         if not self.is_open:

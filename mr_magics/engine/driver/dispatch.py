@@ -45,9 +45,10 @@ _EARLIER_FAILURE_SECONDS = 1.5
 
 @dataclass(frozen=True)
 class Task:
-    work: Work
+    work: Work | None  # `None` if it is `done`
     size: int = 1  # its share of the phase, in bytes
     file: str | None = None  # named if the task dies before it can say what it was reading
+    done: Report | None = None  # an earlier job's, which stands for it
 
 
 def _never(phase: PhaseProgress) -> bool:
@@ -64,6 +65,7 @@ class Steering:
 
     is_enough: Callable[[PhaseProgress], bool] = _never
     revised: Callable[[Any, PhaseProgress], Work] = _as_planned  # a task's work, as it is launched
+    keep: Callable[[int, Report], None] = lambda task, report: None  # gets each output, also after a stop
 
 
 @dataclass(frozen=True, eq=False)
@@ -77,6 +79,7 @@ class Dispatcher:
     progress: JobProgress
     monitor: Monitor
     stopping: Stopping
+    make_room: Callable[[], bool] = lambda: False  # on a full disk; whether it has freed any
     events: queue.SimpleQueue[Report | Heartbeat | None] = field(default_factory=queue.SimpleQueue)
     hashings: set[int] = field(default_factory=set)  # of the workers so far; one may join at any time
 
@@ -97,6 +100,9 @@ class Dispatcher:
         """
         steering = steering or Steering()
         phase.begin([task.size for task in tasks])
+        for number, task in enumerate(tasks):
+            if task.done and number not in phase.accepted:
+                phase.take_as_done(number, task.done)
         run = _PhaseRun(self, phase, tasks, rules or StateRules(), steering)
         try:
             while run.has_work() and not steering.is_enough(phase):
@@ -132,6 +138,8 @@ class _PhaseRun:
             self._skipped[self._skipping_step(skipped.step)] += skipped.count
         for skipped in (skipped for report in phase.reports() for skipped in report.skipped):
             self._skipped[self._skipping_step(skipped.step)] -= skipped.count
+        self._given_room: set[int] = set()
+        self._count_skipped()
 
     def _skipping_step(self, number: int) -> int:
         """A built-in step that reads the files skips records on the allowance of the user's next step."""
@@ -174,8 +182,10 @@ class _PhaseRun:
             self._drop(Report(launch_id))
 
     def _drop(self, report: Report) -> None:
-        del self._running[report.launch_id]
+        task = self._running.pop(report.launch_id)
         self._phase.reject(report, "killed", None)
+        if report.output is not None and not self._unlike_hashing(report):
+            self._steering.keep(task, report)
 
     def _may_launch(self) -> bool:
         if not self._pending or time.monotonic() < self._retry_at:
@@ -219,14 +229,22 @@ class _PhaseRun:
         if report.needs_order:
             self._phase.reject(report, "killed", None)
             raise StateChanged(*report.state.changed)
-        if failure := report.failure or self._unlike_hashing(report):
+        if report.failure and report.failure.is_disk_full and self._has_made_room(task):
+            self._retry(task, replace(report, error="run again, after the cache gave way", blameless=True))
+        elif failure := report.failure or self._unlike_hashing(report):
             self._phase.reject(report, "failed", "\n".join([failure.reason, *failure.whereabouts()]))
             self._fail(task, failure)
         elif report.error:
             self._retry(task, report)
         else:
             self._phase.accept(report)
+            self._steering.keep(task, report)
             self._count_skipped()
+
+    def _has_made_room(self, task: int) -> bool:
+        is_first_time = task not in self._given_room
+        self._given_room.add(task)
+        return is_first_time and self._dispatcher.make_room()
 
     def _unlike_hashing(self, report: Report) -> Failure | None:
         if self._rules.uses and report.hashing is not None:

@@ -21,6 +21,7 @@ from mr_magics.core.text import counted
 from mr_magics.engine.driver.notes import as_they_ran
 from mr_magics.engine.scratch import ScratchFolder
 from mr_magics.engine.worker.messages import Heartbeat, Report, Skipped
+from mr_magics.shuffle.runs import Runs
 from mr_magics.storage.location import Location
 
 _USER_STEPS = ("map/reduce", "map only")
@@ -105,8 +106,8 @@ class PhaseProgress:
         self._is_halted = self._ended is None
 
     def launched(self, launch_id: str, task: int) -> None:
-        self._running[launch_id] = _Running(len(self._attempts))
         self._attempts.append(AttemptSnapshot(task, "", "running", time.time()))
+        self._running[launch_id] = _Running(len(self._attempts) - 1)
         self._totals[self.step].update(
             {counters.launched_tasks(self.name): 1, counters.failed_tasks(self.name): 0}
         )
@@ -122,10 +123,18 @@ class PhaseProgress:
     def accept(self, report: Report) -> None:
         place = self._close(report, "succeeded")
         task = self._attempts[place].task
-        self.accepted[task], self._places[task] = report, place
+        self._places[task] = place
         self._cut_short.pop(task, None)
+        self.take_as_done(task, report)
+
+    def take_as_done(self, task: int, report: Report) -> None:
+        """Without an attempt, this is an earlier job's work."""
+        self.accepted[task] = report
         for step, counts in report.counters.items():
             self._totals[step].update(counts)
+
+    def is_reused(self, task: int) -> bool:
+        return task in self.accepted and task not in self._places
 
     def reject(self, report: Report, state: State, error: str | None) -> None:
         heard = self.last_heard(report.launch_id)
@@ -144,8 +153,8 @@ class PhaseProgress:
 
     def retract(self, task: int, why: str) -> None:
         """Take back an accepted attempt, so that the task runs again."""
-        place = self._places.pop(task)
-        self._attempts[place] = replace(self._attempts[place], state="killed", error=why)
+        if (place := self._places.pop(task, None)) is not None:
+            self._attempts[place] = replace(self._attempts[place], state="killed", error=why)
         for step, counts in self.accepted.pop(task).counters.items():
             self._totals[step].subtract(counts)
             # A counter that only this attempt knew must not linger as a zero.
@@ -170,6 +179,11 @@ class PhaseProgress:
     def outputs(self) -> list[Any]:
         return [report.output for report in self.reports()]
 
+    def peeks(self) -> dict[int, tuple[Runs, int]]:
+        """By task, what the running maps have copied of their totals. Any thread may ask."""
+        heard = ((self._attempts[one.place].task, one.heartbeat) for one in self._running.copy().values())
+        return {task: heartbeat.so_far for task, heartbeat in heard if heartbeat and heartbeat.so_far}
+
     def counts(self, step: int) -> counters.Counters:
         live = (heartbeat.counters.get(step, {}) for heartbeat in self._heartbeats().values())
         return counters.Counters(self._totals.get(step, {}), *live)
@@ -185,8 +199,10 @@ class PhaseProgress:
         done = sum(self.sizes[task] for task in self.accepted)
         done += sum(min(heard.bytes_done, self.sizes[task]) for task, heard in self._heartbeats().items())
         amounts = len(self.sizes), len(self.accepted), sum(self.sizes), done
+        reused = [self.sizes[task] for task in filter(self.is_reused, self.accepted)]
+        times = self._started, self._ended
         return Phase(
-            self.name, *amounts, self._started, self._ended, tuple(self._attempts), self._is_queued()
+            self.name, *amounts, *times, tuple(self._attempts), self._is_queued(), len(reused), sum(reused)
         )
 
     def _is_queued(self) -> bool:
@@ -269,6 +285,6 @@ class JobProgress(Progress):
             functions=as_they_ran(step.functions, every),
             records_in=counts[counters.MAP_INPUT_RECORDS],
             records_out=counts[counters.REDUCE_OUTPUT_RECORDS if reduces else counters.MAP_OUTPUT_RECORDS],
-            bytes_in=counts[counters.BYTES_READ] or mapped,
+            bytes_in=counts[counters.BYTES_READ] + counts[counters.BYTES_REUSED] or mapped,
             bytes_out=counts[counters.REDUCE_OUTPUT_BYTES if reduces else counters.MAP_OUTPUT_BYTES],
         )

@@ -17,6 +17,7 @@ from mr_magics.engine.driver.stages import StageRun, keeps_vanishing
 from mr_magics.engine.driver.submission import Submission
 from mr_magics.engine.plan.stages import BuiltStep, Input, Stage, StepSpec
 from mr_magics.engine.result import Result
+from mr_magics.engine.reuse.job import JobCache
 from mr_magics.engine.scratch import private_folder
 from mr_magics.engine.shipping.bundle import MANIFEST
 from mr_magics.engine.worker.messages import JobSpec
@@ -32,7 +33,7 @@ class Driver:
         self._job, self._progress = job, JobProgress(job.first)
         self.monitor = Monitor(self._progress, job.settings)
         self.stopping = Stopping()
-        self.plan = job.plan
+        self.plan, self.preview = job.plan, job.preview
 
     def run(self) -> Result:
         job, output = self._job, self._job.output
@@ -41,6 +42,7 @@ class Driver:
             staging = output.folder.begin() if output else None
             cluster = cluster_for(job.settings)
             cluster.check(self._shared_paths(staging), hashes=job.state.has_python)
+            kept = JobCache(job.settings, job.first.name, job.classes)
             dispatcher = Dispatcher(
                 cluster,
                 self._spec(cluster),
@@ -49,10 +51,15 @@ class Driver:
                 self._progress,
                 self.monitor,
                 self.stopping,
+                kept.cache.make_room,
             )
             with cluster.serving(job.first.id, dispatcher.events.put):
-                return _Stages(job, dispatcher, staging).run()
+                result = _Stages(job, dispatcher, staging, kept).run()
+            kept.keep_result(job.first.id, result, self._progress.skipped_so_far())
+            return result
         finally:
+            if job.preview:
+                job.preview.close()
             job.state.return_generators()
             job.code.remove()
             if output:
@@ -84,10 +91,12 @@ class Driver:
 class _Stages:
     """Each stage's result is kept until the last stage that reads it has run."""
 
-    def __init__(self, job: Submission, dispatcher: Dispatcher, staging: Location | None) -> None:
+    def __init__(
+        self, job: Submission, dispatcher: Dispatcher, staging: Location | None, kept: JobCache
+    ) -> None:
         self._job, self._dispatcher, self._staging = job, dispatcher, staging
         self._stages = job.plan.stages
-        self._runs = [StageRun(stage, job, dispatcher) for stage in self._stages]
+        self._runs = [StageRun(stage, job, dispatcher, kept) for stage in self._stages]
         self._results: dict[Stage, Result] = {}
         self._done = 0
 

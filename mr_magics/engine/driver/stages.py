@@ -9,29 +9,35 @@ state, a fold that not every map can make, and a damaged run. An earlier stage's
 
 from __future__ import annotations
 
-import uuid
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import chain, groupby
 from typing import Any
 
-from mr_magics.core.batch import WHOLE_FILES
 from mr_magics.core.errors import Failure, TaskFailed
 from mr_magics.core.task import TaskContext
 from mr_magics.engine.driver import sizing
 from mr_magics.engine.driver.dispatch import Dispatcher, Steering, Task
-from mr_magics.engine.driver.notes import hooks_note, join_notes, order_note, skew_notes
+from mr_magics.engine.driver.map_plan import MapPlanner, PlannedMap
+from mr_magics.engine.driver.notes import join_notes, order_note, skew_notes
 from mr_magics.engine.driver.progress import PhaseProgress
+from mr_magics.engine.driver.so_far import Mapped
 from mr_magics.engine.driver.submission import Submission
-from mr_magics.engine.plan.stages import Input, Stage, StageInput, StepRef, StepSpec
-from mr_magics.engine.result import Part, PartSpec, Result, best_of
+from mr_magics.engine.plan.stages import Input, Stage, StepRef, StepSpec
+from mr_magics.engine.result import Part, PartSpec, Result, fitted
+from mr_magics.engine.reuse.cache import Delivery
+from mr_magics.engine.reuse.job import JobCache
+from mr_magics.engine.reuse.maps import coverage_of
+from mr_magics.engine.reuse.stage import StageReuse
 from mr_magics.engine.scratch import ScratchFolder, private_folder
 from mr_magics.engine.shipping.task_code import StateChanged
 from mr_magics.engine.worker.attempt import Work
-from mr_magics.engine.worker.file_tasks import Keep, Scan
+from mr_magics.engine.worker.file_tasks import Keep, Refit, Scan
 from mr_magics.engine.worker.map_task import MapInput, MapToPart, MapToRuns
+from mr_magics.engine.worker.messages import Report
 from mr_magics.engine.worker.reduce_task import Reduce
+from mr_magics.programs.sorting import Limit
 from mr_magics.shuffle.blocks import BlockFile, DamagedFile, write_manifest
 from mr_magics.shuffle.runs import (
     ABANDONED,
@@ -40,19 +46,30 @@ from mr_magics.shuffle.runs import (
 )
 from mr_magics.storage.location import Location
 
-_STEADY_THREADS = 4  # where the answer may depend on which splits share a task, every cluster packs alike
+
+class _KeptMapsAreVoid(Exception):
+    """Their input has not been cut into splits, so the maps have to be planned anew. It says why."""
 
 
 class StageRun:
-    def __init__(self, stage: Stage, job: Submission, dispatcher: Dispatcher) -> None:
-        self._stage, self._job, self._plan = stage, job, job.plan
+    def __init__(self, stage: Stage, job: Submission, dispatcher: Dispatcher, kept: JobCache) -> None:
+        self._stage, self._job, self._plan, self._kept = stage, job, job.plan, kept
         self._dispatcher, self._progress = dispatcher, dispatcher.progress
         self._maps = self._progress.add_phase("map", stage.step)
+        self._phases = [self._maps]
         self._in_order: set[str] = set()  # the phases that are known to need that
+        self._notes: list[str] = []
+        self._reuse: StageReuse | None = None
+        self._runs_folder: Location | None = None
+        self._folds = False
         if stage.shuffle:
             self._reduces = self._progress.add_phase("reduce", stage.step)
+            self._phases.append(self._reduces)
             programs = job.plan.programs_of(stage.shuffle)
             self._folds = programs.grouping.may_fold if programs.grouping else programs.fold is not None
+        self._peeks = bool(job.preview and job.preview.stage is stage and not dispatcher.cluster.not_compiled)
+        if job.preview and self._peeks:
+            job.preview.mapped = self._mapped_so_far
 
     def run(self, results: Mapping[Stage, Result]) -> Result:
         """`results` are those of the earlier stages."""
@@ -64,14 +81,84 @@ class StageRun:
                     Task(Keep(part, spec.folder, stage.map_steps[0].step), part.file.size) for part in kept
                 ]
                 return self._collect(self._dispatcher.run(self._maps, tasks), spec, folder)
-            maps = [task for stage_input in stage.inputs for task in self._plan_maps(stage_input, results)]
-            parts = (
-                self._map_reduce(maps, stage.shuffle, spec) if stage.shuffle else self._map_only(maps, spec)
-            )
-            return self._collect(parts, spec, folder)
+            given = (one.source for one in stage.inputs)
+            sources = [one if isinstance(one, Input) else Input("", results[one]) for one in given]
+            self._reuse = self._stage_reuse(sources)
+            return self._kept_result(folder) or self._computed(sources, spec, folder)
         except BaseException:
             folder.remove()
             raise
+
+    def _computed(self, sources: Sequence[Input], spec: PartSpec, folder: ScratchFolder) -> Result:
+        try:
+            parts = self._parts(sources, spec, self._reuse_in("map"))
+        except _KeptMapsAreVoid as void:
+            for phase in self._phases:
+                phase.start_over(str(void))
+            parts = self._parts(sources, spec, None)
+        result = self._collect(self._fitting(parts, spec), spec, folder)
+        for part in parts:
+            for file in filter(None, (part.whole, part.file if part.is_loose else None)):
+                file.remove()
+        if not self._reuse:
+            return result
+        result = replace(result, is_inert=self._reuse.is_proved)
+        phases = {
+            phase.name: [(phase.sizes[task], phase.accepted[task]) for task in sorted(phase.accepted)]
+            for phase in self._phases
+        }
+        self._reuse.keep_result(result, phases, self._notes)
+        return result
+
+    def _parts(self, sources: Sequence[Input], spec: PartSpec, reuse: StageReuse | None) -> list[Part]:
+        if not (shuffle := self._stage.shuffle):
+            return self._map_only(self._plan_maps(sources, reuse, spec.folder), spec)
+        folder = ScratchFolder(self._job.settings, "shuffle")
+        try:
+            self._runs_folder = folder.location
+            return self._map_reduce(
+                self._plan_maps(sources, reuse, folder.location), shuffle, folder.location, spec
+            )
+        finally:
+            folder.remove()
+
+    # Reuse: what the state allows of it.
+
+    def _stage_reuse(self, sources: Sequence[Input]) -> StageReuse | None:
+        job, cluster = self._job, self._dispatcher.cluster
+        if not job.keys or job.state.inherits(self._stage, "map"):
+            return None
+        workers = cluster.not_compiled, cluster.hashing, job.code.location.is_local
+        return StageReuse(self._stage, sources, job.keys, self._kept, workers)
+
+    def _reuse_in(self, phase: str) -> StageReuse | None:
+        """If each of its tasks may be taken or kept alone."""
+        is_alone = phase not in self._in_order and self._job.state.has_separate_tasks(self._stage, phase)
+        return self._reuse if is_alone else None
+
+    def _kept_result(self, folder: ScratchFolder) -> Result | None:
+        kept = self._reuse and self._reuse.result(self._delivery(folder.location))
+        if not kept or self._job.state.may_leave(self._stage, kept.changes_state):
+            return None
+        for phase in self._phases:
+            self._dispatcher.run(
+                phase, [Task(None, size, done=done) for size, done in kept.phases[phase.name]]
+            )
+        self._progress.note(*kept.notes)
+        return replace(kept.result, folder=folder, classes=self._job.classes)
+
+    def _delivery(self, folder: Location) -> Delivery:
+        task = TaskContext(cancelled=self._dispatcher.stopping)
+        return Delivery(folder, self._dispatcher.spec.skipped, self._kept.tokens, task)
+
+    def _keep_map(self, maps: Sequence[PlannedMap], task: int, report: Report) -> None:
+        one, done = maps[task], report.splits_done
+        if self._reuse and one.stretches and (coverage := coverage_of(one.stretches, done)):
+            size = sum(split.size for split in one.given.splits[:done])
+            self._reuse.keep_map(one.place, coverage, size, report)
+
+    def _with_room(self, spec: PartSpec, reuse: StageReuse | None, tasks: int) -> PartSpec:
+        return replace(spec, room_for_whole=reuse.room_for_whole_parts() // max(1, tasks)) if reuse else spec
 
     # Plan: cut each input into splits, and pack the splits into map tasks.
 
@@ -86,32 +173,19 @@ class StageRun:
             return source.plan.local_parts() if source.plan.schema == spec.schema else None
         return None
 
-    def _plan_maps(self, stage_input: StageInput, results: Mapping[Stage, Result]) -> list[MapInput]:
-        source, steps = stage_input.source, stage_input.steps
-        source = source if isinstance(source, Input) else Input("", results[source])
-        size = source.split_size or self._split_size(source, steps[0])
-        may_stop_early = self._stage.limit and not self._stage.limit.order and not self._stage.shuffle
-        folder = None if may_stop_early else self._job.code.location / f"input-{uuid.uuid4().hex[:8]}"
-        splits = source.plan.splits(size, partial(self._scan, steps[0].step), folder)
-        threads, largest = (
-            self._dispatcher.cluster.threads(),
-            max((split.size for split in splits), default=0),
+    def _plan_maps(
+        self, sources: Sequence[Input], reuse: StageReuse | None, folder: Location
+    ) -> list[PlannedMap]:
+        """Kept maps' files come into `folder`."""
+        finders = reuse.map_finders(self._folds, self._delivery(folder)) if reuse else [None] * len(sources)
+        threads = self._dispatcher.cluster.threads()
+        planners = (
+            MapPlanner(self._job, self._stage, place, source, threads, self._scan, self._note)
+            for place, source in enumerate(sources)
         )
-        if size == WHOLE_FILES and largest > sizing.fair_share(source.plan.size, threads):
-            self._progress.note(hooks_note(steps[0].step.number))
-        uses = self._job.state.uses(self._stage, "map")
-        if any(self._plan.programs_of(ref).combiner for ref in steps) or uses.reach.is_random:
-            threads = _STEADY_THREADS
-        tasks = sizing.pack(splits, threads, source.split_size, is_costly=uses.watches_large)
-        return [MapInput(task, steps) for task in tasks]
-
-    def _split_size(self, source: Input, first: StepRef) -> int:
-        uses = self._job.state.uses(self._stage, "map").uses
-        if any(use.programs == first.programs and use.hooks and not use.is_split for use in uses):
-            return WHOLE_FILES  # the hooks' state lasts for a split, and the user has not allowed for less
-        mapper = self._plan.programs_of(first).mapper
-        is_cheap = bool(mapper and not mapper.per_split and source.plan.positional_keys)
-        return sizing.default_split_size(source.plan.size, is_cheap, bool(mapper and mapper.starts_slowly))
+        return [
+            one for planner, finder in zip(planners, finders, strict=True) for one in planner.plan(finder)
+        ]
 
     def _scan(self, step: StepSpec, calls: Sequence[Callable[[TaskContext], Any]]) -> list[Any]:
         phase = self._progress.add_phase("scan", self._stage.step, before=self._maps)
@@ -120,53 +194,62 @@ class StageRun:
 
     # Run: maps that write the parts, or maps that write sorted runs and then reducers that write the parts.
 
-    def _map_only(self, maps: Sequence[MapInput], spec: PartSpec) -> list[Part]:
+    def _map_only(self, maps: Sequence[PlannedMap], spec: PartSpec) -> list[Part]:
         state, limit = self._job.state, spec.limit
         reach, later = state.uses(self._stage, "map").reach, state.rules(self._stage, "map").later
+        spec = self._with_room(spec, self._reuse_in("map"), len(maps))
         # A later step must see the variables as all the records leave them.
         if not limit or limit.order or (reach.may_change and reach.meets(later)):
-            return self._run_maps(MapToPart(maps, spec))
-        self._run_maps(MapToPart(maps, spec, stops_early=True), Steering(partial(_has_rows, limit.count)))
+            return self._run_maps(maps, MapToPart((), spec), Steering())
+        maps = [replace(one, given=replace(one.given, breaks=frozenset())) for one in maps]  # no need to wait
+        self._run_maps(maps, MapToPart((), spec, stops_early=True), Steering(partial(_has_rows, limit.count)))
         return _first_parts(limit.count, self._maps)
 
-    def _map_reduce(self, maps: Sequence[MapInput], shuffle: StepRef, spec: PartSpec) -> list[Part]:
-        folder, attempts = ScratchFolder(self._job.settings, "shuffle"), self._job.settings.attempts
-        try:
-            for attempt in range(attempts):
-                runs = self._map_to_runs(maps, shuffle, folder.location)
-                try:
-                    return self._reduce(runs, shuffle, folder.location / f"manifest-{attempt}", spec)
-                except DamagedFile as damage:
-                    failure = keeps_vanishing(damage, attempts, self._stage.step)
-                    self._retract_damaged(damage)
-            raise failure
-        finally:
-            folder.remove()
+    def _map_reduce(
+        self, maps: Sequence[PlannedMap], shuffle: StepRef, folder: Location, spec: PartSpec
+    ) -> list[Part]:
+        attempts = self._job.settings.attempts
+        for attempt in range(attempts):
+            runs = self._map_to_runs(maps, shuffle, folder)
+            try:
+                return self._reduce(runs, shuffle, folder / f"manifest-{attempt}", spec)
+            except DamagedFile as damage:
+                failure = keeps_vanishing(damage, attempts, self._stage.step)
+                self._retract_damaged(damage)
+        raise failure
 
-    def _map_to_runs(self, maps: Sequence[MapInput], shuffle: StepRef, folder: Location) -> list[Runs]:
+    def _map_to_runs(self, maps: Sequence[PlannedMap], shuffle: StepRef, folder: Location) -> list[Runs]:
         """Every map's output, all folded alike or none folded."""
-        work = MapToRuns(maps, shuffle, folder, self._folds)
-        runs = self._run_maps(work, Steering(revised=_folding_while_all_do))
+        work = MapToRuns((), shuffle, folder, self._folds, peeks=self._peeks)
+        runs = self._run_maps(maps, work, Steering(revised=_folding_while_all_do))
         if not self._folds or _fold_alike(self._maps):
             return runs
         self._folds = False
         for task in (task for task, output in enumerate(runs) if output.is_folded):
-            self._maps.retract(task, "run again without folding, as some values do not fold exactly")
-        return self._run_maps(replace(work, may_fold=False))
+            self._retract_map(task, "run again without folding, as some values do not fold exactly")
+        return self._run_maps(maps, replace(work, may_fold=False), Steering())
 
     def _reduce(self, runs: list[Runs], shuffle: StepRef, manifest: Location, spec: PartSpec) -> list[Part]:
         programs, threads = self._plan.programs_of(shuffle), self._dispatcher.cluster.threads()
         files = [run.file for run in runs if run.file and run.file.rows]
         ranges = sizing.key_ranges(runs, programs, self._stage.parts, threads, self._folds)
+        reuse, steering = self._reuse_in("reduce"), Steering()
+        spec = self._with_room(spec, reuse, len(ranges))
         work = Reduce(write_manifest(files, manifest), ranges, shuffle, spec, any(r.is_folded for r in runs))
         tasks = [Task(replace(work, ranges=[(keys, size)]), size) for keys, size in ranges]
-        parts: list[Part] = list(chain.from_iterable(self._run_phase(self._reduces, tasks, work)))
+        if reuse and (family := reuse.reducer_family(runs)):
+            found = (reuse.reduced(family, keys, self._delivery(spec.folder)) for keys, _ in ranges)
+            tasks = [replace(task, done=done) for task, done in zip(tasks, found, strict=True)]
+            steering = Steering(keep=lambda task, report: reuse.keep_reduced(family, ranges[task][0], report))
+        parts: list[Part] = list(
+            chain.from_iterable(self._run_phase(self._reduces, tasks, work, True, steering))
+        )
         written, read = sum(file.rows for file in files), sum(part.records_in for part in parts)
         if written != read:
             raise RuntimeError(f"the maps wrote {written:,} records, but the reducers read {read:,}")
         if programs.groups_by_key:
             counts = self._reduces.counts(self._stage.step)
-            self._progress.note(*skew_notes(parts, counts, self._stage.step), *join_notes(parts, counts))
+            self._note(*skew_notes(parts, counts, self._stage.step), *join_notes(parts, counts))
         return parts
 
     def _retract_damaged(self, damage: DamagedFile) -> None:
@@ -176,28 +259,41 @@ class StageRun:
         files = [runs.file for runs in self._maps.outputs()]
         for task, (file, is_intact) in enumerate(zip(files, self.check(files), strict=True)):
             if not is_intact:
-                self._maps.retract(task, str(DamagedFile(file.location.name)))
+                self._retract_map(task, str(DamagedFile(file.location.name)))
+
+    def _retract_map(self, task: int, why: str) -> None:
+        if self._maps.is_reused(task):
+            raise _KeptMapsAreVoid(why)
+        self._maps.retract(task, why)
 
     def check(self, files: Sequence[BlockFile]) -> list[bool]:
         """Which are intact. Damage seldom comes alone, and one file a round would use up the attempts."""
         return self._scan(StepSpec(self._stage.step), [file.is_intact for file in files])
 
-    def _run_maps(self, work: MapToPart | MapToRuns, steering: Steering | None = None) -> list[Any]:
-        """`work` is that of all the maps together."""
-        tasks = [Task(replace(work, inputs=[one]), one.size, one.splits[0].file) for one in work.inputs]
+    def _run_maps(
+        self, maps: Sequence[PlannedMap], work: MapToPart | MapToRuns, steering: Steering
+    ) -> list[Any]:
+        """`work` lacks only its inputs."""
+        tasks = [
+            Task(None, one.size, done=one.kept.report)
+            if one.kept
+            else Task(replace(work, inputs=[one.given]), one.size, one.given.splits[0].file)
+            for one in maps
+        ]
         first, *others = self._stage.map_steps
         is_simple = not others and not self._plan.programs_of(first).combiner
+        as_one = None if any(one.kept for one in maps) else replace(work, inputs=_joined(maps))
         return self._run_phase(
-            self._maps, tasks, replace(work, inputs=_joined(work.inputs)), is_simple, steering
+            self._maps, tasks, as_one, is_simple, replace(steering, keep=partial(self._keep_map, maps))
         )
 
     def _run_phase(
         self,
         phase: PhaseProgress,
         tasks: Sequence[Task],
-        as_one: Work,
-        is_simple: bool = True,
-        steering: Steering | None = None,
+        as_one: Work | None,
+        is_simple: bool,
+        steering: Steering,
     ) -> list[Any]:
         """Runs the tasks side by side, or `as_one` if the user's functions change state.
 
@@ -213,11 +309,15 @@ class StageRun:
                     phase, tasks, replace(rules, in_order=len(tasks) == 1 and is_simple), steering
                 )
             except StateChanged as found:
-                phase.start_over(f"run again in order, as the step changes {found.args[0]}")
                 self._needs_order(name, found.args)
+                phase.start_over(why := f"run again in order, as the step changes {found.args[0]}")
+                if not as_one:
+                    raise _KeptMapsAreVoid(why) from None
         if name in self._in_order:
             lone = Task(as_one, sum(task.size for task in tasks), tasks[0].file if tasks else None)
-            self._dispatcher.run(phase, [lone], replace(rules, in_order=True), steering)
+            self._dispatcher.run(
+                phase, [lone], replace(rules, in_order=True), Steering(steering.is_enough, steering.revised)
+            )
         left = [report.state for report in phase.reports()]
         state.keep(self._stage, name, left)
         if left and left[0].changed:
@@ -227,9 +327,50 @@ class StageRun:
     def _needs_order(self, phase: str, changed: Sequence[str]) -> None:
         if phase not in self._in_order:
             self._in_order.add(phase)
-            self._progress.note(order_note(self._stage.step, phase, changed))
+            self._note(order_note(self._stage.step, phase, changed))
+
+    def _note(self, *notes: str) -> None:
+        self._notes += notes
+        self._progress.note(*notes)
+
+    def _mapped_so_far(self) -> Mapped | None:
+        """In another thread. The reducer must not read what the job's own functions have changed."""
+        state, maps, folder = self._job.state, self._maps, self._runs_folder
+        if not folder or state.reducer_may_see_changes(self._stage, "map" in self._in_order):
+            return None
+        sizes, finished = maps.sizes, maps.accepted.copy()
+        outputs = {
+            task: (
+                replace(runs, file=replace(runs.file, location=folder / runs.file.location.name)),
+                size,
+                False,
+            )
+            for task, (runs, size) in maps.peeks().items()
+            if runs.file
+        }
+        outputs |= {
+            task: (report.output, sizes[task], True) for task, report in finished.items() if task < len(sizes)
+        }
+        return Mapped([outputs[task] for task in sorted(outputs)], sum(sizes))
 
     # Collect: the parts, in order, are the result.
+
+    def _fitting(self, parts: Sequence[Part], spec: PartSpec) -> list[Part]:
+        """With each loose one under the stage's schema and limit. Rows that `take` drops are not checked."""
+        needed, tasks = list[Part](), dict[int, Task]()
+        for part in parts:
+            if part.is_loose:
+                tasks[len(needed)] = Task(Refit(part, spec, StepSpec(self._stage.step)), part.file.size)
+            needed.append(part)
+            if spec.limit and not spec.limit.order:
+                if part.file.rows >= spec.limit.count:
+                    break
+                spec = replace(spec, limit=Limit(spec.limit.count - part.file.rows))
+        if not tasks:
+            return list(parts)
+        phase = self._progress.add_phase("scan", self._stage.step)
+        made = dict(zip(tasks, self._dispatcher.run(phase, list(tasks.values())), strict=True))
+        return [made.get(place, part) for place, part in enumerate(needed)]
 
     def _collect(self, parts: list[Part], spec: PartSpec, folder: ScratchFolder) -> Result:
         stage = self._stage
@@ -237,9 +378,9 @@ class StageRun:
             temp_folder = str(private_folder(self._job.settings))
             limits, stopping = self._dispatcher.spec.limits, self._dispatcher.stopping
             task = TaskContext(step=stage.step, limits=limits, temp_folder=temp_folder, cancelled=stopping)
-            parts = [best_of(parts, spec, task)]
+            parts = [fitted(parts, spec, task)]
         result = stage.result_of(parts, folder, self._job.classes)
-        self._progress.note(*result.notes)
+        self._note(*result.notes)
         return result
 
 
@@ -248,9 +389,9 @@ def keeps_vanishing(damage: DamagedFile, attempts: int, step: int) -> TaskFailed
     return TaskFailed(Failure(reason, step=step))
 
 
-def _joined(maps: Sequence[MapInput]) -> list[MapInput]:
+def _joined(maps: Sequence[PlannedMap]) -> list[MapInput]:
     """Neighbours that go through the same mappers, as one."""
-    alike = groupby(maps, lambda one: one.steps)
+    alike = groupby((one.given for one in maps), lambda one: one.steps)
     return [MapInput([split for one in same for split in one.splits], steps) for steps, same in alike]
 
 

@@ -3,16 +3,21 @@
 from __future__ import annotations
 
 import time
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
 from mr_magics.core import secrets
 from mr_magics.core.settings import Settings
-from mr_magics.core.snapshot import Snapshot, new_job_id
+from mr_magics.core.snapshot import Snapshot, StepSnapshot, new_job_id
 from mr_magics.engine.cluster.registry import warm_up
 from mr_magics.engine.driver.output import Destination, Output, checked_output
+from mr_magics.engine.driver.so_far import Preview, preview_of
 from mr_magics.engine.plan.graph import Node
 from mr_magics.engine.plan.planner import make_plan
 from mr_magics.engine.plan.stages import Build, Plan
+from mr_magics.engine.reuse.cache import Cache
+from mr_magics.engine.reuse.job import keeps_work
+from mr_magics.engine.reuse.keys import JobKeys
 from mr_magics.engine.scratch import ScratchFolder
 from mr_magics.engine.shipping.bundle import capture, pack
 from mr_magics.engine.shipping.environment import kernel_environment
@@ -30,6 +35,8 @@ class Submission:
     state: JobState
     environment: bytes = field(repr=False)
     first: Snapshot  # the job before anything has run
+    keys: JobKeys | None  # if its work is kept
+    preview: Preview | None
 
 
 def submit(
@@ -45,6 +52,7 @@ def submit(
     output = checked_output(destination, plan, settings) if destination else None
     warm_up(settings)
     classes = [cls for given in plan.inputs for cls in given.plan.classes]
+    Cache(settings).shrink_if_disk_is_low()
     code = ScratchFolder(settings, "code")
     try:
         with own_modules_by_value():
@@ -52,6 +60,7 @@ def submit(
             shipped = pack(plan.programs, plan.built, captures, code.location, settings)
             environment = kernel_environment(for_own_workers=settings.scheduler is None)
         state = JobState(plan, captures, classes)
+        keys = JobKeys(plan, settings, code.location, shipped) if keeps_work(settings) else None
     except BaseException:
         code.remove()
         raise
@@ -72,7 +81,10 @@ def submit(
             name=str(name or first.name),
             output=destination.path if destination else None,
             source=source or first.source,
+            steps=_with_obstacles(first.steps, keys) if keys and settings.reuse is not True else first.steps,
         ),
+        keys=keys,
+        preview=preview_of(plan, state, settings, shipped),
     )
 
 
@@ -91,3 +103,8 @@ def _first_snapshot(plan: Plan, settings: Settings, started: float) -> Snapshot:
         notes=tuple(input_notes),
         log="".join(built.log for built in steps),
     )
+
+
+def _with_obstacles(steps: Sequence[StepSnapshot], keys: JobKeys) -> tuple[StepSnapshot, ...]:
+    obstacles = {stage.step: its.obstacle for stage, its in keys.stages.items()}
+    return tuple(replace(step, not_reused=obstacles.get(step.number, "")) for step in steps)

@@ -31,6 +31,7 @@ from mr_magics.storage.listing import list_inputs
 
 LARGEST_TOP = 100_000
 """Up to this many rows, `order_by` with `take` keeps the best in each task in place of sorting them all."""
+_LARGEST_STORED_TWICE = 2 * 10**9
 
 
 @dataclass(frozen=True)
@@ -227,12 +228,19 @@ class _Planner:
     def _sort(self, node: graph.OrderBy) -> _Flow:
         source = self.flow(node.sources[0])
         order = _order_of(source, node.terms)
-        flow = self._readable(source)
+        flow = self._stored(source) if self._is_worth_keeping(source) else self._readable(source)
         programs = Programs(
             None, None, IdentityReducer(), order.shuffle, order.add_columns, groups_by_key=False
         )
         ref = self._ref(self._built_in("order by", f"order by {order}", flow.inputs), programs)
         return replace(source, inputs=_through(flow.inputs, ref), shuffle=ref, order=order)
+
+    def _is_worth_keeping(self, flow: _Flow) -> bool:
+        """Whether to store what mappers emit before it is sorted, so that another order needs no input."""
+        steps = (self.plan.built.get(ref.step.number) for one in flow.inputs for ref in one.steps)
+        has_mapper = any(built and built.programs.mapper for built in steps)
+        size = sum(given.plan.size for given in self.plan.inputs)
+        return bool(self._settings.reuse) and has_mapper and size <= _LARGEST_STORED_TWICE
 
     def _take(self, node: graph.Take) -> _Flow:
         source = node.sources[0]

@@ -37,6 +37,8 @@ class BuiltStep:
     needs_files: str = ""  # the refusal, if a built-in step reads them in its place
     prepare: Callable[[], object] | None = None  # a worker calls it before it loads any of the job's code
     keep_lines: Callable[[], None] | None = None  # tells the programs that their result goes to a text folder
+    is_python: bool = False  # all its code is, so it may be proved pure
+    runs_files: Sequence[str] = ()  # the paths that its commands name, which may be programs
 
 
 Build = Callable[[Step, Settings], list[BuiltStep]]

@@ -13,7 +13,7 @@ import numpy as np
 
 from mr_magics.engine.plan.stages import BuiltStep, Plan, Stage, StepRef
 from mr_magics.engine.shipping.captures import Captures
-from mr_magics.engine.shipping.environment import GENERATORS, SETTINGS, reseed
+from mr_magics.engine.shipping.environment import DECIMAL, GENERATORS, SETTINGS, reseed
 from mr_magics.engine.shipping.task_code import StateLeft, StateRules, Use
 from mr_magics.engine.shipping.variables import Reach
 from mr_magics.storage.location import Location
@@ -40,6 +40,10 @@ class StepUses:
     @property
     def reach(self) -> Reach:
         return reduce(operator.or_, (use.reach for use in self.uses), Reach())
+
+    def hooks_may_change(self, other: Reach) -> bool:
+        """The last split's hooks leave their variables to later phases."""
+        return any(use.hooks and use.reach.may_change and use.reach.meets(other) for use in self.uses)
 
 
 def phase_uses(
@@ -119,6 +123,29 @@ class JobState:
             process=_process(earlier),
             seed=f"{place}",
         )
+
+    def inherits(self, stage: Stage, phase: str) -> bool:
+        """Whether it starts from other variables than the notebook's."""
+        rules = self.rules(stage, phase)
+        return bool(rules.saved) or DECIMAL in rules.process
+
+    def has_separate_tasks(self, stage: Stage, phase: str) -> bool:
+        """Whether a task that changes nothing does the same wherever it stands, and in any job."""
+        own, later = self._phases[stage, phase], self.rules(stage, phase).later
+        return not (self.inherits(stage, phase) or own.plain_changes or own.hooks_may_change(later))
+
+    def may_leave(self, stage: Stage, changes_state: bool) -> bool:
+        """Whether later stages may read what this one does to the variables."""
+        own, later = (
+            self._phases[stage, "map"] + self._phases[stage, "reduce"],
+            self.rules(stage, "reduce").later,
+        )
+        return own.hooks_may_change(later) or (changes_state and later != Reach())
+
+    def reducer_may_see_changes(self, stage: Stage, maps_change_state: bool) -> bool:
+        maps, reach = self._phases[stage, "map"], self._phases[stage, "reduce"].reach
+        is_shared = maps.hooks_may_change(reach) or (maps_change_state and maps.reach.meets(reach))
+        return is_shared or self.inherits(stage, "map")
 
     def keep(self, stage: Stage, phase: str, left: Sequence[StateLeft]) -> None:
         """What the phase's tasks have left, in their order."""

@@ -28,9 +28,11 @@ from mr_magics.engine.worker.printing import muted, printing_to
 from mr_magics.engine.worker.workspace import Workspace, workspace_for
 from mr_magics.programs.sink import SinkFault
 from mr_magics.shuffle.blocks import DamagedFile
+from mr_magics.shuffle.runs import Runs
 from mr_magics.storage.location import is_disk_full
 
 _HEARTBEAT_SECONDS = 0.2
+_GRACE_SECONDS = 0.3
 
 _running: dict[str, WorkerAttempt] = {}
 _cancelled: deque[str] = deque(maxlen=10_000)  # the request may overtake its task
@@ -48,6 +50,13 @@ class Attempt(ABC):
         self.id = uuid.uuid4().hex[:12]
         self.bytes_done = 0
         self.input_file: str | None = None
+        self.so_far: tuple[Runs, int] | None = (
+            None  # a copy of a map's totals, and the bytes that they are of
+        )
+
+    def ends_early(self, splits_done: int, may_end: bool) -> bool:
+        """A map whose work could be kept asks before each split."""
+        return False
 
     @abstractmethod
     def task(self, step: StepSpec) -> TaskContext:
@@ -98,6 +107,24 @@ class WorkerAttempt(Attempt):
         self._state: StateLeft | None = None
         self._held = contextlib.ExitStack()
         self._workspace: Workspace
+        self._can_end_early = self._is_ending = False
+        self._splits_done: int | None = None
+
+    def stop(self) -> None:
+        """A map gets a moment to end after its current split, so that the next job need not start it anew."""
+        self._is_ending = True
+        if not self._can_end_early:
+            self.cancelled.set()
+            return
+        timer = threading.Timer(_GRACE_SECONDS, self.cancelled.set)
+        timer.daemon = True
+        timer.start()
+
+    def ends_early(self, splits_done: int, may_end: bool) -> bool:
+        self._can_end_early = True
+        if may_end and self._is_ending:
+            self._splits_done = splits_done
+        return self._splits_done is not None
 
     def task(self, step: StepSpec) -> TaskContext:
         if step.number not in self._tasks:
@@ -151,7 +178,11 @@ class WorkerAttempt(Attempt):
             with self._workspace.entered(self._check), printing_to(self._log), self._watched(), self._held:
                 output = self._assignment.work.run(self)
                 report = replace(
-                    report, output=output, skipped=self._skipped(), state=self._state or StateLeft()
+                    report,
+                    output=output,
+                    skipped=self._skipped(),
+                    state=self._state or StateLeft(),
+                    splits_done=self._splits_done,
                 )
         except BaseException as error:
             self._ended.set()  # the watcher's own interrupt may have cut `_watched` short
@@ -170,7 +201,7 @@ class WorkerAttempt(Attempt):
         return tuple(found)
 
     def _check(self) -> None:
-        if self.cancelled.is_set() or self._launch_id in _cancelled:
+        if self.cancelled.is_set() or (not self._can_end_early and self._launch_id in _cancelled):
             raise TaskCancelled
 
     def _counters(self) -> StepCounters:
@@ -207,6 +238,7 @@ class WorkerAttempt(Attempt):
             self._counters(),
             str(self._log),
             self.input_file,
+            self.so_far,
         )
 
 
@@ -227,7 +259,7 @@ def _with_error(report: Report, error: BaseException) -> Report:
         return replace(report, error=str(error), damaged_file=error.name)
     if is_disk_full(error):
         reason = "the disk for temporary files is full; free some space, or change the setting scratch"
-        return replace(report, failure=Failure(reason))
+        return replace(report, failure=Failure(reason, is_disk_full=True))
     return replace(report, error=f"{type(error).__name__}: {error}")
 
 
@@ -246,4 +278,4 @@ def cancel(launch_ids: Sequence[str]) -> None:
     _cancelled.extend(launch_ids)
     for launch_id in launch_ids:
         if attempt := _running.get(launch_id):
-            attempt.cancelled.set()
+            attempt.stop()

@@ -14,7 +14,7 @@ from mr_magics.core import columns, counters
 from mr_magics.core.errors import Failure
 from mr_magics.core.task import TaskContext
 from mr_magics.engine.plan.stages import StepSpec
-from mr_magics.engine.result import Part, Rows
+from mr_magics.engine.result import Part, PartSpec, Rows, fitted
 from mr_magics.engine.worker.attempt import WorkerAttempt
 from mr_magics.formats.schema.fields import Schema
 from mr_magics.formats.schema.stored import StoredType
@@ -54,6 +54,20 @@ class Keep:
         counts = dict.fromkeys((counters.MAP_INPUT_RECORDS, counters.MAP_OUTPUT_RECORDS), file.rows)
         attempt.task(self.step).counters.update({**counts, counters.MAP_OUTPUT_BYTES: file.size})
         return replace(self.part, file=file)
+
+
+@dataclass(frozen=True)
+class Refit:
+    """A kept part's rows, under this job's schema and limit."""
+
+    part: Part
+    spec: PartSpec
+    step: StepSpec
+
+    def run(self, attempt: WorkerAttempt) -> Part:
+        attempt.load_code()
+        made = fitted([self.part], self.spec, attempt.task(self.step))
+        return replace(self.part, file=made.file, kinds=made.kinds, is_loose=False)
 
 
 @dataclass(frozen=True)
@@ -104,7 +118,9 @@ class Write:
             except OSError as error:
                 if not is_disk_full(error):
                     raise
-                raise task.fail(Failure("the disk of the output folder is full", "writer")) from None
+                raise task.fail(
+                    Failure("the disk of the output folder is full", "writer", is_disk_full=True)
+                ) from None
             task.counters[counters.BYTES_WRITTEN] += (size := staged.size())
             if checksum and size > _WORTH_A_CHECKSUM:
                 written.checksums.append(checksum)

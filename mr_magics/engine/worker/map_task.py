@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 
 import polars as pl
@@ -16,6 +16,7 @@ from mr_magics.engine.plan.stages import StepRef
 from mr_magics.engine.result import LimitReached, Part, PartOutput, PartSpec
 from mr_magics.engine.shipping.task_code import TaskCode
 from mr_magics.engine.worker.attempt import Attempt
+from mr_magics.engine.worker.peeking import Peeks
 from mr_magics.formats.read.files import Reading, read_splits
 from mr_magics.programs.combiner_check import CHECK_SETTING
 from mr_magics.programs.program import Combiner, IdentityMapper, MapOutput, Mapper, Program, Programs
@@ -40,13 +41,18 @@ class MapInput:
 
     splits: Sequence[Split]
     steps: Sequence[StepRef]
+    breaks: frozenset[int] = field(default=frozenset(), kw_only=True)
+    """The numbers of splits after which it could end, and its work be kept."""
 
     @property
     def size(self) -> int:
         return sum(split.size for split in self.splits)
 
-    def read(self, task: TaskContext) -> Iterator[Reading]:
-        readings = read_splits(self.splits, task)
+    def read(self, task: TaskContext, attempt: Attempt | None = None) -> Iterator[Reading]:
+        def ends_after(count: int) -> bool:
+            return bool(attempt and self.breaks and attempt.ends_early(count, count in self.breaks))
+
+        readings = read_splits(self.splits, task, ends_after)
         for draw in self.steps[0].draws:
             readings = _sampled(readings, draw)
         return readings
@@ -65,6 +71,7 @@ class MapToRuns:
     folder: Location
     may_fold: bool
     always_combines: bool = False  # also in order; for a trace, which runs so whether it needs to or not
+    peeks: bool = False
 
     def run(self, attempt: Attempt) -> Runs:
         task = attempt.task(self.shuffle.step)
@@ -96,9 +103,17 @@ class MapToRuns:
         # The key function of `sort_values` must see the variables as the mappers leave them.
         waits = code.in_order and code.has_role("sort_values")
         spool = _spool_for(attempt.task(self.shuffle.step))
-        for one in _last_steps(attempt, code, self.inputs):
-            new_sink = to_frames(spool.append, programs.groups_by_key) if waits else output.new_sink
-            FusedMappers(attempt, code, one.steps, new_sink).run(one)
+        peeks = Peeks(attempt, output, self.folder)
+        try:
+            for one in _last_steps(attempt, code, self.inputs):
+                new_sink = to_frames(spool.append, programs.groups_by_key) if waits else output.new_sink
+                mappers = FusedMappers(attempt, code, one.steps, new_sink)
+                # What has been spooled has no size, so its share of the input is not known.
+                mappers.run(
+                    one, partial(peeks.write_if_due, mappers.flush) if self.peeks and one.size else _go_on
+                )
+        finally:
+            peeks.remove()
         for pairs in spool:
             assert isinstance(output, ShuffleOutput)
             output.add(pairs)
@@ -113,8 +128,8 @@ class MapToPart:
     stops_early: bool = False  # as soon as it has the rows that `take` wants
 
     def run(self, attempt: Attempt) -> Part:
-        with attempt.code() as code, BlockWriter(self.part.folder / f"part-{attempt.id}") as blocks:
-            output = PartOutput(self.part, blocks, attempt.task(self.inputs[0].steps[-1].step))
+        task = attempt.task(self.inputs[0].steps[-1].step)
+        with attempt.code() as code, self.part.output(attempt.id, task) as output:
             for one in _last_steps(attempt, code, self.inputs):
                 mappers = FusedMappers(attempt, code, one.steps, to_frames(output.add))
                 if not self.stops_early:
@@ -122,6 +137,10 @@ class MapToPart:
                 elif (failure := _take(mappers, one, output)) or output.is_full:
                     return replace(output.finish(), failure=failure)
             return output.finish()
+
+
+def _go_on() -> None:
+    pass
 
 
 def _take(mappers: FusedMappers, given: MapInput, output: PartOutput) -> Failure | None:
@@ -192,10 +211,11 @@ class FusedMappers:
             for new_sink, mapper, task in zip(new_sinks, self._mappers, self._tasks, strict=True)
         ]
 
-    def run(self, given: MapInput, after_progress: Callable[[], None] = lambda: None) -> None:
+    def run(self, given: MapInput, after_progress: Callable[[], None] = _go_on) -> None:
         mapper, sink, task = self._mappers[0], self._sinks[0], self._tasks[0]
         readings = (
-            (split, self._read(split, batches, after_progress)) for split, batches in given.read(task)
+            (split, self._read(split, batches, after_progress))
+            for split, batches in given.read(task, self._attempt)
         )
         if mapper.per_split:
             for split, batches in readings:
@@ -281,6 +301,8 @@ class ShuffleOutput:
     A Python step that groups by key alone has the compiler's `Grouping` in its place.
     """
 
+    seconds_to_peek = 0.0
+
     def __init__(
         self, programs: Programs, fold: ColumnFold | None, blocks: BlockWriter, task: TaskContext
     ) -> None:
@@ -307,6 +329,9 @@ class ShuffleOutput:
         file = self._blocks.finish()
         self._task.counters[counters.MAP_MATERIALIZED_BYTES] += file.stored_size
         return Runs(file, self._runs.samples, self._folded_as)
+
+    def peek(self, location: Location) -> None:
+        return None
 
     def _note_kind(self, pairs: pl.DataFrame) -> None:
         kind = (self._fold and self._fold.kind(pairs)) or UNFOLDED

@@ -11,6 +11,7 @@ from mr_magics.core.errors import Failure
 from mr_magics.core.limits import Limits
 from mr_magics.core.task import failures_in
 from mr_magics.engine.shipping.task_code import StateLeft
+from mr_magics.shuffle.runs import Runs
 from mr_magics.storage.location import Location
 
 StepCounters = Mapping[int, Mapping[Name, int]]
@@ -42,6 +43,7 @@ class Heartbeat:
     counters: StepCounters
     log: str
     input_file: str | None
+    so_far: tuple[Runs, int] | None = None  # see `Attempt`
 
 
 @dataclass(frozen=True)
@@ -76,3 +78,4 @@ class Report:
     needs_order: bool = False  # it changed state, so the attempts of its phase are void
     hashing: int | None = None  # the same on workers that hash text alike
     log: str = ""
+    splits_done: int | None = None  # it was asked to stop, and its output is of only so many

@@ -13,10 +13,10 @@ from mr_magics.core.batch import Groups, GroupTally
 from mr_magics.core.errors import brief
 from mr_magics.core.task import TaskContext
 from mr_magics.engine.plan.stages import StepRef
-from mr_magics.engine.result import Part, PartOutput, PartSpec
+from mr_magics.engine.result import Part, PartSpec
 from mr_magics.engine.shipping.task_code import TaskCode
 from mr_magics.engine.worker.attempt import Attempt
-from mr_magics.shuffle.blocks import BlockFile, BlockWriter, read_manifest
+from mr_magics.shuffle.blocks import BlockFile, read_manifest
 from mr_magics.shuffle.merge import groups, merge, record_counts
 from mr_magics.shuffle.ordering import ShuffleSpec
 from mr_magics.shuffle.runs import KeyRange, Run, runs_in_range
@@ -45,8 +45,7 @@ class Reduce:
         else:
             batches, found = _sorted_groups(files, keys, programs.shuffle, task)
         reducer = ReducerRun(attempt, code, self.shuffle, size / max(1, found))
-        with BlockWriter(self.part.folder / f"part-{attempt.id}-{number}") as blocks:
-            output = PartOutput(self.part, blocks, task)
+        with self.part.output(f"{attempt.id}-{number}", task) as output:
             reducer.run(batches, output.add)
             return replace(output.finish(), records_in=reducer.rows, largest_group=reducer.largest)
 

@@ -11,7 +11,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import accumulate, groupby, pairwise
+from itertools import accumulate, groupby, islice, pairwise
 from typing import Any, Literal
 
 from mr_magics.core.batch import Batch, InputPlan, RunAll, Split
@@ -161,7 +161,9 @@ class FileSplit(FileRange):
         return _READERS[name](self, source)
 
 
-def read_splits(splits: Sequence[Split], task: TaskContext) -> Iterator[Reading]:
+def read_splits(
+    splits: Sequence[Split], task: TaskContext, ends_after: Callable[[int], bool] = lambda count: False
+) -> Iterator[Reading]:
     """One task's splits in order, and in place of an archive its members. Each is open until the next.
 
     Small remote files are fetched ahead, several at a time.
@@ -178,6 +180,8 @@ def read_splits(splits: Sequence[Split], task: TaskContext) -> Iterator[Reading]
     pool = ThreadPoolExecutor(CONCURRENT_REQUESTS)
     try:
         for place, split in enumerate(splits):
+            if ends_after(place):
+                return
             while wanted and wanted[0][1].size <= budget and len(fetching) < _MOST_FILES_AHEAD:
                 ahead, small = wanted.popleft()
                 fetching[ahead] = pool.submit(_fetched, small.input)
@@ -214,12 +218,25 @@ class FilePlan:
         return sum(file.size for file in self.files)
 
     def splits(self, split_size: int, run_all: RunAll, folder: Location | None = None) -> list[Split]:
+        return self._cut(split_size, run_all, folder)[0]
+
+    def splits_by_file(
+        self, split_size: int, run_all: RunAll, folder: Location | None
+    ) -> list[Sequence[Split]]:
+        splits, counts = self._cut(split_size, run_all, folder)
+        return [splits[first:last] for first, last in pairwise(accumulate(counts, initial=0))]
+
+    def _cut(
+        self, split_size: int, run_all: RunAll, folder: Location | None
+    ) -> tuple[list[Split], Iterator[int]]:
+        """The splits, and how many each file has."""
         options, listing = self.options, uuid.uuid4().hex
         if options.raw and not options.split_size:
             split_size = max(split_size, HADOOP_BLOCK)
         if options.format in DELIMITED and not options.split_size:
             split_size = max(split_size, _WORTH_A_SCAN)
         inputs = self._shared_out(split_size, run_all, folder)
+        surveyed = replace(self, files=inputs)._survey(split_size, run_all)
         files = [
             [
                 FileSplit(file, options, *span, listing)
@@ -227,7 +244,8 @@ class FilePlan:
             ]
             if can_be_cut
             else [FileSplit(file, options, 0, file.size)]
-            for file, can_be_cut in replace(self, files=inputs)._survey(split_size, run_all)
+            for found in surveyed
+            for file, can_be_cut in found
         ]
         large = [ranges for ranges in files if len(ranges) > 1]
         if large and options.format in DELIMITED:
@@ -236,7 +254,11 @@ class FilePlan:
                 ranges[:] = [FileSplit(file, options, cut.start, cut.end, listing, cut) for cut in cuts]
         splits = [split for ranges in files for split in ranges]
         splits = splits if inputs is self.files else _with_stored_sizes(splits)
-        return [replace(split, number=i) if options.raw else split for i, split in enumerate(splits)]
+        lengths = map(len, files)
+        return (
+            [replace(split, number=i) if options.raw else split for i, split in enumerate(splits)],
+            (sum(islice(lengths, len(found))) for found in surveyed),
+        )
 
     def _shared_out(self, split_size: int, run_all: RunAll, folder: Location | None) -> Sequence[InputFile]:
         """The files, with any compressed one that would keep the other workers waiting expanded into scratch.
@@ -252,7 +274,7 @@ class FilePlan:
         copies = dict(zip(large, run_all([partial(_expanded, file, folder) for file in large]), strict=True))
         return [copies.get(file) or file for file in self.files]
 
-    def _survey(self, split_size: int, run_all: RunAll) -> list[tuple[InputFile, bool]]:
+    def _survey(self, split_size: int, run_all: RunAll) -> list[list[tuple[InputFile, bool]]]:
         """Each file, and whether to cut it. It opens only those that workers might share.
 
         An archive gives way to its members, unless it is itself compressed: then its reader finds them.
@@ -268,12 +290,8 @@ class FilePlan:
         ]
         members = dict(zip(archives, run_all(calls), strict=True)) if calls else {}
         if not forms:
-            return [(file, False) for file in self.files]
-        return [
-            found
-            for file in self.files
-            for found in members.get(file) or [(file, forms.get(file) == "ranges")]
-        ]
+            return [[(file, False)] for file in self.files]
+        return [members.get(file) or [(file, forms.get(file) == "ranges")] for file in self.files]
 
 
 def _expanded(file: InputFile, folder: Location, task: TaskContext) -> Expanded | None:

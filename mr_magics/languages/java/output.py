@@ -13,7 +13,7 @@ from mr_magics.core.batch import Batch
 from mr_magics.core.errors import Failure, TaskFailed, UsageError
 from mr_magics.core.settings import Settings
 from mr_magics.core.task import TaskContext
-from mr_magics.engine.result import PartOutput, PartSpec, Result, Rows
+from mr_magics.engine.result import PartSpec, Result, Rows
 from mr_magics.engine.scratch import ScratchFolder
 from mr_magics.formats.read.files import FileSplit
 from mr_magics.formats.read.options import ReadOptions
@@ -21,7 +21,6 @@ from mr_magics.formats.read.sequencefile import MAGICS
 from mr_magics.formats.read.text import RawLineBatch
 from mr_magics.formats.schema.fields import Schema
 from mr_magics.languages.streaming.records import LineFormat, readable
-from mr_magics.shuffle.blocks import BlockWriter
 from mr_magics.storage.location import InputFile, Location
 
 _NOT_LINES = (".lzo", ".avro", ".orc", ".parquet")
@@ -50,8 +49,7 @@ def as_result(
     folder = ScratchFolder(settings, "java-result")
     lines, names = LineFormat(separator.encode() or b"\t"), len(schema.names) if schema else 2
     try:
-        with BlockWriter(folder.location / "part") as blocks:
-            output = PartOutput(PartSpec(folder.location, schema), blocks, task)
+        with PartSpec(folder.location, schema).output("0", task) as output:
             for batch in (batch for file in files for batch in _batches(file, task) if len(batch)):
                 if isinstance(batch, RawLineBatch):
                     output.add(readable(lines.pairs(batch.terminated()), names))

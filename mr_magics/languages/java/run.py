@@ -18,7 +18,9 @@ from mr_magics.core.snapshot import Snapshot, StepSnapshot, new_job_id
 from mr_magics.core.task import TaskContext
 from mr_magics.core.text import shortened
 from mr_magics.engine.driver.monitor import Monitor, Stopping
+from mr_magics.engine.driver.so_far import Preview
 from mr_magics.engine.result import Result
+from mr_magics.engine.reuse.job import JobCache
 from mr_magics.engine.scratch import ScratchFolder
 from mr_magics.formats.schema.fields import Schema
 from mr_magics.languages.java import paths
@@ -68,6 +70,7 @@ class JavaRunner:
 
     def __init__(self, run: JavaRun, settings: Settings) -> None:
         self.stopping = Stopping()
+        self.preview: Preview | None = None
         self.stdout = ""
         self._run, self._settings, self._root = run, settings, paths.local_root(settings)
         self._folder = Path(run.folder.location.path)
@@ -91,7 +94,9 @@ class JavaRunner:
     def run(self) -> Result:
         try:
             self.stopping.check()
-            return self._produce()
+            result = self._produce()
+            JobCache(self._settings, self._run.name, ()).keep_result(self.monitor.latest.id, result, ())
+            return result
         finally:
             self._run.folder.remove()
 

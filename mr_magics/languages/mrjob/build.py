@@ -126,6 +126,7 @@ class MRJobClass:
             roots=roots,
             prepare=import_mrjob,
             keep_lines=keep_lines,
+            is_python=True,
         )
 
     def _source(self) -> str:

@@ -49,7 +49,9 @@ def python_step(step: Step, settings: Settings) -> BuiltStep:
         for role in ("mapper", "combiner", "reducer")
         if role in step.functions
     ]
-    return BuiltStep(step, programs, " → ".join(names) or "pass through", _source(functions), functions)
+    return BuiltStep(
+        step, programs, " → ".join(names) or "pass through", _source(functions), functions, is_python=True
+    )
 
 
 def _mapper(step: Step, is_needed: bool) -> Mapper | None:

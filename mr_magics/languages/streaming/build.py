@@ -105,6 +105,9 @@ class Streaming:
             "".join(f"{role}: {text}\n" for role, text in used.items()),
             attempts=attempts,
             emits_lines=True,
+            runs_files=[
+                os.path.join(settings.folder, word) for one in builder.commands for word in one.words
+            ],
             adapt_input=adapt,
             log="".join(f"{line}\n" for line in log),
         )

@@ -17,7 +17,7 @@ from mr_magics.storage.paths import find_resource
 from mr_magics.version import __version__
 
 if TYPE_CHECKING:
-    from mr_magics.job import Job
+    from mr_magics.handle import Job
 
 
 class CommandFailed(Exception):

@@ -12,7 +12,7 @@ from mr_magics.core import settings
 from mr_magics.core.errors import UsageError
 from mr_magics.core.secrets import mask, masked_command, remember
 from mr_magics.formats.schema.fields import parse_schema
-from mr_magics.job import Job, start
+from mr_magics.handle import Job, start
 from mr_magics.languages.hadoop import as_text
 from mr_magics.languages.java import paths
 from mr_magics.languages.java.build import code_only, from_jar, from_source

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from mr_magics import history
 from mr_magics.core.errors import UsageError, unknown_name
 from mr_magics.core.snapshot import Snapshot
-from mr_magics.job import find_job
+from mr_magics.handle import find_job
 
 
 def run_job(arguments: list[str]) -> None:

@@ -23,7 +23,7 @@ from mr_magics.engine.plan.stages import BuiltStep
 from mr_magics.formats.read.files import HADOOP_BLOCK
 from mr_magics.formats.read.options import ReadOptions
 from mr_magics.formats.write.parts import WriteOptions
-from mr_magics.job import Job, start
+from mr_magics.handle import Job, start
 from mr_magics.languages.hadoop import Properties
 from mr_magics.languages.registry import build
 from mr_magics.languages.streaming.build import INPUT_FORMAT, INPUT_FORMATS, Streaming

@@ -84,6 +84,8 @@ RESULT = {
 RUNNING = {
     "name": Option("TEXT", "what the card and the history call the job"),
     "background": Option("", "return the Job at once"),
+    "reuse": Option("", "take earlier jobs' work even if a function is not proved pure"),
+    "no_reuse": Option("", "do all the work afresh, and keep none"),
     "trace": Option("[N]", "run a few records in the kernel, and show each stage", accepts=_is_count),
     "explain": Option("", "show the steps and what compiles; run no job"),
     "help": Option("", "show this text", "-h"),

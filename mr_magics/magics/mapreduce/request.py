@@ -15,7 +15,7 @@ from mr_magics.display import chart
 from mr_magics.formats.compression import inner_suffix
 from mr_magics.formats.read.options import BY_SUFFIX, FORMATS
 from mr_magics.formats.write.parts import OUTPUT_FORMATS, WriteOptions
-from mr_magics.job import Job
+from mr_magics.handle import Job
 from mr_magics.magics.line import as_text
 from mr_magics.magics.mapreduce.options import READING, RECORDS, spelled
 from mr_magics.pipeline import Pipeline, from_
@@ -37,7 +37,13 @@ _NEEDS = {
     **dict.fromkeys(("on", "how"), "join"),
     "seed": "sample",
 }
-_EXCLUSIVE = (("trace", "explain"), ("chart", "background"), ("script", "lang"), ("overwrite", "append"))
+_EXCLUSIVE = (
+    ("trace", "explain"),
+    ("chart", "background"),
+    ("script", "lang"),
+    ("overwrite", "append"),
+    ("reuse", "no_reuse"),
+)
 _ESCAPE = re.compile(r"\\(?:[nrtfv\\]|[0-7]{1,3}|x[0-9a-fA-F]{2}|u[0-9a-fA-F]{4})")
 _TEXTS = ("schema", "order_by", "into", "output", "name", "args", "title")
 
@@ -102,6 +108,7 @@ class Request:
         """`source` is what the history shows."""
         given = self.given
         how: dict[str, Any] = {"name": given.get("name"), "wait": "background" not in given, "source": source}
+        how["reuse"] = True if "reuse" in given else False if "no_reuse" in given else None
         if "output" not in given:
             return pipeline.run(**how)
         how |= {"partition_by": given.get("partition_by"), "append": "append" in given}

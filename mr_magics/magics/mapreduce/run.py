@@ -4,14 +4,17 @@ from __future__ import annotations
 
 import ast
 import re
+from contextlib import nullcontext
 from dataclasses import replace
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from IPython.display import display
 
 from mr_magics.core.errors import UsageError, shown_as
 from mr_magics.display import chart
-from mr_magics.job import Job
+from mr_magics.display.job.so_far import SoFar
+from mr_magics.handle import Job
 from mr_magics.languages.javascript.build import JavaScript
 from mr_magics.languages.mrjob.importing import stand_ins_for
 from mr_magics.languages.python.script import steps_defined
@@ -31,7 +34,7 @@ _NOT_FOR_JAVA = (
     *READING,
     *RECORDS,
     *("reducers", "sort_values", "state", "skip_bad_records", "files", "args", "batch_size"),
-    *("output_format", "compression", "partition_by", "append", "trace", "explain"),
+    *("output_format", "compression", "partition_by", "append", "trace", "explain", "reuse"),
 )
 
 
@@ -40,7 +43,7 @@ _LAUNCHER = re.compile(r"if __name__ == '__main__':\n +\w+\.run\(\)")
 
 def run_mapreduce(shell: InteractiveShell, request: Request, body: str | None, cell: str | None) -> object:
     """`cell` is what the history shows. Without a body, the job is in the request's script."""
-    given = request.given
+    given, so_far = request.given, SoFar(partial(_chart, request) if "chart" in request.given else None)
     if body is not None and "script" in given:
         raise UsageError("a cell holds its own job; for a job in a file, write %mapreduce with one %")
     if body is not None and request.language == "java":
@@ -53,7 +56,11 @@ def run_mapreduce(shell: InteractiveShell, request: Request, body: str | None, c
             with users_frames_only(shell):
                 value = pipeline.trace(request.traced)
         else:
-            value = _value_of(request.run(pipeline, cell), given)
+            with so_far.shown() if given.keys() & {"chart", "take"} else nullcontext():
+                job = request.run(pipeline, cell)
+            if "chart" not in given:
+                so_far.settle()
+            value = _value_of(job, given)
     dry_run = next((name for name in ("explain", "trace") if name in given), None)
     if name := given.get("into"):
         if dry_run and not isinstance(shell.user_ns.get(name, value), Trace | Explanation):
@@ -63,12 +70,18 @@ def run_mapreduce(shell: InteractiveShell, request: Request, body: str | None, c
     if "chart" in given and not dry_run:
         frame = value.df if isinstance(value, Job) else value
         try:
-            figure = getattr(chart, given["chart"])(frame, **request.chart_options())
+            figure = _chart(request, frame)
         except UsageError:
+            so_far.settle()
             display(value)  # the job has run, and its result is not the mistake
             raise
-        display(figure)
+        if not so_far.settle(figure):
+            display(figure)
     return value
+
+
+def _chart(request: Request, frame: Any) -> Any:
+    return getattr(chart, request.given["chart"])(frame, **request.chart_options())
 
 
 def _steps(shell: InteractiveShell, request: Request, body: str | None) -> list[Step]:

@@ -17,7 +17,7 @@ from mr_magics.core.errors import JobFailed, TaskFailed, UsageError, describe
 from mr_magics.core.secrets import mask, masked_command
 from mr_magics.core.text import printable
 from mr_magics.formats.write.parts import WriteOptions, write_part
-from mr_magics.job import Job
+from mr_magics.handle import Job
 from mr_magics.magics.line import Word
 from mr_magics.magics.mapreduce import options
 from mr_magics.magics.mapreduce.request import Request

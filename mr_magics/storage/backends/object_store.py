@@ -7,7 +7,7 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
-from mr_magics.storage.location import Location, concurrently
+from mr_magics.storage.location import Location, Version, concurrently
 from mr_magics.storage.store import Entry, Listings, Store
 
 
@@ -16,6 +16,9 @@ class ObjectStore(Store, ABC):
 
     has_folders = False
     root_noun = "bucket"
+
+    def is_exact(self, version: Version) -> bool:
+        return bool(version.tag)
 
     @abstractmethod
     def _list(

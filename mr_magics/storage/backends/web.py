@@ -15,7 +15,7 @@ from urllib.parse import unquote, urlsplit
 
 from mr_magics.core.errors import UsageError
 from mr_magics.core.settings import cache_folder
-from mr_magics.storage.location import Location
+from mr_magics.storage.location import Location, Version
 from mr_magics.storage.store import CHECK_CREDENTIALS, NO_LISTING, Entry, Store, Url
 
 TIMEOUTS = (20, 300)  # seconds to connect, and to wait for the next byte
@@ -109,6 +109,10 @@ class WebStore(Store):
             with self._get(location, None) as whole:
                 return _copied(location, whole)
         return None
+
+    def is_exact(self, version: Version) -> bool:
+        """An ETag, which is in quotes, may be made from the time if the server tells one."""
+        return version.modified is None and '"' in version.tag
 
     def read_tagged(self, location: Location, start: int, end: int) -> tuple[bytes, str]:
         if copy := location.options.get(_COPY):

@@ -25,7 +25,7 @@ def _every_file_is_text(monkeypatch):
 def map_tasks(sizes, threads):
     files = [InputFile(Location(f"/data/{i}"), size, str(i)) for i, size in enumerate(sizes)]
     plan = FilePlan(files, ReadOptions(), (), None, True)
-    return sizing.pack(plan.splits(sizing.default_split_size(plan.size), run_all=None), threads, None)
+    return sizing.pack(plan.splits(sizing.default_split_size(plan.size, False), run_all=None), threads, None)
 
 
 def test_a_terabyte_on_a_hundred_workers():

@@ -9,6 +9,8 @@ import threading
 import time
 import traceback
 import weakref
+from collections.abc import Callable, Iterable
+from contextvars import ContextVar
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Protocol
 
@@ -32,12 +34,15 @@ if TYPE_CHECKING:
     import pandas as pd
 
     from mr_magics.engine.driver.monitor import Monitor, Stopping
+    from mr_magics.engine.driver.so_far import Preview
     from mr_magics.engine.plan.stages import BuiltStep, Plan
     from mr_magics.engine.result import Result
 
 _WAIT_SECONDS = 0.05
 
 observers: list[Observer] = []
+while_waiting: ContextVar[Callable[[Job], None] | None] = ContextVar("while_waiting", default=None)
+"""It is called again and again in the thread that has started a job and waits for it."""
 
 _jobs: weakref.WeakValueDictionary[str, Job] = weakref.WeakValueDictionary()
 _newest: Job | None = None
@@ -48,6 +53,7 @@ class Runner(Protocol):
 
     monitor: Monitor
     stopping: Stopping
+    preview: Preview | None
 
     def run(self) -> Result: ...
 
@@ -63,6 +69,7 @@ class Job:
         self.failed_plan: Plan | None = None
         self._monitor, self._stopping = runner.monitor, runner.stopping
         self._result: Result | None = None
+        self._preview = runner.preview
         self._ended, self._unstarted = threading.Event(), threading.Lock()
 
     @property
@@ -113,6 +120,14 @@ class Job:
             count = parse_count(n, least=0)
         return self.result.head(count)
 
+    def so_far(self) -> pd.DataFrame | None:
+        """While a job whose reducer folds is running, its result for the input read so far; else `None`.
+
+        Its `attrs` have the `share` of the input, and a `note` that says so. It has at most 100,000 rows.
+        """
+        preview = self._preview if self.state == "running" else None
+        return preview.rows() if preview else None
+
     def to_dask(self) -> Any:
         """The result as a lazy Dask DataFrame, for one that is larger than memory."""
         return self.result.to_dask()
@@ -122,10 +137,9 @@ class Job:
         """The records that `skip_bad_records` let pass. For a reducer, the record is the key's values."""
         import pandas as pd
 
-        self._has_ended(None)
         rows = [
             (failure.step, failure.role, failure.file, failure.line, *failure.load_pair(), failure.reason)
-            for failure in self._monitor.bad_records()
+            for failure in self._skipped()
         ]
         names = ["step", "function", "file", "line", "key", "record", "error"]
         return pd.DataFrame(rows, columns=names, dtype=object).astype({"step": "int64", "line": "Int64"})
@@ -150,6 +164,10 @@ class Job:
         count = self.snapshot.rows
         rows = "" if count is None else f", {counted(count, 'row')}"
         return f"<Job {self.id} {self.name!r}: {self.state}{rows}>"
+
+    def _skipped(self) -> Iterable[Failure]:
+        self._has_ended(None)
+        return self._monitor.bad_records()
 
     def _interrupted(self) -> KeyboardInterrupt:
         self.kill()
@@ -183,6 +201,7 @@ class Job:
         else:
             self._monitor.finish("succeeded", rows=self._result.rows.count)
         finally:
+            self._preview = None
             self._ended.set()
             self._stopping.wake_listeners()
 
@@ -205,6 +224,8 @@ def start(runner: Runner, wait: bool) -> Job:
         for observe in observers:
             runner.monitor.watch(observe(job.snapshot, wait))
         threading.Thread(target=job._run, args=(runner,), name=job.id, daemon=True).start()
+        while wait and (look := while_waiting.get()) and not job._has_ended(_WAIT_SECONDS):
+            look(job)
         if wait and job.wait().state == "killed":  # by a button, or from another kernel
             raise KeyboardInterrupt
         return job

@@ -1,0 +1,73 @@
+"""The chart or the top rows for the input read so far, under the card of a cell that waits for its job."""
+
+from __future__ import annotations
+
+import contextlib
+import time
+from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING, Any
+
+from IPython.display import DisplayHandle
+
+from mr_magics.core.errors import UsageError
+from mr_magics.display import markup as m
+from mr_magics.display import view
+from mr_magics.handle import Job, while_waiting
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+SECONDS, _WORK_FOR_EACH = 1.0, 10
+
+
+class SoFar:
+    """`draw` makes a chart of some rows. Without it they are shown as a table."""
+
+    def __init__(self, draw: Callable[[pd.DataFrame], Any] | None) -> None:
+        self._draw, self._share = draw, 0.0
+        self._output: DisplayHandle | None = None
+        self._due: float | None = None
+
+    @contextlib.contextmanager
+    def shown(self) -> Iterator[None]:
+        """For the job that the block runs. If that is stopped, what it last showed stays."""
+        token = while_waiting.set(self._look if view.is_notebook() else None)
+        try:
+            yield
+        finally:
+            while_waiting.reset(token)
+
+    def _look(self, job: Job) -> None:
+        """A quick job shows nothing, and one with very many keys is redrawn less often."""
+        self._due = self._due or time.monotonic() + SECONDS
+        if time.monotonic() < self._due:
+            return
+        started, began = time.monotonic(), time.thread_time()
+        rows = job.so_far()
+        self._due = started + SECONDS / 4
+        if rows is None or not len(rows) or rows.attrs["share"] == self._share:
+            return
+        is_first, self._share = not self._output, rows.attrs["share"]
+        with contextlib.suppress(UsageError):  # it may suit the whole result
+            self._show(self._draw(rows).marked(rows.attrs["note"]).forms() if self._draw else _table(rows))
+        took = 0.0 if is_first else time.thread_time() - began  # the first loads libraries
+        self._due = started + max(SECONDS, _WORK_FOR_EACH * took)
+
+    def settle(self, chart: Any = None) -> bool:
+        """The job has succeeded. The chart, or nothing, replaces what was shown. Whether anything was."""
+        if self._output:
+            self._show(chart.forms() if chart is not None else {"text/plain": "", "text/html": ""})
+        return bool(self._output)
+
+    def _show(self, forms: view.Bundle) -> None:
+        if self._output:
+            self._output.update(forms, raw=True)
+        else:
+            self._output = DisplayHandle()
+            self._output.display(forms, raw=True)
+
+
+def _table(rows: pd.DataFrame) -> view.Bundle:
+    note, shown = rows.attrs["note"], view.shell().display_formatter.format(rows)[0]
+    html = m.joined([m.note(note), m.Html(shown.get("text/html", ""))])
+    return view.bundle(f"{note}\n{shown['text/plain']}", html)

@@ -1,0 +1,182 @@
+"""The answer for the input read so far: the maps' totals, merged and reduced in the kernel, as streams."""
+
+from __future__ import annotations
+
+import contextlib
+import pickle
+import threading
+import uuid
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import polars as pl
+
+from mr_magics.core.errors import TaskAbort
+from mr_magics.core.limits import Limits
+from mr_magics.core.pickling import freeze
+from mr_magics.core.settings import Settings
+from mr_magics.core.task import StopFlag, TaskContext
+from mr_magics.engine.plan.stages import Plan, Stage
+from mr_magics.engine.result import LimitReached, PartSpec, Result
+from mr_magics.engine.reuse.fingerprint import fingerprint
+from mr_magics.engine.scratch import ScratchFolder, private_folder
+from mr_magics.engine.shipping.job_state import JobState
+from mr_magics.programs.program import Reducer
+from mr_magics.programs.sorting import Limit
+from mr_magics.shuffle.blocks import BlockFile, BlockWriter, DamagedFile
+from mr_magics.shuffle.runs import KeyRange, Runs
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+MOST_ROWS = 100_000
+_LIMITS = Limits(buffer=16 << 20, memory=128 << 20)
+_WORTH_MERGING = 8
+
+
+@dataclass(frozen=True)
+class Mapped:
+    """What the maps of a stage have written by now, in the order of the input."""
+
+    outputs: Sequence[
+        tuple[Runs, int, bool]
+    ]  # each with the bytes that it stands for, and whether it is final
+    total: int
+
+
+def preview_of(plan: Plan, state: JobState, settings: Settings, classes: frozenset[type]) -> Preview | None:
+    """If the job ends in a Python reducer that folds, and perhaps a sort."""
+    *earlier, last = plan.stages
+    is_sort = (
+        earlier and last.order and [(one.source, len(one.steps)) for one in last.inputs] == [(earlier[-1], 1)]
+    )
+    stage = earlier[-1] if is_sort and last.step not in plan.built and last.shuffle else last
+    if not stage.shuffle or not (built := plan.built.get(stage.step)) or (stage.limit and stage is not last):
+        return None
+    programs, uses = plan.programs_of(stage.shuffle), state.uses(stage, "reduce")
+    has_hooks = any(use.hooks for use in uses.uses) or any(
+        one.step.worker_init for one in plan.built.values()
+    )
+    folds = programs.grouping and programs.grouping.may_fold and built.step.script is None
+    if not folds or has_hooks or uses.reach.may_change:
+        return None
+    with contextlib.suppress(Exception):  # it reads something that only an import can give
+        count = min(last.limit.count, MOST_ROWS + 1) if last.limit else MOST_ROWS + 1
+        limit = Limit(count, last.order)
+        return Preview(replace(stage, limit=limit, parts=None), stage, plan, settings, classes)
+    return None
+
+
+class Preview:
+    """Any thread may ask for `rows`. The reducer runs again each time, so it has to be proved pure."""
+
+    def __init__(
+        self, shown: Stage, stage: Stage, plan: Plan, settings: Settings, classes: frozenset[type]
+    ) -> None:
+        assert stage.shuffle
+        self.stage = stage
+        self.mapped: Callable[[], Mapped | None] = lambda: None
+        self._shown, self._step, self._settings, self._classes = shown, stage.shuffle.step, settings, classes
+        programs = plan.programs_of(stage.shuffle)
+        self._grouping: Any = programs.grouping
+        self._frozen = freeze(programs.reducer)  # the notebook may move on while the job runs
+        self._lock, self._closed = threading.Lock(), StopFlag()
+        self._last: pd.DataFrame | None = None
+        self._read = 0
+        self._merged: tuple[list[BlockFile], BlockFile] | None = None  # the first maps' files, as one
+
+    def close(self) -> None:
+        self._closed.set()
+        self.mapped = lambda: None
+
+    def rows(self) -> pd.DataFrame | None:
+        with self._lock:
+            if not (mapped := self.mapped()) or not self._reducer:
+                return None
+            outputs = _of_one_form(mapped.outputs)
+            if (read := sum(size for _, size, _ in outputs)) > self._read:
+                # A file may go at any moment, and a reducer may fail on totals that are not yet whole.
+                with contextlib.suppress(DamagedFile, OSError, TaskAbort):
+                    self._last, self._read = self._frame(outputs, read / mapped.total), read
+            return None if self._last is None else self._last.copy()
+
+    @cached_property
+    def _reducer(self) -> Reducer | None:
+        reducer: Reducer = pickle.loads(self._frozen)
+        proof = fingerprint(reducer, if_pure=True)
+        return None if proof.obstacle or proof.prints else reducer
+
+    @cached_property
+    def _folder(self) -> ScratchFolder:
+        return ScratchFolder(
+            replace(self._settings, scratch=str(private_folder(self._settings).parent)), "so-far"
+        )
+
+    def _frame(self, outputs: Sequence[tuple[Runs, int, bool]], share: float) -> pd.DataFrame:
+        step, is_folded = self._step, any(runs.is_folded for runs, _, _ in outputs)
+        task = TaskContext(
+            step=step.number,
+            conf=step.conf,
+            limits=_LIMITS,
+            temp_folder=self._folder.location.path,
+            skip_bad_records=step.skip_bad_records,
+            cancelled=self._closed,
+        )
+        with contextlib.ExitStack() as undo:
+            files = self._files(outputs, is_folded, task, undo)
+            result = self._reduced(self._grouping.groups(files, KeyRange(), is_folded, task)[0], task, undo)
+            frame = result.head(MOST_ROWS)
+        cut = f", first {MOST_ROWS:,} rows" if result.rows.count > MOST_ROWS else ""
+        frame.attrs = {"share": share, "note": f"so far: {int(100 * share)}% of the input{cut}"}
+        return frame
+
+    def _files(
+        self,
+        outputs: Sequence[tuple[Runs, int, bool]],
+        is_folded: bool,
+        task: TaskContext,
+        undo: contextlib.ExitStack,
+    ) -> list[BlockFile]:
+        files, settled = list[BlockFile](), 0
+        for runs, _, is_final in outputs:
+            if file := runs.file:
+                settled += is_final and settled == len(files)
+                if not is_final and file.location.is_local:  # its map will soon replace it
+                    file = file.linked_as(self._folder.location / uuid.uuid4().hex)
+                    undo.callback(file.remove)
+                files.append(file)
+        sources, merged = self._merged or ([], None)
+        first = [merged] if merged and files[: len(sources)] == sources else []
+        rest = files[len(sources) * len(first) :]
+        if is_folded and (new := settled - len(files) + len(rest)) >= _WORTH_MERGING:
+            with BlockWriter(self._folder.location / uuid.uuid4().hex) as blocks:
+                first, rest = [self._grouping.merged([*first, *rest[:new]], blocks, task)], rest[new:]
+            self._merged = files[:settled], first[0]
+            if merged:
+                merged.remove()
+        return [*first, *rest]
+
+    def _reduced(self, groups: Any, task: TaskContext, undo: contextlib.ExitStack) -> Result:
+        assert self._reducer
+        spec = PartSpec(self._folder.location, self._shown.schema, self._shown.limit)
+        with spec.output(uuid.uuid4().hex, task) as output:
+            undo.callback(output.remove)
+
+            def add(pairs: pl.DataFrame) -> None:
+                output.add(pairs)
+                if output.is_full:
+                    raise LimitReached
+
+            with contextlib.suppress(LimitReached):
+                self._reducer.run(groups, sink := self._reducer.new_sink(add, task), task)
+                sink.flush()
+            return replace(self._shown, order=None).result_of([output.finish()], self._folder, self._classes)
+
+
+def _of_one_form(outputs: Sequence[tuple[Runs, int, bool]]) -> list[tuple[Runs, int, bool]]:
+    """Totals and values cannot be merged. The job itself will soon run some maps again."""
+    usable = [one for one in outputs if one[0].file]
+    form = next((runs.folded_as for runs, _, _ in reversed(usable) if runs.folded_as), None)
+    return [one for one in usable if one[0].folded_as in (None, form)]
