@@ -116,7 +116,7 @@ class LiveOutput:
         still, metadata = self._still(view, html), self._metadata
         if self.cell.is_in_jupyterlab:
             self._channel = _page()
-        elif self.cell.has_user and view.is_patched and not view.blocks_cell:  # else it could not answer
+        elif self.cell.has_user and not view.blocks_cell:  # else it could not answer
             from mr_magics.display.channel import Channel
 
             self._channel = Channel(_receive, {"id": self.id, "html": still["text/html"]})
@@ -150,7 +150,7 @@ class LiveOutput:
             view.close()
             text, html = _last_form(view, self._painted)
             saved = self._static(view, text, html)
-            self._last_words = {"html": view.is_patched and m.frame(html), "saved": saved, "final": True}
+            self._last_words = {"html": m.frame(html), "saved": saved, "final": True}
             self._end_was_seen = not view.is_of_a_job
             self._send(self._last_words)
             self._update(saved, {})
@@ -244,10 +244,10 @@ class LiveOutput:
         self._painted = html
         if not self._channel:
             return
-        if whole or not view.is_patched:
+        if whole:
             self._saved_at = time.monotonic()
             more |= {"saved": self._still(view, html), "orphaned": self._still(view, html, orphaned=True)}
-        self._send({"html": view.is_patched and m.frame(html), **more})
+        self._send({"html": m.frame(html), **more})
 
     def _send(self, message: Message) -> None:
         if self._channel:

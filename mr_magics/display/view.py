@@ -20,9 +20,6 @@ class View(ABC):
     seconds: float | None = None
     """Between redraws. Without it, only a click changes the view."""
 
-    is_patched = True
-    """Whether `html` is drawn in place. If not, each redraw replaces the whole `bundle`, as for a chart."""
-
     is_of_a_job = False
     """If so, it is redrawn even if unseen, and shown again after a reload or a new run of its cell."""
 

@@ -60,9 +60,10 @@ def trusted_from(file: InputFile) -> float:
     version = file.version
     if version and store_of(file.location).is_exact(version):
         return 0
-    if not version or not (stamp := version.changed or version.modified):
+    if not version or version.modified is None:
         return math.inf
-    return stamp + (_FINE_TICK if version.changed and stamp % 1 else _COARSE_TICK)
+    stamps = version.modified, version.changed or 0
+    return max(stamp + (_FINE_TICK if version.changed and stamp % 1 else _COARSE_TICK) for stamp in stamps)
 
 
 def _sample(read_range: Callable[[int, int], bytes], size: int) -> int:

@@ -337,22 +337,32 @@ def test_in_another_front_end_a_button_says_what_holds_it_up(notebook, hold):
 
 
 @in_lab_only
-def test_a_live_output_can_be_a_chart(notebook):
-    cell = """
-import pandas as pd
-from mr_magics.display import live, view
+def test_the_bars_grow_and_then_settle_and_a_stopped_job_keeps_its_last(notebook):
+    def fig():
+        return output.locator(".js-plotly-plot").evaluate("plot => plot.data[0].y[0]")
 
-class Words(view.View):
-    seconds, is_patched, words = 0.1, False, ["fig"]
-    text = html = lambda self: " ".join(self.words)
-    is_final = lambda self: len(self.words) == 3
-    bundle = lambda self, text, html: mr.chart.bar(pd.DataFrame({"word": self.words, "n": 1})).forms()
+    line = '%%mapreduce words --schema "word, n" --order-by "n DESC" --take 2'
+    (hold := notebook.folder / "hold").touch()
+    output = notebook.start(f"{line} --chart bar{HELD}")
+    expect(
+        mark := output.locator("svg").get_by_text(re.compile(r"so far: \d+% of the input"))
+    ).to_be_visible()
+    early, first = mark.text_content(), fig()
+    expect(mark).not_to_have_text(early)
+    assert 0 < first < fig() < 8000
+    hold.unlink()
+    notebook.wait()
+    expect(mark).to_have_count(0)
+    assert fig() == 8000 and "so far" not in str(notebook.save().cells[-1].outputs)
 
-live.show(Words())"""
-    output = notebook.run(cell)
-    for count, word in enumerate(["plum", "pear"], 2):
-        notebook.run(f"Words.words.append({word!r})")
-        expect(output.locator(".xtick")).to_have_count(count)
+    hold.touch()
+    output = notebook.start(line + HELD)
+    expect(output.get_by_text("so far: ")).to_be_visible()
+    button(output, "Cancel").click()
+    notebook.wait()
+    hold.unlink()
+    expect(output.get_by_text("so far: ")).to_be_visible()
+    expect(output.locator("table.dataframe")).to_contain_text("fig")
 
 
 @in_lab_only

@@ -82,7 +82,7 @@ def what_was_reused(job: Snapshot) -> str:
 
 
 def step_facts(step: StepSnapshot) -> list[str]:
-    why = f"runs afresh each time, as {step.not_reused}; --reuse takes its earlier work all the same"
+    why = f"runs afresh each time, as {step.not_reused}; with --reuse its work is kept all the same"
     return [*step.functions, *[why] * bool(step.not_reused)]
 
 

@@ -9,7 +9,7 @@ import uuid
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import polars as pl
 
@@ -18,6 +18,7 @@ from mr_magics.core.limits import Limits
 from mr_magics.core.pickling import freeze
 from mr_magics.core.settings import Settings
 from mr_magics.core.task import StopFlag, TaskContext
+from mr_magics.engine.driver.progress import PhaseProgress
 from mr_magics.engine.plan.stages import Plan, Stage
 from mr_magics.engine.result import LimitReached, PartSpec, Result
 from mr_magics.engine.reuse.fingerprint import fingerprint
@@ -27,6 +28,7 @@ from mr_magics.programs.program import Reducer
 from mr_magics.programs.sorting import Limit
 from mr_magics.shuffle.blocks import BlockFile, BlockWriter, DamagedFile
 from mr_magics.shuffle.runs import KeyRange, Runs
+from mr_magics.storage.location import Location
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -36,14 +38,28 @@ _LIMITS = Limits(buffer=16 << 20, memory=128 << 20)
 _WORTH_MERGING = 8
 
 
+class MapSoFar(NamedTuple):
+    runs: Runs
+    size: int  # of the input that they stand for
+    is_final: bool
+
+
 @dataclass(frozen=True)
 class Mapped:
     """What the maps of a stage have written by now, in the order of the input."""
 
-    outputs: Sequence[
-        tuple[Runs, int, bool]
-    ]  # each with the bytes that it stands for, and whether it is final
+    outputs: Sequence[MapSoFar]
     total: int
+
+    @classmethod
+    def of(cls, maps: PhaseProgress, folder: Location) -> Mapped:
+        sizes, finished, outputs = maps.sizes, maps.accepted.copy(), {}
+        for task, (runs, size) in maps.peeks().items():
+            file = runs.file and replace(runs.file, location=folder / runs.file.location.name)
+            outputs[task] = MapSoFar(replace(runs, file=file), size, False)
+        for task in finished.keys() & range(len(sizes)):  # the maps may be being planned anew
+            outputs[task] = MapSoFar(finished[task].output, sizes[task], True)
+        return cls([outputs[task] for task in sorted(outputs)], sum(sizes))
 
 
 def preview_of(plan: Plan, state: JobState, settings: Settings, classes: frozenset[type]) -> Preview | None:
@@ -96,7 +112,7 @@ class Preview:
             if not (mapped := self.mapped()) or not self._reducer:
                 return None
             outputs = _of_one_form(mapped.outputs)
-            if (read := sum(size for _, size, _ in outputs)) > self._read:
+            if (read := sum(one.size for one in outputs)) > self._read:
                 # A file may go at any moment, and a reducer may fail on totals that are not yet whole.
                 with contextlib.suppress(DamagedFile, OSError, TaskAbort):
                     self._last, self._read = self._frame(outputs, read / mapped.total), read
@@ -114,8 +130,8 @@ class Preview:
             replace(self._settings, scratch=str(private_folder(self._settings).parent)), "so-far"
         )
 
-    def _frame(self, outputs: Sequence[tuple[Runs, int, bool]], share: float) -> pd.DataFrame:
-        step, is_folded = self._step, any(runs.is_folded for runs, _, _ in outputs)
+    def _frame(self, outputs: Sequence[MapSoFar], share: float) -> pd.DataFrame:
+        step, is_folded = self._step, any(one.runs.is_folded for one in outputs)
         task = TaskContext(
             step=step.number,
             conf=step.conf,
@@ -134,7 +150,7 @@ class Preview:
 
     def _files(
         self,
-        outputs: Sequence[tuple[Runs, int, bool]],
+        outputs: Sequence[MapSoFar],
         is_folded: bool,
         task: TaskContext,
         undo: contextlib.ExitStack,
@@ -175,8 +191,8 @@ class Preview:
             return replace(self._shown, order=None).result_of([output.finish()], self._folder, self._classes)
 
 
-def _of_one_form(outputs: Sequence[tuple[Runs, int, bool]]) -> list[tuple[Runs, int, bool]]:
+def _of_one_form(outputs: Sequence[MapSoFar]) -> list[MapSoFar]:
     """Totals and values cannot be merged. The job itself will soon run some maps again."""
-    usable = [one for one in outputs if one[0].file]
-    form = next((runs.folded_as for runs, _, _ in reversed(usable) if runs.folded_as), None)
-    return [one for one in usable if one[0].folded_as in (None, form)]
+    usable = [one for one in outputs if one.runs.file]
+    form = next((one.runs.folded_as for one in reversed(usable) if one.runs.folded_as), None)
+    return [one for one in usable if one.runs.folded_as in (None, form)]

@@ -90,12 +90,13 @@ class StageRun:
             raise
 
     def _computed(self, sources: Sequence[Input], spec: PartSpec, folder: ScratchFolder) -> Result:
-        try:
-            parts = self._parts(sources, spec, self._reuse_in("map"))
-        except _KeptMapsAreVoid as void:
-            for phase in self._phases:
-                phase.start_over(str(void))
-            parts = self._parts(sources, spec, None)
+        for may_reuse in (True, True, False):  # the second plan knows what the first has found
+            try:
+                parts = self._parts(sources, spec, self._reuse_in("map") if may_reuse else None)
+                break
+            except _KeptMapsAreVoid as void:
+                for phase in self._phases:
+                    phase.start_over(str(void))
         result = self._collect(self._fitting(parts, spec), spec, folder)
         for part in parts:
             for file in filter(None, (part.whole, part.file if part.is_loose else None)):
@@ -335,23 +336,10 @@ class StageRun:
 
     def _mapped_so_far(self) -> Mapped | None:
         """In another thread. The reducer must not read what the job's own functions have changed."""
-        state, maps, folder = self._job.state, self._maps, self._runs_folder
+        state, folder = self._job.state, self._runs_folder
         if not folder or state.reducer_may_see_changes(self._stage, "map" in self._in_order):
             return None
-        sizes, finished = maps.sizes, maps.accepted.copy()
-        outputs = {
-            task: (
-                replace(runs, file=replace(runs.file, location=folder / runs.file.location.name)),
-                size,
-                False,
-            )
-            for task, (runs, size) in maps.peeks().items()
-            if runs.file
-        }
-        outputs |= {
-            task: (report.output, sizes[task], True) for task, report in finished.items() if task < len(sizes)
-        }
-        return Mapped([outputs[task] for task in sorted(outputs)], sum(sizes))
+        return Mapped.of(self._maps, folder)
 
     # Collect: the parts, in order, are the result.
 

@@ -129,6 +129,8 @@ class Cache:
 
     def clear(self) -> bool:
         """Whether there was anything. It needs no room on the disk."""
+        if not (self.folder.exists() and is_private(self.folder)):
+            return False
         had_any = self._index.exists()
         for path in (self._index, self._index.with_name("index.sqlite-journal")):
             with contextlib.suppress(OSError):
@@ -201,7 +203,7 @@ class Cache:
     def _tolerating(self) -> Iterator[None]:
         try:
             yield
-        except (OSError, DamagedFile, _Unfit):
+        except (OSError, DamagedFile, pickle.PickleError, _Unfit):
             pass
         except (sqlite3.Error, ValueError, TypeError, AttributeError) as error:  # those, from garbled rows
             if getattr(error, "sqlite_errorname", "").startswith(("SQLITE_BUSY", "SQLITE_LOCKED")):

@@ -5,7 +5,6 @@ It pickles a description of each object into a hash, so tables of plain values g
 
 from __future__ import annotations
 
-import dataclasses
 import os
 import pickle
 import sys
@@ -17,11 +16,11 @@ from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
 import numpy as np
-from xxhash import xxh3_128, xxh3_128_hexdigest
+from xxhash import xxh3_64_intdigest, xxh3_128, xxh3_128_hexdigest
 
 from mr_magics.compiler.native.lowering.source import MISSING, Sources, free_value
 from mr_magics.core.errors import brief
-from mr_magics.core.modules import is_installed, own_modules, own_sources
+from mr_magics.core.modules import is_installed, is_own_source, own_modules, own_sources
 from mr_magics.engine.reuse.bytecode import Mention, outline_of
 from mr_magics.engine.reuse.purity import IMPURE_NAMES, PRINTING, is_pure
 from mr_magics.engine.shipping.effects import as_table, facts_of
@@ -35,7 +34,7 @@ _DESCRIPTORS = (
 )
 _BOUND = (types.MethodType, types.BuiltinMethodType, types.MethodWrapperType)
 _INERT_IN_A_CLASS = {
-    *("__dict__", "__weakref__", "__annotations__", "__orig_bases__", "__firstlineno__", "__slotnames__"),
+    *("__dict__", "__weakref__", "__orig_bases__", "__firstlineno__", "__slotnames__"),
     *("__static_attributes__", "__abstractmethods__", "_abc_impl"),
 }
 
@@ -121,8 +120,6 @@ class _Describer(pickle.Pickler):
             return (outline_of(value).text,)
         if isinstance(value, np.number | np.bool_ | np.str_):
             return "NumPy", value.dtype.str, value.tobytes()
-        if isinstance(value, dataclasses.Field):
-            return value.name, value.default, value.default_factory
         if type(value).__module__ == "ast":  # of a rewritten reducer, whose code stands beside it
             return ("nothing",)
         return self._instance(value)
@@ -146,9 +143,9 @@ class _Describer(pickle.Pickler):
 
     def _bound(self, method: Any) -> tuple[object, ...]:
         owner, name = module_exporting(method) or method.__self__, getattr(method, "__name__", "")
-        if isinstance(owner, ModuleType):
-            self._use(owner.__name__, name)
-            return owner.__name__, name
+        if isinstance(owner, ModuleType) or (owner is None and name != "maketrans"):
+            self._use(module := str(getattr(owner, "__name__", method.__module__)), name)
+            return module, name
         if name in IMPURE_NAMES:
             self._refuse(name)
         return owner, getattr(method, "__func__", None) or method.__qualname__
@@ -162,6 +159,8 @@ class _Describer(pickle.Pickler):
         )
         if not is_native and (found is not code or _is_own(module)):
             return None
+        if module == "builtins" and found is not code and code not in vars(types).values():
+            module = "a library's"  # a class in C that names no module
         self._use(module, name)
         return module, name
 
@@ -169,28 +168,38 @@ class _Describer(pickle.Pickler):
         if isinstance(code, FunctionType):
             return self._function(code)
         if isinstance(code, type):
+            if _has_native_methods(code):
+                self._refuse(code.__qualname__)
             members = [item for item in vars(code).items() if item[0] not in _INERT_IN_A_CLASS]
             return code.__qualname__, type(code), code.__bases__, members
         return "cached", code.__wrapped__, code.cache_parameters()["typed"]
 
     def _function(self, function: FunctionType) -> tuple[object, ...]:
-        outline, home = outline_of(function.__code__), function.__globals__.get("__name__") or ""
-        mentions: Any = outline.mentions
-        if is_installed(function.__code__.co_filename):  # a library's wrapper: what it wraps is what matters
-            self._use(home, function.__code__.co_qualname)
-            mentions = [mention for mention in mentions if mention.is_cell]
-        else:
-            for name in sorted(outline.attributes & IMPURE_NAMES):
-                self._refuse(f".{name}")
-            for module, member in outline.imports:
-                self._use(module, member)
-            self._imports |= facts_of(function.__code__).imports
-            self._words |= outline.words
+        code, outline = function.__code__, outline_of(function.__code__)
+        is_own = not is_installed(code.co_filename)
+        # Of a library's wrapper, only what it wraps matters.
+        mentions = [mention for mention in outline.mentions if is_own or mention.is_cell]
         if function.__name__ == "__hash__":  # it only finds its object's place in a table
             mentions = [mention for mention in mentions if _value_of(function, mention) is not hash]
         captured = [self._captured(function, mention) for mention in mentions]
-        signature = function.__name__, function.__defaults__, function.__kwdefaults__
-        return outline.text, signature, vars(function), captured
+        if is_own:
+            self._check_names(code)
+        else:
+            self._use(function.__globals__.get("__name__") or "", code.co_qualname)
+        names = function.__name__, function.__qualname__, function.__doc__
+        defaults = function.__defaults__, function.__kwdefaults__
+        return outline.text, ascii(names), defaults, vars(function), captured
+
+    def _check_names(self, code: CodeType) -> None:
+        outline = outline_of(code)
+        self._imports |= facts_of(code).imports
+        self._words |= outline.words
+        for module, member in outline.imports:
+            self._use(module, member)
+            if is_own_source(module):  # under the name of one of Python's
+                self._refuse(module)
+        for name in sorted(outline.attributes & IMPURE_NAMES):
+            self._refuse(f".{name}")
 
     def _captured(self, function: FunctionType, mention: Mention) -> object:
         value, rest = _value_of(function, mention), list(mention.names[1:])
@@ -206,8 +215,9 @@ class _Describer(pickle.Pickler):
     def _members(self, members: Any) -> bytes:
         """A set's order differs from kernel to kernel, which does not matter to `in`."""
         if id(members) not in self._sorted:
-            text = "\n".join(sorted(map(repr, members))).encode(errors="surrogatepass")
-            self._sorted[id(members)] = members, xxh3_128(text).digest()
+            hashes = map(xxh3_64_intdigest, map(str.encode, map(ascii, members)))
+            in_order = np.sort(np.fromiter(hashes, np.uint64, len(members)))
+            self._sorted[id(members)] = members, xxh3_128(in_order.tobytes()).digest()
         return self._sorted[id(members)][1]
 
     def _use(self, module: str, name: str | None = None) -> None:
@@ -226,6 +236,11 @@ class _Describer(pickle.Pickler):
 def _is_own(module: str) -> bool:
     """Its code goes to the workers as the notebook has it now."""
     return module == "__main__" or module not in sys.modules or bool(own_modules([module]))
+
+
+def _has_native_methods(cls: type) -> bool:
+    native = types.MethodDescriptorType, types.WrapperDescriptorType
+    return any(isinstance(member, native) and member.__objclass__ is cls for member in vars(cls).values())
 
 
 def _value_of(function: FunctionType, mention: Mention) -> Any:

@@ -49,7 +49,8 @@ def unknown_pieces(plan: InputPlan) -> Pieces:
 def pieces_of(plan: InputPlan, classes: Fingerprint, if_pure: bool) -> Pieces:
     """`classes` is that of those whose instances it may hold. Call it before any of the input is read."""
     if isinstance(plan, FilePlan):
-        return Pieces(plan, _identities(plan.files), str(fingerprint(plan.options).digest))
+        reading = fingerprint(plan.options).digest
+        return Pieces(plan, _identities(plan.files), reading) if reading else unknown_pieces(plan)
     is_plain = _is_plain(plan)
     is_inert = is_plain or (isinstance(plan, Result) and plan.is_inert and not classes.obstacle)
     methods = "" if is_plain else classes.digest

@@ -57,7 +57,10 @@ class JobKeys:
         self._code = code
         inits = [built.step.worker_init for built in plan.built.values()]  # any step may use what they set
         self._inits = fingerprint(list(filter(None, inits)), if_pure=self._if_pure)
-        self._common = digest(our_version(), _process_settings(), _job_settings(settings), self._files())
+        limits = settings.compile, settings.worker_memory, settings.max_record_size
+        self._common = digest(our_version(), _process_settings(), limits)
+        self.outside = "" if self._if_pure else digest(settings.folder, self._files())
+        """What only impure code can see."""
         self.stages = {stage: self._stage(stage) for stage in plan.stages}
         reads_values = len(plan.stages) > 1 or any(given.plan.classes for given in plan.inputs)
         named = sorted(classes if reads_values else (), key=lambda cls: cls.__qualname__)
@@ -65,11 +68,8 @@ class JobKeys:
         """Any function may call the methods of the values that it is given."""
 
     def _files(self) -> list[str]:
-        """Only impure code can read them."""
         steps = self._plan.built.values()
         names = list(dict.fromkeys(name for built in steps for name in built.step.files or ()))
-        if self._if_pure:
-            return []
         contents = (_content(self._code / f"file-{number}") for number in range(len(names)))
         return [*names, *contents, *(str(file_state(path)) for built in steps for path in built.runs_files)]
 
@@ -100,7 +100,7 @@ class JobKeys:
         fit = digest(stage.schema, stage.goes_to_text)
         return StageKeys(
             [one.digest for one in maps],
-            str(fingerprint(fold).digest),
+            digest(type(fold), fold and vars(fold)),
             reducer.digest,
             digest(fit, rest),
             fit,
@@ -114,8 +114,10 @@ class JobKeys:
             return Fingerprint(None, obstacle)
         options = [(*vars(ref.step).values(), ref.draws) for ref in refs], [one.step.state for one in steps]
         found = fingerprint((options, programs), if_pure=self._if_pure)
-        key = found.digest and self._inits.digest and digest(self._common, self._inits.digest, found.digest)
-        return Fingerprint(key, obstacle or found.obstacle)
+        obstacle, parts = obstacle or found.obstacle, (found.digest, self._inits.digest)
+        return Fingerprint(
+            digest(self._common, parts, obstacle and self.outside) if all(parts) else None, obstacle
+        )
 
 
 def _obstacle_in(steps: Iterable[BuiltStep]) -> str:
@@ -125,12 +127,6 @@ def _obstacle_in(steps: Iterable[BuiltStep]) -> str:
 def _process_settings() -> object:
     gists = {name: one.gist(one.get()) for name, one in SETTINGS.items() if name not in _IMMATERIAL}
     return gists, os.environ.get("TZ"), WORKER_ENVIRONMENT["PYTHONHASHSEED"]
-
-
-def _job_settings(settings: Settings) -> object:
-    """Impure code may open files by relative paths."""
-    folder = settings.folder if settings.reuse is True else None
-    return settings.compile, settings.worker_memory, settings.max_record_size, folder
 
 
 def _content(file: Location) -> str:

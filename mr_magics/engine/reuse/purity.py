@@ -50,7 +50,7 @@ IMPURE_NAMES = frozenset(
         *("register_dialect", "unregister_dialect", "field_size_limit", "setfirstweekday", "methodcaller"),
         *("stdin", "make_runner", "environ"),
         *("__globals__", "__builtins__", "__subclasses__", "__self__", "__getattribute__"),
-        *("f_globals", "f_builtins", "f_back"),
+        *("__code__", "__annotations__", "get_type_hints", "tb_lineno", "tb_frame", "gi_frame", "gi_code"),
     }
 )
 """Of any object or module: an attribute's owner is not known until the function runs."""

@@ -58,7 +58,7 @@ class StageReuse:
             for source, code in zip(sources, self._keys.maps, strict=True)
         ]
         self._families = [
-            digest(code, pieces.reading, source.split_size, workers)
+            digest(code, pieces.reading, source.split_size, workers, pieces.is_inert or keys.outside)
             for source, code, pieces in zip(sources, self._keys.maps, self.pieces, strict=True)
         ]
 
@@ -85,15 +85,15 @@ class StageReuse:
     # The result
 
     def result(self, delivery: Delivery) -> KeptStage | None:
-        return self._kept.cache.take(self._whole, self._keys.result, delivery) if self._whole else None
+        kept: KeptStage | None = (
+            self._kept.cache.take(self._whole, self._keys.result, delivery) if self._whole else None
+        )
+        return kept if kept and self._allows(kept) else None
 
     def keep_result(self, result: Result, phases: Phases, notes: Sequence[str]) -> None:
         reports = [report for tasks in phases.values() for _, report in tasks]
-        changes_state = any(report.state.changed for report in reports)
-        is_pure = not changes_state and not any(report.log for report in reports)
-        if not self._whole or not (is_pure or self._is_forced):
-            return
-        if any(DECIMAL in report.state.process for report in reports):
+        kept = KeptStage(detached(result), phases, notes, any(report.state.changed for report in reports))
+        if not self._whole or not self._allows(kept) or any(DECIMAL in one.state.process for one in reports):
             return
         unread = Counter[int]()
         for one in self._stage.inputs:
@@ -105,9 +105,12 @@ class StageReuse:
             ]
             for name, tasks in phases.items()
         }
-        self._kept.put(
-            self._whole, self._keys.result, KeptStage(detached(result), replayed, notes, changes_state)
-        )
+        self._kept.put(self._whole, self._keys.result, replace(kept, phases=replayed))
+
+    def _allows(self, kept: KeptStage) -> bool:
+        """Changing state and printing are effects, which pure code has not."""
+        prints = any(report.log for tasks in kept.phases.values() for _, report in tasks)
+        return self._is_forced or not (prints or kept.changes_state)
 
     # Maps
 
@@ -158,6 +161,8 @@ class StageReuse:
             if not (found := self._kept.cache.take(family, str(coverage), delivery)):
                 return None
             (report, size), fit = found
+            if not self._may_keep(report):
+                return None
             output = report.output if self._stage.shuffle else self._as_it_fits(report.output, fit)
             return KeptMap(replace(report, output=output), size)
 
@@ -170,7 +175,7 @@ class StageReuse:
         return digest(self._families, self._keys.reducer, files) if self._may_reduce else None
 
     def reduced(self, family: str, keys: KeyRange, delivery: Delivery) -> Report | None:
-        if not (found := self._kept.cache.take(family, repr(keys), delivery)):
+        if not (found := self._kept.cache.take(family, repr(keys), delivery)) or not self._may_keep(found[0]):
             return None
         report: Report = found[0]
         return replace(report, output=[self._as_it_fits(report.output, found[1])])
