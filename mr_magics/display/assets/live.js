@@ -180,7 +180,7 @@ class Page extends Link {
     const output = this.outputs.get(message.output) ?? this.#add(message.output);
     output.paint(message);
     if (message.cell) this.#restore(output, message.cell);
-    if (message.final || !message.html) this.#store(output);
+    if (message.final) this.#store(output);
     this.#mount();
     if (message.final || !this.isBlockable)
       this.tell({ action: "seen", output: output.id, argument: message.final });
@@ -282,7 +282,7 @@ class Output {
   abandon(sawTheEnd) {
     const saved = sawTheEnd ? this.orphaned : this.saved;
     if (!saved) return;
-    const html = this.html && parsed(saved["text/html"]).firstChild.innerHTML;
+    const html = parsed(saved["text/html"]).firstChild.innerHTML;
     this.paint({ html, saved, final: true });
   }
 

@@ -63,25 +63,23 @@ class Mapped:
 
 
 def preview_of(plan: Plan, state: JobState, settings: Settings, classes: frozenset[type]) -> Preview | None:
-    """If the job ends in a Python reducer that folds, and perhaps a sort."""
-    *earlier, last = plan.stages
-    is_sort = (
-        earlier and last.order and [(one.source, len(one.steps)) for one in last.inputs] == [(earlier[-1], 1)]
-    )
-    stage = earlier[-1] if is_sort and last.step not in plan.built and last.shuffle else last
-    if not stage.shuffle or not (built := plan.built.get(stage.step)) or (stage.limit and stage is not last):
+    """If the job ends in a reducer that folds, and perhaps a sort."""
+    stage = last = plan.stages[-1]
+    (read, *others), is_sort = last.inputs, last.shuffle and last.order and last.step not in plan.built
+    if (
+        is_sort
+        and not others
+        and not read.steps[1:]
+        and isinstance(read.source, Stage)
+        and not read.source.limit
+    ):
+        stage = read.source
+    grouping = stage.shuffle and plan.programs_of(stage.shuffle).grouping
+    if not (grouping and grouping.may_fold and state.reducer_stands_alone(stage)):
         return None
-    programs, uses = plan.programs_of(stage.shuffle), state.uses(stage, "reduce")
-    has_hooks = any(use.hooks for use in uses.uses) or any(
-        one.step.worker_init for one in plan.built.values()
-    )
-    folds = programs.grouping and programs.grouping.may_fold and built.step.script is None
-    if not folds or has_hooks or uses.reach.may_change:
-        return None
+    count = min(last.limit.count, MOST_ROWS + 1) if last.limit else MOST_ROWS + 1
     with contextlib.suppress(Exception):  # it reads something that only an import can give
-        count = min(last.limit.count, MOST_ROWS + 1) if last.limit else MOST_ROWS + 1
-        limit = Limit(count, last.order)
-        return Preview(replace(stage, limit=limit, parts=None), stage, plan, settings, classes)
+        return Preview(stage, Limit(count, last.order), plan, settings, classes)
     return None
 
 
@@ -89,12 +87,13 @@ class Preview:
     """Any thread may ask for `rows`. The reducer runs again each time, so it has to be proved pure."""
 
     def __init__(
-        self, shown: Stage, stage: Stage, plan: Plan, settings: Settings, classes: frozenset[type]
+        self, stage: Stage, limit: Limit, plan: Plan, settings: Settings, classes: frozenset[type]
     ) -> None:
         assert stage.shuffle
         self.stage = stage
         self.mapped: Callable[[], Mapped | None] = lambda: None
-        self._shown, self._step, self._settings, self._classes = shown, stage.shuffle.step, settings, classes
+        self._shown = replace(stage, limit=limit, parts=None, order=None)
+        self._step, self._settings, self._classes = stage.shuffle.step, settings, classes
         programs = plan.programs_of(stage.shuffle)
         self._grouping: Any = programs.grouping
         self._frozen = freeze(programs.reducer)  # the notebook may move on while the job runs
@@ -188,7 +187,7 @@ class Preview:
             with contextlib.suppress(LimitReached):
                 self._reducer.run(groups, sink := self._reducer.new_sink(add, task), task)
                 sink.flush()
-            return replace(self._shown, order=None).result_of([output.finish()], self._folder, self._classes)
+            return self._shown.result_of([output.finish()], self._folder, self._classes)
 
 
 def _of_one_form(outputs: Sequence[MapSoFar]) -> list[MapSoFar]:

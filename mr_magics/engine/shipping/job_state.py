@@ -98,6 +98,7 @@ class JobState:
             self._phases[stage, "map"] = phase_uses(plan.built, stage.map_steps, "map", captures, classes)
             reduces = filter(None, [stage.shuffle])
             self._phases[stage, "reduce"] = phase_uses(plan.built, reduces, "reduce", captures, classes)
+        self._initialized = captures.reach(built.step.worker_init for built in plan.built.values())
         self._left: dict[tuple[Stage, str], Sequence[StateLeft]] = {}
         self._generators = {name: SETTINGS[name].get() for name in GENERATORS}
         self._kernel_generators = self._generators
@@ -142,10 +143,14 @@ class JobState:
         )
         return own.hooks_may_change(later) or (changes_state and later != Reach())
 
+    def reducer_stands_alone(self, stage: Stage) -> bool:
+        """Whether it changes no variable, and reads none that a hook may set."""
+        maps, reach = self._phases[stage, "map"], self._phases[stage, "reduce"].reach
+        return not (reach.may_change or maps.hooks_may_change(reach) or self._initialized.meets(reach))
+
     def reducer_may_see_changes(self, stage: Stage, maps_change_state: bool) -> bool:
         maps, reach = self._phases[stage, "map"], self._phases[stage, "reduce"].reach
-        is_shared = maps.hooks_may_change(reach) or (maps_change_state and maps.reach.meets(reach))
-        return is_shared or self.inherits(stage, "map")
+        return (maps_change_state and maps.reach.meets(reach)) or self.inherits(stage, "map")
 
     def keep(self, stage: Stage, phase: str, left: Sequence[StateLeft]) -> None:
         """What the phase's tasks have left, in their order."""

@@ -91,3 +91,39 @@ def test_there_is_none_unless_the_reducer_folds_and_has_no_effects(lines, reduce
         time.sleep(0.01)
     assert job.so_far() is None and not Path("written").exists()
     job.kill()
+
+
+def test_a_worker_init_that_the_reducer_does_not_need_is_no_obstacle(lines):
+    model = {}
+
+    def worker_init():
+        model["weight"] = 2
+
+    def weighted(word, counts):
+        yield word, sum(counts) * model.get("weight", 1)
+
+    for reducer, has_rows in [(total, True), (weighted, False)]:
+        step = mr.Step(mapper=held, reducer=reducer, worker_init=worker_init)
+        job = mr.from_("in", split_size=20).map_reduce(step).run(wait=False)
+        while not (maps := job.steps[0].maps) or not maps.tasks_done:
+            time.sleep(0.01)
+        assert (job.so_far() is not None) == has_rows
+        job.kill()
+
+
+def test_an_mrjob_has_one_too():
+    class Count(mr.import_mrjob().MRJob):
+        def mapper(self, _, line):
+            while line == "wait":
+                pass
+            yield line, 1
+
+        def reducer(self, word, counts):
+            yield word, sum(counts)
+
+    Path("in").write_text("fig\nfig\nwait\n")
+    job = mr.from_("in", split_size=8).map_reduce(Count).run(wait=False)
+    try:
+        assert once_there_are_rows(job).values.tolist() == [["fig", 2]]
+    finally:
+        job.kill()
