@@ -34,7 +34,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
     from mr_magics.engine.driver.monitor import Monitor, Stopping
-    from mr_magics.engine.driver.so_far import Preview
+    from mr_magics.engine.driver.so_far import AnswerSoFar
     from mr_magics.engine.plan.stages import BuiltStep, Plan
     from mr_magics.engine.result import Result
 
@@ -53,7 +53,7 @@ class Runner(Protocol):
 
     monitor: Monitor
     stopping: Stopping
-    preview: Preview | None
+    preview: AnswerSoFar | None
 
     def run(self) -> Result: ...
 

@@ -19,6 +19,7 @@ def examples(page):
 @pytest.mark.parametrize("page", list(filter(examples, PAGES)), ids=lambda page: page.stem)
 def test_examples_run_in_order(page, shell, monkeypatch, tmp_path_factory):  # noqa: F811
     monkeypatch.chdir(tmp_path_factory.mktemp("empty"))
+    monkeypatch.delenv("MR_MAGICS_REUSE")
     for example in examples(page):
         if "--lang java" in example:
             hadoop_jars_or_skip()

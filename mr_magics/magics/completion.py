@@ -76,8 +76,8 @@ def _console_arguments(before: list[str], typed: str) -> list[str]:
         return [f"{name}=" for name in settings.NAMES]
     if before[1:] or before[0] == "help":
         return []
-    if before[0] == "cluster":
-        return ["restart"]
+    if action := {"cluster": "restart", "cache": "clear"}.get(before[0]):
+        return [action]
     ids = [entry.id for entry in history.entries() if before[0] != "kill" or entry.state == "running"]
     if typed.startswith("j"):
         return [job_id for job_id in ids if job_id.startswith(typed)][:_MOST_JOBS]

@@ -30,13 +30,15 @@ def outputs_of(notebook):
 
 
 @pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.stem)
-def test_the_notebooks_run(path):
+def test_the_notebooks_run(path, monkeypatch):
+    monkeypatch.delenv("MR_MAGICS_REUSE")
     notebook = nbformat.read(path, 4)
     assert not [output for output in outputs_of(notebook) if WIDGET in output.get("data", {})]
     if "--lang java" in str(notebook):
         hadoop_jars_or_skip()
     NotebookClient(notebook).execute()
     assert "succeeded" in str(outputs_of(notebook))
+    assert path.stem != "quickstart" or "of input was not read again" in str(outputs_of(notebook))
 
 
 def test_a_headless_run_is_small_exports_well_and_stops_at_a_failure():

@@ -79,9 +79,9 @@ class Dispatcher:
     progress: JobProgress
     monitor: Monitor
     stopping: Stopping
-    make_room: Callable[[], bool] = lambda: False  # on a full disk; whether it has freed any
     events: queue.SimpleQueue[Report | Heartbeat | None] = field(default_factory=queue.SimpleQueue)
     hashings: set[int] = field(default_factory=set)  # of the workers so far; one may join at any time
+    make_room: Callable[[], bool] = lambda: False  # on a full disk; whether it has freed any
 
     def wake(self) -> None:
         self.events.put(None)

@@ -51,7 +51,7 @@ class Driver:
                 self._progress,
                 self.monitor,
                 self.stopping,
-                kept.cache.make_room,
+                make_room=kept.cache.make_room,
             )
             with cluster.serving(job.first.id, dispatcher.events.put):
                 result = _Stages(job, dispatcher, staging, kept).run()

@@ -62,7 +62,9 @@ class Mapped:
         return cls([outputs[task] for task in sorted(outputs)], sum(sizes))
 
 
-def preview_of(plan: Plan, state: JobState, settings: Settings, classes: frozenset[type]) -> Preview | None:
+def preview_of(
+    plan: Plan, state: JobState, settings: Settings, classes: frozenset[type]
+) -> AnswerSoFar | None:
     """If the job ends in a reducer that folds, and perhaps a sort."""
     stage = last = plan.stages[-1]
     (read, *others), is_sort = last.inputs, last.shuffle and last.order and last.step not in plan.built
@@ -79,11 +81,11 @@ def preview_of(plan: Plan, state: JobState, settings: Settings, classes: frozens
         return None
     count = min(last.limit.count, MOST_ROWS + 1) if last.limit else MOST_ROWS + 1
     with contextlib.suppress(Exception):  # it reads something that only an import can give
-        return Preview(stage, Limit(count, last.order), plan, settings, classes)
+        return AnswerSoFar(stage, Limit(count, last.order), plan, settings, classes)
     return None
 
 
-class Preview:
+class AnswerSoFar:
     """Any thread may ask for `rows`. The reducer runs again each time, so it has to be proved pure."""
 
     def __init__(

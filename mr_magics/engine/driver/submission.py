@@ -11,7 +11,7 @@ from mr_magics.core.settings import Settings
 from mr_magics.core.snapshot import Snapshot, StepSnapshot, new_job_id
 from mr_magics.engine.cluster.registry import warm_up
 from mr_magics.engine.driver.output import Destination, Output, checked_output
-from mr_magics.engine.driver.so_far import Preview, preview_of
+from mr_magics.engine.driver.so_far import AnswerSoFar, preview_of
 from mr_magics.engine.plan.graph import Node
 from mr_magics.engine.plan.planner import make_plan
 from mr_magics.engine.plan.stages import Build, Plan
@@ -36,7 +36,7 @@ class Submission:
     environment: bytes = field(repr=False)
     first: Snapshot  # the job before anything has run
     keys: JobKeys | None  # if its work is kept
-    preview: Preview | None
+    preview: AnswerSoFar | None
 
 
 def submit(

@@ -25,7 +25,7 @@ class Mention(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Outline:
+class CodeOutline:
     """Of a function, with those within it."""
 
     text: str  # equal for code that does the same
@@ -36,7 +36,7 @@ class Outline:
 
 
 @lru_cache(maxsize=2000)
-def outline_of(code: CodeType) -> Outline:
+def outline_of(code: CodeType) -> CodeOutline:
     mentions: list[Mention] = []
     imports: list[tuple[str, str | None]] = []
     attributes: set[str] = set()
@@ -57,7 +57,7 @@ def outline_of(code: CodeType) -> Outline:
             elif step.opname in _ATTRIBUTE_LOADS:
                 attributes.add(step.argval)
     words = (word for inner in nested_code(code) for word in inner.co_consts if isinstance(word, str))
-    return Outline(
+    return CodeOutline(
         _text(code), tuple(dict.fromkeys(mentions)), frozenset(attributes), tuple(imports), frozenset(words)
     )
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import importlib.util
 import os
 import sys
+import warnings
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
@@ -24,7 +25,7 @@ from mr_magics.version import __version__
 _OUR_LIBRARIES = ("polars", "pyarrow", "numpy", "pandas", "mrjob", "py_mini_racer", "tzdata")
 # They differ from kernel to kernel, and pure code gives the same result under any.
 _IMMATERIAL = {
-    *("os.environ", "sys.path", "sys.argv", "recursion limit", "socket timeout", "start method", "daemon"),
+    *("os.environ", "sys.path", "sys.argv", "socket timeout", "start method", "daemon"),
     *("warnings", "loggers", "logging.disable", "pandas options", *GENERATORS),
 }
 
@@ -59,7 +60,7 @@ class JobKeys:
         self._inits = fingerprint(list(filter(None, inits)), if_pure=self._if_pure)
         limits = settings.compile, settings.worker_memory, settings.max_record_size
         self._common = digest(our_version(), _process_settings(), limits)
-        self.outside = "" if self._if_pure else digest(settings.folder, self._files())
+        self.outside = "" if self._if_pure else digest(settings.folder, self._files(), _pandas_options())
         """What only impure code can see."""
         self.stages = {stage: self._stage(stage) for stage in plan.stages}
         reads_values = len(plan.stages) > 1 or any(given.plan.classes for given in plan.inputs)
@@ -126,7 +127,14 @@ def _obstacle_in(steps: Iterable[BuiltStep]) -> str:
 
 def _process_settings() -> object:
     gists = {name: one.gist(one.get()) for name, one in SETTINGS.items() if name not in _IMMATERIAL}
-    return gists, os.environ.get("TZ"), WORKER_ENVIRONMENT["PYTHONHASHSEED"]
+    errors = [rule for rule in warnings.filters if rule[0] == "error"]
+    return gists, errors, os.environ.get("TZ"), WORKER_ENVIRONMENT["PYTHONHASHSEED"]
+
+
+def _pandas_options() -> object:
+    return [
+        option for option in SETTINGS["pandas options"].get().items() if not option[0].startswith("display.")
+    ]
 
 
 def _content(file: Location) -> str:

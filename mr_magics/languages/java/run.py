@@ -18,7 +18,7 @@ from mr_magics.core.snapshot import Snapshot, StepSnapshot, new_job_id
 from mr_magics.core.task import TaskContext
 from mr_magics.core.text import shortened
 from mr_magics.engine.driver.monitor import Monitor, Stopping
-from mr_magics.engine.driver.so_far import Preview
+from mr_magics.engine.driver.so_far import AnswerSoFar
 from mr_magics.engine.result import Result
 from mr_magics.engine.reuse.job import JobCache
 from mr_magics.engine.scratch import ScratchFolder
@@ -70,7 +70,7 @@ class JavaRunner:
 
     def __init__(self, run: JavaRun, settings: Settings) -> None:
         self.stopping = Stopping()
-        self.preview: Preview | None = None
+        self.preview: AnswerSoFar | None = None
         self.stdout = ""
         self._run, self._settings, self._root = run, settings, paths.local_root(settings)
         self._folder = Path(run.folder.location.path)

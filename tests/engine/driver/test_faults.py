@@ -10,6 +10,8 @@ from pathlib import Path
 import pytest
 
 import mr_magics as mr
+from mr_magics.core import settings
+from mr_magics.engine.reuse.cache import Cache
 from mr_magics.storage.location import Location
 from tests.engine.leftovers import eventually, first_time, scratch_folders, worker_processes
 from tests.oracle import pairs_of
@@ -108,6 +110,7 @@ def test_a_transient_storage_error_costs_one_retry(phase, prefix, mode):
     [("run-", "setting scratch"), ("part-", "setting scratch"), ("attempt-", "output folder")],
 )
 def test_a_full_disk_is_named(prefix, message):
+    Cache(settings.current()).clear()  # or it would give way
     with pytest.raises(mr.JobFailed, match=f"disk.*{message}"):
         faulty_job(None, FailingStorage(OSError(errno.ENOSPC, "No space left"), prefix, "wb")).to("out")
     assert not Path("out").exists()

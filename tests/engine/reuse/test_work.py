@@ -3,14 +3,17 @@
 import decimal
 import os
 import random
+import sys
 import time
 from collections import namedtuple
 from pathlib import Path
+from types import SimpleNamespace
 
 import pandas as pd
 import pytest
 
 import mr_magics as mr
+from mr_magics.engine.reuse import inputs
 from mr_magics.storage import versions
 from tests.engine.reuse.jobs import answer, checked, count_words, reused, total, words, write_files
 from tests.magics.shell import WORD_COUNT, shell  # noqa: F401
@@ -193,6 +196,18 @@ def test_a_setting_that_pure_code_can_see_is_in_the_key():
         with decimal.localcontext(prec=digits):
             assert pairs_of(third.run()) == [(0, "0." + "3" * digits)]
 
+    def depth(n):
+        return n and depth(n - 1) + 1
+
+    deep = mr.from_("in").map_reduce(mapper=lambda key, line: [(key, depth(usual))], skip_bad_records=1)
+    usual = sys.getrecursionlimit()
+    try:
+        assert pairs_of(deep.run()) == []
+        sys.setrecursionlimit(2 * usual)
+        assert pairs_of(deep.run()) == [(0, usual)]
+    finally:
+        sys.setrecursionlimit(usual)
+
 
 def test_instances_of_a_class_that_is_defined_anew_are_made_anew():
     write_files(1, lines=1)
@@ -211,7 +226,7 @@ def test_a_file_too_fresh_to_trust_is_read_again(monkeypatch):
     age = os.stat("in/new.txt").st_ctime - os.stat("in/01.txt").st_ctime
     monkeypatch.setattr(versions, "_FINE_TICK", 1000)
     now = os.stat("in/new.txt").st_ctime + 1000 - age / 2
-    monkeypatch.setattr(time, "time", lambda: now)
+    monkeypatch.setattr(inputs, "time", SimpleNamespace(time=lambda: now, sleep=time.sleep))
     job = count_words().run() and count_words().run()
     assert (reused(job), job.counters["Bytes Read"]) == (size, fresh)
 
