@@ -14,7 +14,7 @@ import sys
 import tempfile
 import time
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -27,11 +27,10 @@ from benchmarks.measure import ROOT, Targets, in_new_process, print_table, same
 from mr_magics.core import settings
 from mr_magics.engine.reuse.cache import Cache
 
-ROUNDS = int(os.environ.get("MR_BENCH_ROUNDS") or 7)
+ROUNDS = 7
 CELL = """%%mapreduce {folder} --no-reuse --order-by "value DESC" --take 15 --chart bar
 from benchmarks.workloads import sum_reducer as reducer, words_mapper as mapper"""
-# The same cell, with its chart drawn only at the end.
-WITHOUT_LIVE_CHART = """from mr_magics.display.job import so_far
+REDRAW_EVERY = """from mr_magics.display.job import so_far
 so_far.SECONDS = {seconds}"""
 
 
@@ -72,6 +71,9 @@ def one_round(folder: Path, more: Path, answer: Counter[str]) -> Iterator[tuple[
 
     clear = Cache(settings.current()).clear
     clear()
+    books = workloads.input_for("seed")
+    yield "Three books, reuse off", timed(books, False)[0]
+    yield "Three books, first run", timed(books)[0]
     yield case("Reuse off", answer, False)
     yield case("First run", answer)
     yield case("The same again", answer)
@@ -94,7 +96,7 @@ def one_round(folder: Path, more: Path, answer: Counter[str]) -> Iterator[tuple[
 
 
 def chart_rounds(folder: Path) -> Iterator[tuple[str, float]]:
-    """In a real kernel, which has drawn neither kind of chart before the first round."""
+    """In a real kernel, with no browser."""
     manager, client = start_new_kernel(cwd=str(ROOT))
 
     def run(code: str) -> tuple[float, int]:
@@ -108,7 +110,7 @@ def chart_rounds(folder: Path) -> Iterator[tuple[str, float]]:
         run(CELL.format(folder=next(folder.rglob("*.txt"))))
         for _ in range(ROUNDS):
             for name, seconds in (("Chart at the end", 10**6), ("Live chart", 1)):
-                run(WITHOUT_LIVE_CHART.format(seconds=seconds))
+                run(REDRAW_EVERY.format(seconds=seconds))
                 took, charts = run(CELL.format(folder=folder))
                 same(name, bool(charts), name == "Live chart")
                 yield name, took
@@ -120,7 +122,7 @@ def chart_rounds(folder: Path) -> Iterator[tuple[str, float]]:
 
 def warm_up() -> None:
     """Its workers are up once a job has run, which here is another one."""
-    mr.from_records(range(8), split_size=1).map_reduce(reducer=workloads.max_reducer).run().df  # noqa: B018
+    mr.from_records(range(8), split_size=1).map_reduce(reducer=workloads.max_reducer).run().head()
 
 
 def main() -> None:
@@ -134,7 +136,10 @@ def main() -> None:
         for name, value in (*(one for cases in rounds for one in cases), *chart_rounds(folder)):
             found[name].append(value)
     median = {name: statistics.median(values) for name, values in found.items()}
-    against: Callable[[str, str], float] = lambda name, other: median[name] / median[other]  # noqa: E731
+
+    def against(name: str, other: str) -> float:
+        return median[name] / median[other]
+
     rows = [
         [name, median[name], f"{min(values):.2f} to {max(values):.2f}"]
         for name, values in found.items()

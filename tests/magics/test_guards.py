@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from mr_magics import history, job
+from mr_magics import handle, history
 from mr_magics.core import settings
 from mr_magics.core.errors import UsageError
 from mr_magics.core.snapshot import Snapshot
@@ -77,7 +77,7 @@ def test_an_empty_variable_is_allowed_where_it_destroys_nothing(shell, data):
 
 def test_only_its_whole_id_kills_another_kernels_job(shell, monkeypatch):
     theirs, asked = Snapshot("job_202001010000000000_9876", "theirs", "running", 4e9), []
-    monkeypatch.setattr(job, "_newest", None)
+    monkeypatch.setattr(handle, "_newest", None)
     monkeypatch.setattr(history, "entries", lambda: [theirs])
     monkeypatch.setattr(history, "find", lambda _: None if asked else theirs)
     monkeypatch.setattr(history, "ask_to_kill", asked.append)

@@ -17,6 +17,7 @@ from mr_magics.display import view
 from mr_magics.display.chart import fallback
 from mr_magics.display.chart.axis import Scale, abridged, time_text, width_of
 from mr_magics.display.chart.data import ChartData, Series
+from mr_magics.display.markup import AMBER
 
 Options = dict[str, Any]
 
@@ -34,10 +35,11 @@ class Chart(go.Figure):  # type: ignore[misc]
     _drawn: ChartData | None = None
 
     def marked(self, note: str) -> Chart:
-        """With a remark under its title."""
+        """With a warning under its title."""
         assert self._drawn
         self._drawn = replace(self._drawn, cut=dotted(note, self._drawn.cut))
         frame = _frame_layout(self._drawn)
+        frame["title"]["subtitle"]["font"] = {"size": 14, "color": AMBER, "weight": "bold"}
         self.update_layout(title=frame["title"], margin_t=frame["margin"]["t"])
         return self
 

@@ -54,7 +54,8 @@ class MapPlanner:
         uses, combines = self.job.state.uses(self.stage, "map"), any(one.combiner for one in programs)
         threads = _STEADY_THREADS if combines or uses.reach.is_random else self.threads
         first = programs[0].mapper
-        if any(one.mapper and one.mapper.numbers_tasks for one in programs):
+        is_numbered = any(one.mapper and one.mapper.numbers_tasks for one in programs)
+        if finder and (is_numbered or not any(finder.pieces.identities)):
             finder = None
         if not finder and not combines:
             size = self._split_size(self.source.plan.size)

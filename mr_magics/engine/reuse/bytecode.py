@@ -33,6 +33,7 @@ class CodeOutline:
     attributes: frozenset[str]
     imports: tuple[tuple[str, str | None], ...]  # each module, with the member that is taken from it
     words: frozenset[str]  # its constants that are text
+    catches_all: bool  # with a bare `except`
 
 
 @lru_cache(maxsize=2000)
@@ -40,6 +41,7 @@ def outline_of(code: CodeType) -> CodeOutline:
     mentions: list[Mention] = []
     imports: list[tuple[str, str | None]] = []
     attributes: set[str] = set()
+    catches_all = False
     for inner in nested_code(code):
         steps = [step for step in dis.get_instructions(inner) if step.opname != "EXTENDED_ARG"]
         for place, step in enumerate(steps):
@@ -56,9 +58,16 @@ def outline_of(code: CodeType) -> CodeOutline:
                 imports += ((step.argval, member) for member in members or [None])
             elif step.opname in _ATTRIBUTE_LOADS:
                 attributes.add(step.argval)
+            elif step.opname == "PUSH_EXC_INFO":
+                catches_all |= steps[place + 1].opname == "POP_TOP"
     words = (word for inner in nested_code(code) for word in inner.co_consts if isinstance(word, str))
     return CodeOutline(
-        _text(code), tuple(dict.fromkeys(mentions)), frozenset(attributes), tuple(imports), frozenset(words)
+        _text(code),
+        tuple(dict.fromkeys(mentions)),
+        frozenset(attributes),
+        tuple(imports),
+        frozenset(words),
+        catches_all,
     )
 
 

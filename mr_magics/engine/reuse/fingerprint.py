@@ -64,6 +64,8 @@ def fingerprint(value: object, *, if_pure: bool = False) -> Fingerprint:
     describer = _Describer(if_pure)
     try:
         describer.dump(value)
+        if describer.obstacle or describer.may_catch_recursion:
+            describer.dump(sys.getrecursionlimit())
         if describer.obstacle:
             describer.dump(describer.surroundings())
     except _Impure:
@@ -81,7 +83,7 @@ class _Describer(pickle.Pickler):
     def __init__(self, if_pure: bool) -> None:
         self.hash = xxh3_128()
         super().__init__(types.SimpleNamespace(write=self._update), protocol=5)
-        self.obstacle, self.prints = "", False
+        self.obstacle, self.prints, self.may_catch_recursion = "", False, False
         self._if_pure = if_pure
         self._libraries: set[str] = set()
         self._imports: set[str] = set()
@@ -162,6 +164,7 @@ class _Describer(pickle.Pickler):
         if module == "builtins" and found is not code and code not in vars(types).values():
             module = "a library's"  # a class in C that names no module
         self._use(module, name)
+        self.may_catch_recursion |= code in RecursionError.__mro__[:-1]
         return module, name
 
     def _by_value(self, code: Any) -> tuple[object, ...]:
@@ -194,6 +197,7 @@ class _Describer(pickle.Pickler):
         outline = outline_of(code)
         self._imports |= facts_of(code).imports
         self._words |= outline.words
+        self.may_catch_recursion |= outline.catches_all
         for module, member in outline.imports:
             self._use(module, member)
             if is_own_source(module):  # under the name of one of Python's

@@ -23,9 +23,9 @@ from mr_magics.storage.location import Location
 from mr_magics.version import __version__
 
 _OUR_LIBRARIES = ("polars", "pyarrow", "numpy", "pandas", "mrjob", "py_mini_racer", "tzdata")
-# They differ from kernel to kernel, and pure code gives the same result under any.
+# They differ from kernel to kernel, and hardly bear on pure code. Tab completion moves the recursion limit.
 _IMMATERIAL = {
-    *("os.environ", "sys.path", "sys.argv", "socket timeout", "start method", "daemon"),
+    *("os.environ", "sys.path", "sys.argv", "recursion limit", "socket timeout", "start method", "daemon"),
     *("warnings", "loggers", "logging.disable", "pandas options", *GENERATORS),
 }
 
@@ -114,7 +114,8 @@ class JobKeys:
         if obstacle and self._if_pure:
             return Fingerprint(None, obstacle)
         options = [(*vars(ref.step).values(), ref.draws) for ref in refs], [one.step.state for one in steps]
-        found = fingerprint((options, programs), if_pure=self._if_pure)
+        depth = any(ref.step.skip_bad_records for ref in refs) and sys.getrecursionlimit()
+        found = fingerprint((options, depth, programs), if_pure=self._if_pure)
         obstacle, parts = obstacle or found.obstacle, (found.digest, self._inits.digest)
         return Fingerprint(
             digest(self._common, parts, obstacle and self.outside) if all(parts) else None, obstacle

@@ -161,3 +161,14 @@ print(fingerprint(lambda v: v in S or v in {"x", "y", "z"}).digest, fingerprint(
     ]
     one, other = (kernel.communicate()[0].split() for kernel in kernels)
     assert one[0] == other[0] and one[1] != other[1]
+
+
+@pytest.mark.parametrize("caught", ["", "Exception", "RecursionError", "ValueError"])
+def test_the_recursion_limit_counts_where_passing_it_could_go_unseen(caught):
+    source, usual = f"def f(k, v):\n try: return f(k, v)\n except {caught}: pass", sys.getrecursionlimit()
+    before = print_of(source)
+    try:
+        sys.setrecursionlimit(usual + 1)
+        assert (print_of(source) == before) == (caught == "ValueError")
+    finally:
+        sys.setrecursionlimit(usual)
