@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
 SECONDS, _WORK_FOR_EACH = 1.0, 10
+_FIRST_SECONDS = 1.0  # to load the libraries
 
 
 class SoFar:
@@ -43,15 +44,17 @@ class SoFar:
         if time.monotonic() < self._due:
             return
         started, began = time.monotonic(), time.thread_time()
+        allowed = 0.0 if self._output else _FIRST_SECONDS
         rows = job.so_far()
-        self._due = started + SECONDS / 4
-        if rows is None or not len(rows) or rows.attrs["share"] == self._share:
-            return
-        is_first, self._share = not self._output, rows.attrs["share"]
-        with contextlib.suppress(UsageError):  # it may suit the whole result
-            self._show(self._draw(rows).marked(rows.attrs["note"]).forms() if self._draw else _table(rows))
-        took = 0.0 if is_first else time.thread_time() - began  # the first loads libraries
-        self._due = started + max(SECONDS, _WORK_FOR_EACH * took)
+        is_news = rows is not None and len(rows) and rows.attrs["share"] != self._share
+        if rows is not None and is_news:
+            self._share = rows.attrs["share"]
+            with contextlib.suppress(UsageError):  # it may suit the whole result
+                self._show(
+                    self._draw(rows).marked(rows.attrs["note"]).forms() if self._draw else _table(rows)
+                )
+        took = time.thread_time() - began - allowed
+        self._due = started + max(SECONDS if is_news else SECONDS / 4, _WORK_FOR_EACH * took)
 
     def settle(self, chart: Any = None) -> bool:
         """The job has succeeded. The chart, or nothing, replaces what was shown. Whether anything was."""

@@ -98,6 +98,9 @@ class StageReuse:
         unread = Counter[int]()
         for one in self._stage.inputs:
             unread[one.steps[0].step.number] += one.source.plan.size if isinstance(one.source, Input) else 0
+        for step in unread:  # an archive's members, or the start of the input, may be less than that
+            counts = counters.Counters(*(report.counters.get(step, {}) for report in reports))
+            unread[step] = counts[counters.BYTES_READ] + counts[counters.BYTES_REUSED] or unread[step]
         replayed = {
             name: [
                 (size, self._replay(report, None, unread if (name, task) == ("map", 0) else {}))
