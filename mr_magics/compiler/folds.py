@@ -69,6 +69,7 @@ class Residual:
     definition: ast.FunctionDef
     code: CodeType
     key: int  # its place among the parameters
+    is_derived_from_code = True  # so it is no part of a key for reuse
 
     def __str__(self) -> str:
         return ", ".join([*map(str, self.fold.totals), *["count"] * (self.counts or not self.fold.totals)])

@@ -67,10 +67,8 @@ class MapPlanner:
         finder = finder or MapFinder(unknown_pieces(self.source.plan), (), lambda coverage: None)
         found = finder.find(partial(self._cut, finder.pieces), cuts_matter=bool(first and first.per_split))
         unmapped = [split for one in found if isinstance(one, Unmapped) for split in one.splits]
-        costs, kept = (
-            sizing.costs_of(unmapped, False),
-            sum(one.size for one in found if isinstance(one, KeptMap)),
-        )
+        costs = sizing.costs_of(unmapped, is_size_chosen=False)
+        kept = sum(one.size for one in found if isinstance(one, KeptMap))
         size = self.source.split_size or sizing.size_to_keep(costs, kept, threads, uses.watches_large)
         size = max(size, sum(split.size for split in unmapped) // sizing.MOST_MAPS)
         return list(self._packed(found, size))

@@ -18,7 +18,7 @@ from typing import Any
 import numpy as np
 from xxhash import xxh3_64_intdigest, xxh3_128, xxh3_128_hexdigest
 
-from mr_magics.compiler.native.lowering.source import MISSING, Sources, free_value
+from mr_magics.compiler.native.lowering.source import MISSING, free_value
 from mr_magics.core.errors import brief
 from mr_magics.core.modules import is_installed, is_own_source, own_modules, own_sources
 from mr_magics.engine.reuse.bytecode import Mention, outline_of
@@ -108,7 +108,7 @@ class _Describer(pickle.Pickler):
         self.hash.update(data.raw() if isinstance(data, pickle.PickleBuffer) else data)
 
     def _described(self, value: Any) -> tuple[object, ...]:
-        if value is MISSING or isinstance(value, Sources):
+        if value is MISSING or vars(type(value)).get("is_derived_from_code"):
             return ("nothing",)
         if isinstance(value, ModuleType):
             return self._module(value)
@@ -122,8 +122,6 @@ class _Describer(pickle.Pickler):
             return (outline_of(value).text,)
         if isinstance(value, np.number | np.bool_ | np.str_):
             return "NumPy", value.dtype.str, value.tobytes()
-        if type(value).__module__ == "ast":  # of a rewritten reducer, whose code stands beside it
-            return ("nothing",)
         return self._instance(value)
 
     def _instance(self, value: Any) -> tuple[object, ...]:

@@ -56,8 +56,9 @@ class JobKeys:
     def __init__(self, plan: Plan, settings: Settings, code: Location, classes: Iterable[type]) -> None:
         self._plan, self._if_pure = plan, settings.reuse is not True
         self._code = code
-        inits = [built.step.worker_init for built in plan.built.values()]  # any step may use what they set
-        self._inits = fingerprint(list(filter(None, inits)), if_pure=self._if_pure)
+        steps = [built.step for built in plan.built.values() if built.step.worker_init]
+        inits = [(step.worker_init, step.conf) for step in steps]  # any step may use what they set
+        self._inits = fingerprint(inits, if_pure=self._if_pure)
         limits = settings.compile, settings.worker_memory, settings.max_record_size
         self._common = digest(our_version(), _process_settings(), limits)
         self.outside = "" if self._if_pure else digest(settings.folder, self._files(), _pandas_options())
@@ -133,9 +134,8 @@ def _process_settings() -> object:
 
 
 def _pandas_options() -> object:
-    return [
-        option for option in SETTINGS["pandas options"].get().items() if not option[0].startswith("display.")
-    ]
+    options = SETTINGS["pandas options"].get()
+    return {name: value for name, value in options.items() if not name.startswith("display.")}
 
 
 def _content(file: Location) -> str:

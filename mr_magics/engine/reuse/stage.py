@@ -51,26 +51,26 @@ class StageReuse:
     def __init__(
         self, stage: Stage, sources: Sequence[Input], keys: JobKeys, kept: JobCache, workers: object
     ) -> None:
-        self._stage, self._sources, self._keys, self._kept = stage, sources, keys.stages[stage], kept
+        self._stage, self._keys, self._kept = stage, keys.stages[stage], kept
         self._is_forced = kept.settings.reuse is True
-        self.pieces = [
+        self._pieces = [
             pieces_of(source.plan, keys.classes, not self._is_forced) if code else unknown_pieces(source.plan)
             for source, code in zip(sources, self._keys.maps, strict=True)
         ]
         self._families = [
             digest(code, pieces.reading, source.split_size, workers, pieces.is_inert or keys.outside)
-            for source, code, pieces in zip(sources, self._keys.maps, self.pieces, strict=True)
+            for source, code, pieces in zip(sources, self._keys.maps, self._pieces, strict=True)
         ]
 
     @property
     def is_proved(self) -> bool:
         """Whether all that it emits is made by pure code, from values that cannot reach outside."""
-        return not self._keys.obstacle and all(pieces.is_inert for pieces in self.pieces)
+        return not self._keys.obstacle and all(pieces.is_inert for pieces in self._pieces)
 
     @cached_property
     def _whole(self) -> str | None:
         """Of all the stage's code and input."""
-        identities = [pieces.identities for pieces in self.pieces]
+        identities = [pieces.identities for pieces in self._pieces]
         is_known = self._keys.reducer is not None and all(self._keys.maps) and all(map(all, identities))
         return digest(self._families, self._keys.reducer, identities) if is_known else None
 
@@ -80,7 +80,7 @@ class StageReuse:
 
     @property
     def _may_reduce(self) -> bool:
-        return self._keys.reducer is not None and all(any(pieces.identities) for pieces in self.pieces)
+        return self._keys.reducer is not None and all(any(pieces.identities) for pieces in self._pieces)
 
     # The result
 
@@ -121,7 +121,7 @@ class StageReuse:
         """For each input. All give maps of one form, since totals and values cannot be reduced together."""
         listed = [
             list(map(Coverage.parse, self._kept.cache.covers_in(family))) if any(pieces.identities) else []
-            for family, pieces in zip(self._families, self.pieces, strict=True)
+            for family, pieces in zip(self._families, self._pieces, strict=True)
         ]
 
         def serving(form: Form) -> list[list[Coverage]]:
@@ -130,11 +130,13 @@ class StageReuse:
         def covered(form: Form) -> int:
             found = ({piece for one in kept for piece in one.pieces} for kept in serving(form))
             return sum(
-                len(ids.intersection(its.identities)) for ids, its in zip(found, self.pieces, strict=True)
+                len(ids.intersection(its.identities)) for ids, its in zip(found, self._pieces, strict=True)
             )
 
         best = serving(max(self._forms(folds), key=covered))
-        return [self._finder(*each, delivery) for each in zip(self._families, self.pieces, best, strict=True)]
+        return [
+            self._finder(*each, delivery) for each in zip(self._families, self._pieces, best, strict=True)
+        ]
 
     def keep_map(self, place: int, coverage: Coverage, size: int, report: Report) -> None:
         """`place` is its input's, and `size` the bytes that it read."""
@@ -196,11 +198,9 @@ class StageReuse:
     def _with_all_rows(self, part: Part) -> Part | None:
         if not self._stage.limit:
             return part
-        return (
-            replace(part, file=part.whole, whole=None, is_loose=True)
-            if part.whole and not part.failure
-            else None
-        )
+        if not part.whole or part.failure:
+            return None
+        return replace(part, file=part.whole, whole=None, is_loose=True)
 
     def _as_it_fits(self, part: Part, fit: str) -> Part:
         return replace(part, is_loose=part.is_loose or fit != self._keys.fit or bool(self._stage.limit))
@@ -210,10 +210,9 @@ class StageReuse:
         counts = {step: Counter[counters.Name]() for step in (*report.counters, *unread)}
         for step, named in report.counters.items():
             for (group, name), count in named.items():
+                lasting = _LINE.sub("", name) if group == counters.HOW_IT_RAN else name
                 if (group, name) not in (counters.BYTES_READ, counters.BYTES_REUSED):
-                    counts[step][group, _LINE.sub("", name) if group == counters.HOW_IT_RAN else name] += (
-                        count
-                    )
+                    counts[step][group, lasting] += count
         for step in filter(unread.get, unread):
             counts[step][counters.BYTES_REUSED] = unread[step]
         log = report.log and mask(report.log, self._kept.settings)

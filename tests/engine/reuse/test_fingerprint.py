@@ -114,6 +114,7 @@ EDITS = [
         ["1", "2"],
     ),
     ("import dataclasses as d\n@d.dataclass\nclass P:\n x: {}\nf = lambda: d.fields(P)", ["int", "float"]),
+    ("import ast\nRULE = ast.parse('{}')\ndef f(k, v): return RULE.body", ["1", "2"]),
     ("import numpy as np\nA = np.zeros(5000)\nA[2500] = {}\ndef f(k, v): return A", ["1", "2"]),
     ("import pandas as pd\nA = pd.DataFrame([[{}]])\ndef f(k, v): return A", ["1", "2", "'a'", "'b'"]),
     ("def f(k, v):\n try: return 1 / v\n except {}: pass", ["TypeError", "KeyError"]),

@@ -312,3 +312,15 @@ def test_an_object_goes_by_its_etag_and_nothing_is_kept_on_the_store():
         job = mr.from_(place / "in").map_reduce(mapper=words, reducer=reducer).run(reuse=reuse)
         assert (reused(job), pairs_of(job)) == (expected, [("fig", 1), ("yam", 1)])
     assert not [name for name in place.files("scratch") if "reuse" in name or "run-" in name]
+
+
+def test_what_a_later_steps_worker_init_reads_is_in_an_earlier_steps_key():
+    model = {}
+
+    def worker_init(context):
+        model["size"] = context.conf["size"]
+
+    write_files(1, lines=1)
+    first = mr.from_("in").map_reduce(mapper=lambda key, line: [(model["size"], 1)], reducer=total)
+    for size in "ab":
+        assert pairs_of(first.map_reduce(worker_init=worker_init, conf={"size": size}).run()) == [(size, 1)]

@@ -56,6 +56,8 @@ class Unsupported(Exception):
 class Sources:
     """The definitions found so far. They travel with a job, as a worker has no source for a cell."""
 
+    is_derived_from_code = True  # so it is no part of a key for reuse
+
     def __init__(self) -> None:
         self._found: dict[CodeType, ast.FunctionDef | bytes] = {}
 
