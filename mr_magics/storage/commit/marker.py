@@ -153,10 +153,13 @@ class MarkerCommit:
 
     def discard(self) -> None:
         """Also removes what killed kernels on this machine had staged for this folder."""
-        if self._token:
-            finish(self._token)
+        if not self._token:
+            return
+        try:
             if not self._holds_old_parts:
                 self._remove_staging()
+        finally:
+            finish(self._token)  # only now, or another job would remove the same files beside us
 
     def _remove_staging(self) -> None:
         with suppress(OSError):  # a hidden leftover must not fail the job; the next one removes it
