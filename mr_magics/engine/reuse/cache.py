@@ -187,7 +187,9 @@ class Cache:
             folder.mkdir(0o700, parents=True, exist_ok=True)
         if self._is_given_up or not is_private(self.folder):
             raise PermissionError(self.folder)
-        with contextlib.closing(sqlite3.connect(self._index, _WAIT_SECONDS, isolation_level=None)) as index:
+        with contextlib.closing(
+            sqlite3.connect(self._index, timeout=_WAIT_SECONDS, isolation_level=None)
+        ) as index:
             index.execute("PRAGMA synchronous = OFF")  # what a power cut damages is computed again
             if is_new := _format_of(index) != _FORMAT:
                 index.execute("PRAGMA auto_vacuum = FULL")
