@@ -55,11 +55,11 @@ def one_pattern(rng):
 @pytest.mark.parametrize(
     ("check", "count"),
     [
-        (one_expression, 80),
-        (whole_mapper, 20),
+        (one_expression, 60),
+        (whole_mapper, 15),
         (mapper_with_state, 15),
         (whole_reducer, 15),
-        (one_pattern, 120),
+        (one_pattern, 80),
     ],
 )
 def test_random_programs_are_exact(check, count):

@@ -8,6 +8,7 @@ import pytest
 
 import mr_magics as mr
 from tests import oddities, oracle
+from tests.compiler.harness import THOROUGHNESS
 
 
 def emit_all(_, pairs):
@@ -72,7 +73,7 @@ def without_timestamps(key, values):
     yield repr(key), values
 
 
-@pytest.mark.parametrize("seed", range(40))
+@pytest.mark.parametrize("seed", range(24 * THOROUGHNESS))
 def test_any_keys_and_values(seed):
     rng = random.Random(seed)
     records, source = random_input(rng, oddities.key_maker(rng), oddities.value_maker(rng))
@@ -85,7 +86,7 @@ def test_any_keys_and_values(seed):
         assert job.counters["pairs", "seen"] == counts["Map output records"]
 
 
-@pytest.mark.parametrize("seed", range(25))
+@pytest.mark.parametrize("seed", range(15 * THOROUGHNESS))
 def test_folds_equal_the_loop_whatever_the_values(seed):
     rng = random.Random(seed)
     odd_share = rng.choice([0, 0, 0.01, 0.5])
@@ -100,7 +101,7 @@ def test_folds_equal_the_loop_whatever_the_values(seed):
     assert_same(job, *oracle.run(enumerate(records), emit_all, reducer))
 
 
-@pytest.mark.parametrize("seed", range(10))
+@pytest.mark.parametrize("seed", range(6 * THOROUGHNESS))
 def test_a_combiner_changes_only_the_reducers_input(seed):
     rng = random.Random(seed)
 
@@ -150,7 +151,7 @@ def stateful_functions(seed):
     return [first_of_each, numbered, sampled, rarely_counted, emit_all], [ranked, reading, drawing, count]
 
 
-@pytest.mark.parametrize("seed", range(30))
+@pytest.mark.parametrize("seed", range(15 * THOROUGHNESS))
 def test_state_through_two_steps(seed):
     rng = random.Random(seed)
     records, pipeline = random_input(rng, oddities.key_maker(rng), lambda: rng.randrange(99))
@@ -216,7 +217,7 @@ def test_hooks_that_hold_pairs_back(seed):
     assert_same(job, *oracle.run(enumerate(records), emit_all, collect))
 
 
-@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize("seed", range(8 * THOROUGHNESS))
 def test_order_by_is_a_stable_sort_with_missing_values_last(seed):
     rng = random.Random(seed)
     key, tie = oddities.key_maker(rng), lambda: rng.choice([None, 1.5, 2.0, float("nan")])

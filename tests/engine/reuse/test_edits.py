@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 import mr_magics as mr
+from tests.compiler.harness import THOROUGHNESS
 from tests.engine.reuse.jobs import answer, reused
 from tests.magics.shell import shell  # noqa: F401
 
@@ -88,7 +89,7 @@ def edit_files(rng):
         changed.replace(one)
 
 
-@pytest.mark.parametrize("seed", range(3 * int(os.environ.get("MR_FUZZ") or 1)))
+@pytest.mark.parametrize("seed", range(3 * THOROUGHNESS))
 def test_no_edit_gives_a_stale_answer(seed, shell):  # noqa: F811
     rng, times_reused = random.Random(seed), 0
     Path("in").mkdir()
