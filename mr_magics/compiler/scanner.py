@@ -16,8 +16,7 @@ from mr_magics.compiler.native.function import CompileRequest
 from mr_magics.compiler.native.lowering.source import Sources, Unsupported
 from mr_magics.compiler.native.memory import Runtime, address_of
 from mr_magics.compiler.native.runtime import lines, loops, python
-from mr_magics.core.task import Census, TaskContext
-from mr_magics.formats.read.lines import Offsets
+from mr_magics.core.task import Census, Offsets, TaskContext
 
 
 def _test_of(pattern: re.Pattern[str]) -> Callable[..., Any]:

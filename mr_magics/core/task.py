@@ -15,7 +15,7 @@ import weakref
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
-from typing import IO, TYPE_CHECKING, NamedTuple, Protocol
+from typing import IO, TYPE_CHECKING, NamedTuple, Protocol, TypeAlias
 
 from mr_magics.core import counters
 from mr_magics.core.errors import Failure, TaskCancelled, TaskFailed
@@ -24,7 +24,7 @@ from mr_magics.core.limits import Limits
 if TYPE_CHECKING:
     import numpy as np
 
-    Offsets = np.typing.NDArray[np.int64]
+Offsets: TypeAlias = "np.typing.NDArray[np.int64]"
 
 LOG_LIMIT, LOG_END = 20_000, 5000  # the characters that are kept of a log's start, and of its end
 _BAD_BYTES_IN_MEMORY = 1 << 20

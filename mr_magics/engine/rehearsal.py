@@ -14,7 +14,7 @@ from mr_magics.core.errors import TaskAbort
 from mr_magics.core.task import TaskContext
 from mr_magics.engine.driver.notes import as_they_ran
 from mr_magics.engine.plan.stages import Input, Plan, Stage, StepRef
-from mr_magics.formats.read.files import read_splits
+from mr_magics.formats.read.splits import read_splits
 from mr_magics.formats.schema.table import are_rows
 from mr_magics.programs.program import IdentityMapper, Program
 from mr_magics.programs.rows import final_names, renamed

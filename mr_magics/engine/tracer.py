@@ -28,8 +28,8 @@ from mr_magics.engine.worker.attempt import Attempt
 from mr_magics.engine.worker.kernel import KernelAttempt, KernelCode
 from mr_magics.engine.worker.map_task import Consume, MapInput, MapToPart, MapToRuns
 from mr_magics.engine.worker.reduce_task import Reduce
-from mr_magics.formats.read.files import Reading
 from mr_magics.formats.read.memory import RecordPlan
+from mr_magics.formats.read.splits import Reading
 from mr_magics.programs.program import Combiner, IdentityMapper, Mapper, Program, Programs, Reducer
 from mr_magics.programs.sink import Sink
 from mr_magics.shuffle.blocks import write_manifest

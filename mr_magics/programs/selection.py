@@ -15,9 +15,8 @@ from xxhash import xxh3_64_intdigest
 from mr_magics.core import columns
 from mr_magics.core.batch import Batch, Groups, PairBatch
 from mr_magics.core.errors import Failure
-from mr_magics.core.task import TaskContext
+from mr_magics.core.task import Offsets, TaskContext
 from mr_magics.formats.read.jsonl import JsonLines
-from mr_magics.formats.read.lines import Offsets
 from mr_magics.formats.records import encode_records
 from mr_magics.programs.failures import with_record
 from mr_magics.programs.program import Mapper, Reducer

@@ -10,9 +10,10 @@ from mr_magics.core.errors import TaskFailed
 from mr_magics.core.limits import Limits
 from mr_magics.core.settings import Settings
 from mr_magics.core.task import TaskContext
-from mr_magics.formats.read.files import plan_files, read_splits
+from mr_magics.formats.read.files import plan_files
 from mr_magics.formats.read.options import ReadOptions
 from mr_magics.formats.read.source import Member
+from mr_magics.formats.read.splits import read_splits
 from mr_magics.storage.listing import list_inputs
 
 WHOLE = 1 << 40

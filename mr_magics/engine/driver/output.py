@@ -19,8 +19,8 @@ from mr_magics.engine.result import Result, Rows
 from mr_magics.engine.worker.file_tasks import SettleTypes, Write, Written
 from mr_magics.formats.compression import inner_suffix
 from mr_magics.formats.partitions import texts_in
-from mr_magics.formats.read.files import FileSplit
 from mr_magics.formats.read.options import BY_SUFFIX, ReadOptions
+from mr_magics.formats.read.splits import FileSplit
 from mr_magics.formats.schema.fields import PAIR, Schema
 from mr_magics.formats.schema.stored import StoredSchema, StoredType
 from mr_magics.formats.write.parts import WriteOptions, keeps_keys

@@ -17,7 +17,7 @@ from mr_magics.engine.result import LimitReached, Part, PartOutput, PartSpec
 from mr_magics.engine.shipping.task_code import TaskCode
 from mr_magics.engine.worker.attempt import Attempt
 from mr_magics.engine.worker.peeking import Peeks
-from mr_magics.formats.read.files import Reading, read_splits
+from mr_magics.formats.read.splits import Reading, read_splits
 from mr_magics.programs.combiner_check import CHECK_SETTING
 from mr_magics.programs.program import Combiner, IdentityMapper, MapOutput, Mapper, Program, Programs
 from mr_magics.programs.selection import Draw

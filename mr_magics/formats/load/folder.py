@@ -27,17 +27,11 @@ from mr_magics.formats import signatures
 from mr_magics.formats.compression import inner_suffix
 from mr_magics.formats.load import whole
 from mr_magics.formats.read.archives import members_of
-from mr_magics.formats.read.files import (
-    FileSplit,
-    folder_fields,
-    folder_types,
-    format_of,
-    is_archive,
-    open_source,
-)
+from mr_magics.formats.read.files import folder_types
 from mr_magics.formats.read.jsonl import JsonBatch
 from mr_magics.formats.read.options import BY_SUFFIX, DELIMITED, ReadOptions
 from mr_magics.formats.read.source import Source
+from mr_magics.formats.read.splits import FileSplit, folder_fields, format_of, is_archive, open_source
 from mr_magics.formats.read.text import LineBatch
 from mr_magics.formats.schema.fields import CONTAINERS, PAIR, FieldType, Schema, parse_schema
 from mr_magics.formats.schema.parsing import declared_fields, plain_dtype, restored

@@ -8,13 +8,11 @@ from collections.abc import Iterator
 from functools import cached_property
 
 import numpy as np
-import numpy.typing as npt
 import polars as pl
 
 from mr_magics.core import columns
-from mr_magics.core.task import Census, Scanner
+from mr_magics.core.task import Census, Offsets, Scanner
 
-Offsets = npt.NDArray[np.int64]
 SMALL = 1 << 14  # below this many bytes, a call into Polars costs more than it saves
 _LF, _CR = 10, 13
 

@@ -17,8 +17,8 @@ import numpy as np
 import polars as pl
 
 from mr_magics.core.batch import Batch
-from mr_magics.core.task import Scanner, TaskContext
-from mr_magics.formats.read.lines import Lines, Offsets
+from mr_magics.core.task import Offsets, Scanner, TaskContext
+from mr_magics.formats.read.lines import Lines
 from mr_magics.formats.read.options import FileRange, ReadOptions
 from mr_magics.formats.read.source import Source
 from mr_magics.formats.read.text import PEEK, Chunk, ChunkReader, RawLineBatch, can_split
@@ -227,10 +227,11 @@ def read_by_delimiter(file_range: FileRange, source: Source) -> Iterator[Batch]:
         line_of = partial(_line_at, data, starts, lines_before, before)
         lines = Lines(data, *reader.form, scanner=source.task.scanner)
         offset, before, is_first = offset + reader.stored_size(data), before + lines.feeds, False
-        if line_end != "\n" or lines.has_returns:
-            _refuse_other_ends(data, mark, reader, line_of)
+        if line_end != "\n" or (_spans_lines(file_range.options) and lines.has_returns):
+            records = data.split(mark)[: len(sizes)]
+            _refuse_other_ends(records, mark, reader, line_of)
         if line_end != "\n":
-            records = [record.replace(line_end.encode(), b"\n") for record in data.split(mark)[: len(sizes)]]
+            records = [record.replace(line_end.encode(), b"\n") for record in records]
             data, sizes = b"".join(records), np.fromiter(map(len, records), np.int64)
             starts, lines = np.cumsum(sizes) - sizes, Lines(data, *reader.form, scanner=source.task.scanner)
         spans = SpanBatch(data, starts, starts + sizes, offsets, line_of)
@@ -249,12 +250,10 @@ def _line_end_meant(reader: ChunkReader) -> str:
     return ends.pop() if len(ends) == 1 and _spans_lines(reader.piece.options) else "\n"
 
 
-def _refuse_other_ends(data: bytes, mark: bytes, reader: ChunkReader, line_of: LineOf) -> None:
-    if not _spans_lines(options := reader.piece.options):
-        return
-    as_given = str(options.record_delimiter).encode(reader.form[0])
+def _refuse_other_ends(records: list[bytes], mark: bytes, reader: ChunkReader, line_of: LineOf) -> None:
+    as_given = str(reader.piece.options.record_delimiter).encode(reader.form[0])
     other = as_given.replace(b"\n", b"\r\n") if mark == as_given else as_given
-    for row in (row for row, record in enumerate(data.split(mark)) if other in record):
+    for row in (row for row, record in enumerate(records) if other in record):
         reason = (
             "The file mixes LF with other line ends, and this record holds the delimiter. Make them alike."
         )

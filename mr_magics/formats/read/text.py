@@ -15,8 +15,9 @@ import polars as pl
 
 from mr_magics.core import columns
 from mr_magics.core.batch import Batch
+from mr_magics.core.task import Offsets
 from mr_magics.formats import signatures
-from mr_magics.formats.read.lines import Lines, Offsets, whole_lines
+from mr_magics.formats.read.lines import Lines, whole_lines
 from mr_magics.formats.read.options import FileRange
 from mr_magics.formats.read.source import Source
 from mr_magics.formats.records import RecordBatch

@@ -15,9 +15,9 @@ from mr_magics.core.settings import Settings
 from mr_magics.core.task import TaskContext
 from mr_magics.engine.result import PartSpec, Result, Rows
 from mr_magics.engine.scratch import ScratchFolder
-from mr_magics.formats.read.files import FileSplit
 from mr_magics.formats.read.options import ReadOptions
 from mr_magics.formats.read.sequencefile import MAGICS
+from mr_magics.formats.read.splits import FileSplit
 from mr_magics.formats.read.text import RawLineBatch
 from mr_magics.formats.schema.fields import Schema
 from mr_magics.languages.streaming.records import LineFormat, readable

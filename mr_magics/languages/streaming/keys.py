@@ -9,8 +9,7 @@ import numpy as np
 import polars as pl
 
 from mr_magics.core.errors import UsageError
-from mr_magics.core.task import TaskContext
-from mr_magics.formats.read.lines import Offsets
+from mr_magics.core.task import Offsets, TaskContext
 from mr_magics.languages.streaming.records import Hashes, Spans, as_bytes, java_hashes
 from mr_magics.shuffle import buffers
 from mr_magics.shuffle.ordering import PARTITION, ShuffleSpec, SortColumn

@@ -12,7 +12,8 @@ import numpy.typing as npt
 import polars as pl
 
 from mr_magics.core import columns
-from mr_magics.formats.read.lines import Lines, Offsets
+from mr_magics.core.task import Offsets
+from mr_magics.formats.read.lines import Lines
 
 Hashes = npt.NDArray[np.uint32]
 _LF = 10

@@ -109,8 +109,8 @@ def _first(blocks: Iterator[bytes], most: int) -> bytes:
 
 
 def _records(file: InputFile) -> Iterator[bytes]:
-    from mr_magics.formats.read.files import FileSplit
     from mr_magics.formats.read.options import ReadOptions
+    from mr_magics.formats.read.splits import FileSplit
 
     options = ReadOptions(format="sequencefile", encoding_errors="backslashreplace")
     for batch in FileSplit(file, options, 0, file.size).read(TaskContext()):

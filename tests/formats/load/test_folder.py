@@ -79,7 +79,7 @@ def test_plain_columns_are_parsed_at_once_and_exactly(format, monkeypatch):
         ("".join(rng.choices(signs, k=rng.randrange(4))), (rng.getrandbits(63), x, x > 0)) for x in floats
     ]
     job = mr.from_(as_pairs(rows, "xs, n, x, flag")).to("out", format)
-    monkeypatch.setattr("mr_magics.formats.read.files.FileSplit.batches", None)
+    monkeypatch.setattr("mr_magics.formats.read.splits.FileSplit.batches", None)
     monkeypatch.setattr(whole, "_JSON_BLOCK", 10_000)
     found = mr.read("out")
     same(found, job.df)

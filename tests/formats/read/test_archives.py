@@ -17,8 +17,9 @@ from mr_magics.core.errors import UsageError
 from mr_magics.core.task import TaskContext
 from mr_magics.formats.compression import COMPRESSIONS
 from mr_magics.formats.read import archives, source
-from mr_magics.formats.read.files import plan_files, read_splits
+from mr_magics.formats.read.files import plan_files
 from mr_magics.formats.read.options import ReadOptions
+from mr_magics.formats.read.splits import read_splits
 from mr_magics.storage.listing import list_inputs
 from mr_magics.storage.versions import ListedFile
 from tests.formats.reading import WHOLE, failure, listed, read, run_all, saved, small_batches, values

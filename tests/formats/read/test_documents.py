@@ -11,8 +11,8 @@ from mr_magics.core.errors import TaskFailed
 from mr_magics.core.limits import Limits
 from mr_magics.core.task import TaskContext
 from mr_magics.formats.read.documents import DEEPEST_XML
-from mr_magics.formats.read.files import FileSplit
 from mr_magics.formats.read.options import ReadOptions
+from mr_magics.formats.read.splits import FileSplit
 from tests.formats.reading import failure, read, saved, small_batches, values
 
 ITEMS = [

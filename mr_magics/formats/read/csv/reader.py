@@ -13,11 +13,11 @@ import polars as pl
 
 from mr_magics.core import counters
 from mr_magics.core.batch import Batch, RunAll
-from mr_magics.core.task import TaskContext
+from mr_magics.core.task import Offsets, TaskContext
 from mr_magics.core.text import counted
 from mr_magics.formats.read.csv.grammar import CsvError
 from mr_magics.formats.read.csv.layout import Layout, find_layout, known_layout
-from mr_magics.formats.read.lines import SMALL, Lines, Offsets
+from mr_magics.formats.read.lines import SMALL, Lines
 from mr_magics.formats.read.options import FileRange
 from mr_magics.formats.read.source import Source
 from mr_magics.formats.read.text import Chunk, ChunkReader
