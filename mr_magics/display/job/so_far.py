@@ -50,17 +50,26 @@ class SoFar:
         if rows is not None and is_news:
             self._share = rows.attrs["share"]
             with contextlib.suppress(UsageError):  # it may suit the whole result
-                self._show(
-                    self._draw(rows).marked(rows.attrs["note"]).forms() if self._draw else _table(rows)
-                )
+                if self._draw:
+                    self._show_chart(self._draw(rows).marked(rows.attrs["note"]), not _plotly_redraws())
+                else:
+                    self._show(_table(rows))
         took = time.thread_time() - began - allowed
         self._due = started + max(SECONDS if is_news else SECONDS / 4, _WORK_FOR_EACH * took)
 
     def settle(self, chart: Any = None) -> bool:
         """The job has succeeded. The chart, or nothing, replaces what was shown. Whether anything was."""
-        if self._output:
-            self._show(chart.forms() if chart is not None else {"text/plain": "", "text/html": ""})
+        if self._output and chart is not None:
+            self._show_chart(chart, afresh=True)  # the server's Plotly may be older than the kernel's
+        elif self._output:
+            self._show({"text/plain": "", "text/html": ""})
         return bool(self._output)
+
+    def _show_chart(self, chart: Any, afresh: bool) -> None:
+        forms = chart.forms()
+        if afresh and self._output:
+            self._show({"text/plain": "", "text/html": m.div(f"height:{chart.layout.height}px")})
+        self._show(forms)
 
     def _show(self, forms: view.Bundle) -> None:
         if self._output:
@@ -68,6 +77,13 @@ class SoFar:
         else:
             self._output = DisplayHandle()
             self._output.display(forms, raw=True)
+
+
+def _plotly_redraws() -> bool:
+    """Before 7.2 its JupyterLab extension ignores a chart that comes in place of another."""
+    import plotly
+
+    return tuple(map(int, plotly.__version__.split(".")[:2])) >= (7, 2)
 
 
 def _table(rows: pd.DataFrame) -> view.Bundle:
