@@ -17,6 +17,12 @@ COMPLETION = """from IPython.core.completer import provisionalcompleter
 with provisionalcompleter():
     assert "topics/" in [found.text for found in get_ipython().Completer.completions("%hdfs ls top", 12)]"""
 
+FAILING_JOB = """try:
+    mr.from_records(["fig"]).map_reduce(mapper=lambda key, word: [(int(word), 1)]).run()
+except mr.JobFailed as error:
+    told = str(error)
+assert "line 2, in <lambda>" in told and "ValueError" in told and mr.last_job().state == "failed", told"""
+
 
 class Client(NotebookClient):
     def process_message(self, message, cell, index):
@@ -32,7 +38,7 @@ for pin in (PROJECT / ".ci/colab.txt").read_text().splitlines()[1:]:
 
 cards = set()
 notebook = nbformat.read(PROJECT / "notebooks/quickstart.ipynb", 4)
-notebook.cells += map(nbformat.v4.new_code_cell, (SLOW_JOB, COMPLETION))
+notebook.cells += map(nbformat.v4.new_code_cell, (SLOW_JOB, COMPLETION, FAILING_JOB))
 Client(notebook, timeout=180, kernel_name="python3").execute()
 if len(cards - {None}) < 2:
     sys.exit("without widgets, the card did not move")

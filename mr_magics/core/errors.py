@@ -166,7 +166,8 @@ def describe(failure: Failure) -> str:
 
 def _place(frame: Frame) -> str:
     shell = "IPython" in sys.modules and sys.modules["IPython"].get_ipython()
-    if cell := shell and shell.compile.format_code_name(frame.file):
+    name_cell = shell and getattr(shell.compile, "format_code_name", None)  # IPython 7 shows a cell's file
+    if cell := name_cell and name_cell(frame.file):
         return f"{' '.join(cell)}, line {frame.line}"
     return f'File "{frame.file.removeprefix(os.getcwd() + os.sep)}", line {frame.line}'
 

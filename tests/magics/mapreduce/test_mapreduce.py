@@ -1,6 +1,7 @@
 import re
 from pathlib import Path
 
+import IPython
 import pytest
 from IPython.core.completer import provisionalcompleter
 
@@ -11,6 +12,7 @@ from tests.magics.shell import WORD_COUNT, shell  # noqa: F401
 
 # ruff: noqa: F811
 COUNTS = [["fig", 3], ["pear", 1], ["plum", 2]]
+CELL = "Cell In[1]" if IPython.version_info >= (8,) else '"'  # IPython 7 gives a cell's file, in quotes
 
 
 def test_the_first_notebook(shell):
@@ -169,7 +171,7 @@ def test_a_failure_names_the_line_that_the_user_sees(shell):
         "%%mapreduce words \\\n  --take 1\n\n\ndef mapper(key, line):\n    yield int(line), 1"
     )
     assert isinstance(error, mr.JobFailed) and (error.line, error.record) == (1, "fig plum fig")
-    assert "Cell In[1], line 6, in mapper\n    yield int(line), 1" in shell.out
+    assert f"{CELL}, line 6, in mapper\n    yield int(line), 1" in shell.out
     assert shell.out.count("\n") <= 10 and (shell.out + shell.err).count("ValueError") == 1
     assert "%mr debug replays this record" in shell.out
 
@@ -184,7 +186,7 @@ def test_a_failure_names_the_line_that_the_user_sees(shell):
 )
 def test_a_traceback_has_only_the_users_frames(shell, cell, ending):
     shell.error(cell)
-    assert "Cell In[1], line 3" in shell.out and ending in shell.out
+    assert re.search(r'(Cell In\[1\]|"), line 3|----> 3', shell.out) and ending in shell.out
     assert not re.search(r"\.py\b|run_cell_magic", shell.out)
 
 
