@@ -14,6 +14,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from itertools import islice
 from typing import TYPE_CHECKING, Any
+from zoneinfo import ZoneInfo
 
 import polars as pl
 from xxhash import xxh3_64_hexdigest
@@ -358,6 +359,8 @@ def _frame(tables: Sequence[_Table], schema: Schema | None) -> pd.DataFrame:
         series[name] = _from_arrow(parts)
         if series[name] is None:
             series[name] = to_series(list(map(_encoded, parts)), declared.get(name))
+        if zone := getattr(getattr(series[name].dtype, "tz", None), "zone", None):
+            series[name] = series[name].dt.tz_convert(ZoneInfo(zone))  # older pyarrow gives pytz's zones
     return pd.DataFrame(series, copy=False)
 
 

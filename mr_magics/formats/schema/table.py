@@ -393,6 +393,8 @@ def to_series(
         return pd.Series(moments.tz_convert(dtype.tz))
     if dtype == pd.Float64Dtype():  # pandas would take NaN for a missing value
         return _from_column(columns.of_type(values, float), dtype)
+    if dtype.kind == "m" and set(map(type, values)) <= {dt.timedelta, NoneType}:
+        return pd.Series(np.array(values, dtype))  # pandas 2 would go by way of nanoseconds, and overflow
     return pd.Series(values, dtype=dtype)
 
 

@@ -156,7 +156,11 @@ def test_a_value_that_can_reach_a_file_is_no_pure_input():
 
 
 def test_values_in_memory_go_by_their_content():
-    for source in (mr.from_records, lambda lines: mr.from_(pd.DataFrame({"line": lines}))):
+    frames = (
+        lambda lines: mr.from_(pd.DataFrame({"line": lines})),
+        lambda lines: mr.from_(pd.DataFrame({"object": lines}, dtype=object)),
+    )
+    for source in (mr.from_records, *frames):
         pipelines = [source([line]).map_reduce(mapper=lambda key, value: [(str(value), 1)]) for line in "aab"]
         assert [bool(reused(checked(pipeline))) for pipeline in pipelines] == [False, True, False]
 
