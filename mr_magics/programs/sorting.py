@@ -175,4 +175,4 @@ class TopK:
 
     def _best(self) -> pl.DataFrame:
         order = self._order.shuffle.order
-        return ordering.sort(ordering.concat(self._held.drain(), order), order)[: self._count]
+        return ordering.first(ordering.concat(self._held.drain(), order), order, self._count)

@@ -110,14 +110,28 @@ def sort(frame: pl.DataFrame, order: Order) -> pl.DataFrame:
     >>> columns.decode_pairs(sort(sortable(pairs, BY_KEY.order), BY_KEY.order))
     [(None, 3), (2, 2), ('b', 1), ('b', 4)]
     """
-    by = [(leaf, column.descending) for column in order for leaf in leaves(frame, column.name)]
-    by = [(leaf, descending) for leaf, descending in by if not _all_false(leaf)]
+    by = _deciding(frame, order)
     if not by or frame.height < 2:
         return frame
     rough = _rough_order(*by[0])
     if rough is None:
         return frame[_arg_sort(by)]
     return frame[rough.gather(_arg_sort([(leaf.gather(rough), descending) for leaf, descending in by]))]
+
+
+def first(frame: pl.DataFrame, order: Order, count: int) -> pl.DataFrame:
+    """The first rows of `sort`. Where a number leads, only those that can be among them are sorted."""
+    for leaf, descending in _deciding(frame, order)[:1]:
+        if leaf.dtype in (pl.Int64, pl.Float64) and not leaf.has_nulls() and 0 < count < frame.height // 2:
+            numbers, place = leaf.to_numpy(), -count if descending else count - 1
+            bound = np.partition(numbers, place)[place]
+            frame = frame[np.flatnonzero(~(numbers < bound if descending else numbers > bound))]
+    return sort(frame, order)[:count]
+
+
+def _deciding(frame: pl.DataFrame, order: Order) -> list[tuple[pl.Series, bool]]:
+    by = [(leaf, column.descending) for column in order for leaf in leaves(frame, column.name)]
+    return [(leaf, descending) for leaf, descending in by if not _all_false(leaf)]
 
 
 def _arg_sort(by: Sequence[tuple[pl.Series, bool]]) -> pl.Series:

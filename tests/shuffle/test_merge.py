@@ -108,3 +108,17 @@ def test_every_flipped_byte_is_noticed(tmp_path):
         path.write_bytes(data[:place] + bytes([data[place] ^ 1]) + data[place + 1 :])
         with pytest.raises(DamagedFile):
             list(file.frames())
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_the_first_rows_are_those_of_a_stable_sort(seed):
+    rng = random.Random(seed)
+    floats = [0.0, -0.0, 1.5, -2.5, float("inf"), float("nan")]
+    choices = rng.choice([range(5), range(2**62, 2**62 + 99), floats, [*range(9), None], "abc"])
+    keys = [(rng.choice(choices), rng.randrange(3)) for _ in range(rng.randrange(1, 200))]
+    for descending in (False, True):
+        order = (SortColumn("key", descending),)
+        frame = ordering.sortable(columns.pair_frame(*map(columns.encode, (keys, range(len(keys))))), order)
+        whole = ordering.sort(frame, order)["value"].to_list()
+        for count in (0, 1, 2, 15, 60, 500):
+            assert ordering.first(frame, order, count)["value"].to_list() == whole[:count]

@@ -171,6 +171,6 @@ def test_a_document_on_one_line_is_streamed(options):
     tracemalloc.start()
     try:
         assert sum(map(len, batches(file, small_batches(1 << 15), **options))) == count
-        assert tracemalloc.get_traced_memory()[1] < file.size / 8
+        assert tracemalloc.get_traced_memory()[1] < file.size / 4  # other threads count too
     finally:
         tracemalloc.stop()
