@@ -18,14 +18,13 @@ if TYPE_CHECKING:
     import pandas as pd
 
 SECONDS, _WORK_FOR_EACH = 1.0, 10
-_FIRST_SECONDS = 1.0  # to load the libraries
 
 
 class SoFar:
     """`draw` makes a chart of some rows. Without it they are shown as a table."""
 
     def __init__(self, draw: Callable[[pd.DataFrame], Any] | None) -> None:
-        self._draw, self._share = draw, 0.0
+        self._draw, self._share, self._has_looked = draw, 0.0, False
         self._output: DisplayHandle | None = None
         self._due: float | None = None
 
@@ -44,8 +43,9 @@ class SoFar:
         if time.monotonic() < self._due:
             return
         started, began = time.monotonic(), time.thread_time()
-        allowed = 0.0 if self._output else _FIRST_SECONDS
         rows = job.so_far()
+        is_first = rows is not None and not self._has_looked  # it loads libraries, and may compile
+        self._has_looked |= is_first
         is_news = rows is not None and len(rows) and rows.attrs["share"] != self._share
         if rows is not None and is_news:
             self._share = rows.attrs["share"]
@@ -54,7 +54,7 @@ class SoFar:
                     self._show_chart(self._draw(rows).marked(rows.attrs["note"]), not _plotly_redraws())
                 else:
                     self._show(_table(rows))
-        took = time.thread_time() - began - allowed
+        took = 0.0 if is_first else time.thread_time() - began
         self._due = started + max(SECONDS if is_news else SECONDS / 4, _WORK_FOR_EACH * took)
 
     def settle(self, chart: Any = None) -> bool:
