@@ -167,7 +167,8 @@ class MarkerCommit:
                 # While the folder is incomplete, a dead job may hold the only copy of the old parts.
                 is_waste = is_alive(entry.name) is False and not self._store.stat(self._marker)
                 if is_waste or entry.name == self._token:
-                    self._store.remove(entry)
+                    with suppress(OSError):  # its own job may have removed it since the listing
+                        self._store.remove(entry)
             self._store.remove_if_empty(self._home)
             if self._is_new and self._home.parent == self._folder:
                 self._store.remove_if_empty(self._folder)

@@ -143,3 +143,20 @@ def test_rights_to_the_output_folder_alone_are_enough_and_fewer_are_refused_earl
         command = ["setpriv", "--bounding-set=-dac_override", "--inh-caps=-dac_override", *command]
     assert subprocess.run(command, capture_output=True, text=True, check=True).stdout == "True\nTrue\n"
     assert here.files() == {**under("locked/out", NEW), **under("read-only", OLD)}
+
+
+def test_staging_goes_though_another_job_ends_while_it_is_listed(tmp_path, monkeypatch):
+    here = Place(str(tmp_path))
+    ours, theirs = (OutputFolder(here.at("out"), overwrite=False, inputs=(), append=True) for _ in "ab")
+    store = type(store_of(ours.begin()))
+    theirs.begin()
+
+    def children(self, folder):
+        monkeypatch.undo()
+        listed = self.children(folder)
+        theirs.abort()
+        return listed
+
+    monkeypatch.setattr(store, "children", children)
+    ours.abort()
+    assert here.names() == []
