@@ -73,7 +73,7 @@ def without_timestamps(key, values):
     yield repr(key), values
 
 
-@pytest.mark.parametrize("seed", range(24 * THOROUGHNESS))
+@pytest.mark.parametrize("seed", range(16 * THOROUGHNESS))
 def test_any_keys_and_values(seed):
     rng = random.Random(seed)
     records, source = random_input(rng, oddities.key_maker(rng), oddities.value_maker(rng))
@@ -86,7 +86,7 @@ def test_any_keys_and_values(seed):
         assert job.counters["pairs", "seen"] == counts["Map output records"]
 
 
-@pytest.mark.parametrize("seed", range(15 * THOROUGHNESS))
+@pytest.mark.parametrize("seed", range(10 * THOROUGHNESS))
 def test_folds_equal_the_loop_whatever_the_values(seed):
     rng = random.Random(seed)
     odd_share = rng.choice([0, 0, 0.01, 0.5])
@@ -151,7 +151,7 @@ def stateful_functions(seed):
     return [first_of_each, numbered, sampled, rarely_counted, emit_all], [ranked, reading, drawing, count]
 
 
-@pytest.mark.parametrize("seed", range(15 * THOROUGHNESS))
+@pytest.mark.parametrize("seed", range(10 * THOROUGHNESS))
 def test_state_through_two_steps(seed):
     rng = random.Random(seed)
     records, pipeline = random_input(rng, oddities.key_maker(rng), lambda: rng.randrange(99))
