@@ -58,7 +58,7 @@ def test_a_headless_run_is_small_exports_well_and_stops_at_a_failure():
     assert "application/vnd.plotly.v1+json" in chart.data and table.output_type == "execute_result"
     card, error = notebook.cells[-2].outputs
     assert WIDGET not in card.data and "failed" in card.data["text/html"] and "ValueError" not in str(card)
-    cell = "Cell In[12]" if IPython.version_info >= (8,) else '.py"'
+    cell = "\n  Cell In[12]" if IPython.version_info >= (8,) else '.py"'
     assert len(error.traceback) <= 10 and f"{cell}, line 3, in mapper\n" in "\n".join(error.traceback)
     assert len(nbformat.writes(notebook)) < 1_000_000
     assert HTMLExporter(template_name="basic").from_notebook_node(notebook)[0].count("n by word") == 10

@@ -164,13 +164,13 @@ def test_bad_xml_has_its_line():
 
 @pytest.mark.parametrize("options", [{"format": "json"}, {"tag": "page"}])
 def test_a_document_on_one_line_is_streamed(options):
-    item, count = "x" * 1000, 4000
+    item, count = "x" * 1000, 8000
     file = saved(
         json.dumps([item] * count) if "format" in options else f"<a>{f'<page>{item}</page>' * count}</a>"
     )
     tracemalloc.start()
     try:
         assert sum(map(len, batches(file, small_batches(1 << 15), **options))) == count
-        assert tracemalloc.get_traced_memory()[1] < file.size / 4  # other threads count too
+        assert tracemalloc.get_traced_memory()[1] < file.size / 8
     finally:
         tracemalloc.stop()

@@ -186,7 +186,8 @@ def test_a_failure_names_the_line_that_the_user_sees(shell):
 )
 def test_a_traceback_has_only_the_users_frames(shell, cell, ending):
     shell.error(cell)
-    assert re.search(r'(Cell In\[1\]|"), line 3|----> 3', shell.out) and ending in shell.out
+    is_marked = IPython.version_info < (8,) and "----> 3" in shell.out
+    assert (f"{CELL}, line 3" in shell.out or is_marked) and ending in shell.out
     assert not re.search(r"\.py\b|run_cell_magic", shell.out)
 
 
