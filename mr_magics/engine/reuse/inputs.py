@@ -5,7 +5,6 @@ from __future__ import annotations
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from types import NoneType
 from typing import Any
 
 from mr_magics.core import columns
@@ -19,7 +18,6 @@ from mr_magics.storage.location import InputFile, Location
 from mr_magics.storage.versions import trusted_from
 
 _WORTH_WAITING = 0.05
-_PLAIN = {str, bytes, int, float, bool, NoneType}
 
 
 @dataclass(frozen=True)
@@ -91,7 +89,7 @@ def _holds_no_objects(array: Any) -> bool:
 
     values = getattr(array.dtype, "categories", array)
     if values.dtype.name == "object":  # as text is before pandas 3
-        return set(map(type, values.to_numpy())) <= _PLAIN
+        return set(map(type, values.to_numpy())) <= columns.PLAIN.keys()
     return infer_dtype(values) not in ("mixed", "mixed-integer", "unknown-array")
 
 
